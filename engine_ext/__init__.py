@@ -1,0 +1,1 @@
+"""Business processes that improve themselves, on the SpiffWorkflow BPMN engine."""

@@ -1,0 +1,62 @@
+"""What the rest of the product may know about a diagram and about a case that runs on it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+TaskKind = Literal["user", "service", "choice"]
+WaitKind = Literal[TaskKind, "message", "signal", "timer", "incident"]
+
+
+class Field(Struct, frozen=True):
+    """One input of a task's form."""
+
+    name: str
+    label: str
+    type: Literal["text", "integer", "number", "boolean", "date", "choice"] = "text"
+    required: bool = False
+    choices: tuple[tuple[str, str], ...] = ()  # (value, label)
+
+
+class Element(Struct, frozen=True):
+    """A task, gateway, event or subprocess."""
+
+    id: str
+    name: str  # on one line; the id where the diagram gives no name
+    type: str  # the BPMN tag, such as "userTask"
+    parent: str  # the id of the process or subprocess that holds it
+    lane: str | None = None
+    attached_to: str | None = None  # of a boundary event
+    properties: dict[str, str] = {}
+    form: tuple[Field, ...] = ()
+
+
+class Flow(Struct, frozen=True):
+    id: str
+    source: str
+    target: str
+    name: str = ""
+
+
+class Trigger(Struct, frozen=True):
+    """A start event that begins a case by itself."""
+
+    element: str
+    kind: Literal["message", "signal", "timer"]
+    name: str  # of the message or signal; a timer's ISO 8601 text
+
+
+class Wait(Struct, frozen=True):
+    """A place where a case stands still until something happens."""
+
+    token: int  # never reused within a case
+    kind: WaitKind
+    element: str
+    # A service's topic, a message's or signal's name, or an incident's cause.
+    subject: str | None = None
+    due: datetime | None = None  # of a timer
+    assignee: str | None = None  # as the diagram names it
+    options: tuple[Flow, ...] = ()  # of a choice
+    # Variables of inner scopes: a multi-instance item, a called process, input mappings.
+    inputs: dict[str, Any] = {}

@@ -1,0 +1,69 @@
+"""Fixtures for what a machine may lack. A test that needs one is skipped, or fails in CI."""
+
+import os
+import shutil
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from engine_ext.core.clock import ManualClock
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    need(folder.is_dir(), "the public logs and diagrams in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return need(shutil.which("chromium"), "Chromium on the PATH")
+
+
+@pytest.fixture
+def postgres_url():
+    """An empty schema of its own on the server that ENGINE_EXT_TEST_POSTGRES names."""
+    server = need(
+        os.environ.get("ENGINE_EXT_TEST_POSTGRES"), "a PostgreSQL URL in ENGINE_EXT_TEST_POSTGRES"
+    )
+    import psycopg
+
+    schema = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+    yield f"{server}?options=-csearch_path%3D{schema}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return str(tmp_path / "engine.db")
+
+
+@pytest.fixture
+def clock():
+    return ManualClock(datetime(2030, 1, 1, tzinfo=UTC))
+
+
+@pytest.fixture
+def engine(database_url, clock):
+    from engine_ext import Engine
+
+    with Engine(database_url, clock=clock, durability="normal") as opened:
+        yield opened
