@@ -1,0 +1,1 @@
+"""Measurements of speed and quality, with the peers in the same run."""
