@@ -1,0 +1,85 @@
+"""Which column of a table plays which role."""
+
+import re
+from collections.abc import Sequence
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.logs.options import ROLES, LogOptions
+
+# Best first, without case, spaces or punctuation: pm4py's, then Disco's, bupaR's and plain names.
+_USUAL_NAMES = {
+    "case": "caseconceptname caseid case casekey caseidentifier casenumber caseno casenr casename "
+    "traceid trace processinstanceid processinstance procinstid patient",
+    "activity": "conceptname activity activityname activityen activitylabel activityid task "
+    "taskname event eventname rule step action handling",
+    "timestamp": "timetimestamp completetimestamp endtimestamp completetime completiontime endtime "
+    "enddatetime enddate completedat endedat finishedat complete end timestamp eventtimestamp "
+    "eventtime datetime time eventdate date completed finished ended",
+    "start": "starttimestamp starttime startdatetime startdate startedat start started",
+    "participant": "orgresource resource participant resourceid resourcename performer originator "
+    "user userid username employee actor agent assignee",
+    "lifecycle": "lifecycletransition lifecycle lifecycleid registrationtype",
+    "instance": "conceptinstance activityinstanceid activityinstance handlingid",
+    "branch": "branch",
+}
+_CASE_ATTRIBUTE = re.compile(r"(?i:case:|\(case\))\s*(.+)|CASE_(?!ID$)(.+)", re.DOTALL)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_roles(header: Sequence[str], options: LogOptions) -> dict[str, str]:
+    """The columns that were named or recognised, by role."""
+    by_plain_name = {plain(name): name for name in reversed(header) if name}
+    roles = {}
+    for role in ROLES:
+        named = getattr(options, role)
+        if named and (column := named if named in header else by_plain_name.get(plain(named))):
+            roles[role] = column
+    for role in ROLES:
+        if getattr(options, role) is None:
+            usual = (by_plain_name.get(name) for name in _USUAL_NAMES[role].split())
+            if column := next((c for c in usual if c and c not in roles.values()), None):
+                roles[role] = column
+    if "timestamp" not in roles and options.timestamp is None and "start" in roles:
+        roles["timestamp"] = roles.pop("start")
+    return roles
+
+
+def date_column(header: Sequence[str], roles: dict[str, str]) -> str | None:
+    """The column with the day, for a table that may keep the time of day apart."""
+    days = (name for name in header if plain(name) in ("date", "eventdate", "day"))
+    return next((name for name in days if name not in roles.values()), None)
+
+
+def check_roles(header: Sequence[str], roles: dict[str, str], options: LogOptions) -> None:
+    columns = ", ".join(repr(name[:40]) for name in header[:40] if name)
+    for role in ROLES:
+        if (named := getattr(options, role)) and role not in roles:
+            raise InvalidInput(f"There is no column {named!r}. The columns are {columns}.")
+    if missing := [role for role in ("case", "activity") if role not in roles]:
+        raise InvalidInput(
+            f"No column has a usual name for the {' or the '.join(missing)}. Name it with "
+            f"{' and '.join(f'--{role} COLUMN' for role in missing)}. The columns are {columns}."
+        )
+
+
+def case_attribute(column: str) -> str | None:
+    """The attribute's name, if the column describes the case and not the event."""
+    marked = _CASE_ATTRIBUTE.fullmatch(column)
+    return marked and (marked[1] or marked[2])
+
+
+def unique(header: Sequence[str]) -> list[str]:
+    """Numbers the second and later columns of one name."""
+    uses: dict[str, int] = {}
+    names = []
+    for name in header:
+        column = name
+        while name and column in uses:
+            uses[name] += 1
+            column = f"{name} ({uses[name]})"
+        uses[column] = 1
+        names.append(column)
+    return names

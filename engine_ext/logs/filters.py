@@ -1,0 +1,57 @@
+"""Keeps the events whose columns match patterns, such as `activity=phase*`."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import translate
+from typing import Any
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event, Trace
+from engine_ext.logs import keys
+
+_CONDITION = re.compile(r"(?P<column>[^=]+?)\s*(?P<negated>!?)=\s*(?P<patterns>.*)", re.DOTALL)
+_FIELDS = {
+    "case": "case",
+    "activity": "activity",
+    "timestamp": "time",
+    "start": "started",
+    "participant": "participant",
+    "branch": "branch",
+}
+
+
+class Condition:
+    """`roles` maps each role to its column, so that either name may be used."""
+
+    def __init__(self, text: str, roles: Mapping[str, str]) -> None:
+        parts = _CONDITION.fullmatch(text.strip())
+        if not parts:
+            raise InvalidInput(
+                f"The filter {text!r} is not COLUMN=PATTERN or COLUMN!=PATTERN, "
+                "such as 'activity=phase*'."
+            )
+        self.column = parts["column"]
+        self.column_seen = False
+        self._role = next((r for r, name in roles.items() if name == self.column), self.column)
+        self._negated = bool(parts["negated"])
+        patterns = "|".join(map(translate, parts["patterns"].split("|")))
+        self._matches = re.compile(patterns, re.IGNORECASE).match
+
+    @property
+    def needs_attributes(self) -> bool:
+        return self._role not in _FIELDS and self._role != "lifecycle"
+
+    def holds(self, event: Event, trace: Trace) -> bool:
+        value = self._value(event, trace)
+        self.column_seen |= value is not None or not self.needs_attributes
+        return bool(self._matches("" if value is None else str(value))) != self._negated
+
+    def _value(self, event: Event, trace: Trace) -> Any:
+        if self._role in _FIELDS:
+            return getattr(event, _FIELDS[self._role])
+        if self._role == "lifecycle":
+            return event.data.get(keys.LIFECYCLE, "complete")
+        if self.column in event.data:
+            return event.data[self.column]
+        name = self.column.removeprefix(keys.CASE).removeprefix("(case) ")
+        return trace.attributes.get(name, trace.version if name == "version" else None)

@@ -1,0 +1,42 @@
+"""What a user may say about a log file that the file does not say itself."""
+
+from datetime import UTC, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec import Struct
+
+from engine_ext.core.errors import InvalidInput
+
+ROLES = ("case", "activity", "timestamp", "start", "participant", "lifecycle", "instance", "branch")
+
+
+class LogOptions(Struct, frozen=True, kw_only=True):
+    # The column or XES key of each role. None takes the usual name; "" says that there is none.
+    case: str | None = None
+    activity: str | None = None
+    timestamp: str | None = None
+    start: str | None = None
+    participant: str | None = None
+    lifecycle: str | None = None
+    instance: str | None = None
+    branch: str | None = None
+
+    where: tuple[str, ...] = ()  # "COLUMN=PATTERN" or "COLUMN!=PATTERN"; all must hold
+    attributes: bool = True  # False skips case and event attributes, which is faster
+    timezone: str = "UTC"  # of times that carry no offset
+    day_first: bool | None = None
+    date_format: str | None = None  # as for datetime.strptime
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None  # of a CSV file
+    sheet: str | None = None
+
+    def zone(self) -> tzinfo:
+        if self.timezone == "UTC":
+            return UTC
+        try:
+            return ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise InvalidInput(
+                f"{self.timezone!r} is not a time zone. Use a name such as Europe/Amsterdam."
+            ) from None

@@ -1,0 +1,64 @@
+"""Reads a log file of any supported format, which its content tells, not its name."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.logs.options import LogOptions
+from engine_ext.logs.source import read_blocks, read_whole
+from engine_ext.logs.table_reader import TableReader
+from engine_ext.logs.tables import Table, read_csv
+from engine_ext.logs.xes_reader import read_xes
+
+Format = Literal["xes", "csv", "xlsx"]
+
+# After any byte order mark; the zeros are those of UTF-16.
+_XML = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*<")
+
+
+def read_log(
+    path: str | PathLike[str],
+    options: LogOptions | None = None,
+    *,
+    progress: Callable[[float], None] | None = None,
+) -> Iterator[Trace]:
+    """The cases of an XES, CSV or xlsx file, gzipped or not, in the order of the file.
+
+    XES is streamed, so InvalidInput may come after some traces.
+    """
+    options = options or LogOptions()
+    with open_log(Path(path), progress) as (kind, blocks):
+        if kind == "xes":
+            yield from read_xes(blocks, options)
+        else:
+            yield from TableReader(read_table(kind, blocks, options), options).traces()
+
+
+@contextmanager
+def open_log(
+    path: Path, progress: Callable[[float], None] | None = None
+) -> Iterator[tuple[Format, Iterator[bytes]]]:
+    """The format and the content. Errors raised inside get the file's name."""
+    blocks = read_blocks(path, progress)
+    try:
+        first = next(blocks, b"")
+        kind: Format = "xlsx" if first[:4] == b"PK\3\4" else "xes" if _XML.match(first) else "csv"
+        yield kind, chain([first], blocks)
+    except InvalidInput as error:
+        raise InvalidInput(f"{path.name}: {error}") from None
+    finally:
+        blocks.close()
+
+
+def read_table(kind: Format, blocks: Iterator[bytes], options: LogOptions) -> Table:
+    if kind == "csv":
+        return read_csv(read_whole(blocks), options)
+    from engine_ext.logs.workbooks import read_workbook
+
+    return read_workbook(read_whole(blocks), options)

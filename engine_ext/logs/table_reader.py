@@ -1,0 +1,172 @@
+"""The traces in a table with one row for each event."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import repeat
+from typing import Any
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event, Trace
+from engine_ext.logs import keys
+from engine_ext.logs.cases import COMPLETE, START, TRANSITIONS, CaseBuilder
+from engine_ext.logs.cells import CellReader
+from engine_ext.logs.columns import case_attribute, check_roles, date_column, find_roles
+from engine_ext.logs.options import LogOptions
+from engine_ext.logs.spelling import read_cell, unguard
+from engine_ext.logs.tables import Table
+from engine_ext.logs.times import shows_date
+
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?", re.IGNORECASE)
+_OUR_TEXT = (keys.VERSION, keys.KEY, keys.ELEMENT)
+
+
+def table_roles(table: Table, options: LogOptions) -> dict[str, str]:
+    roles = find_roles(list(table.columns), options)
+    if options.lifecycle is None and "lifecycle" not in roles:
+        for name, cells in table.columns.items():
+            if name not in roles.values() and _holds_lifecycle(cells):
+                return roles | {"lifecycle": name}
+    return roles
+
+
+def _holds_lifecycle(cells: Sequence[str]) -> bool:
+    if not cells or cells[0].lower() not in TRANSITIONS:
+        return False
+    words = {cell.lower() for cell in set(cells)}
+    return words <= TRANSITIONS and bool(words & START) and bool(words & COMPLETE)
+
+
+class TableReader:
+    def __init__(self, table: Table, options: LogOptions) -> None:
+        self._table = table
+        self._options = options
+        self._roles = table_roles(table, options)
+        check_roles(list(table.columns), self._roles, options)
+        self._is_ours = keys.CASE + keys.FORMAT in table.columns
+        self._cells = CellReader(table, options)
+        self._builder = CaseBuilder(options, self._roles)
+        self._used = set(self._roles.values())
+
+    def traces(self) -> Iterator[Trace]:
+        """In the order of each case's first row."""
+        times, starts = self._times()
+        activities = self._required("activity")
+        participants, branches = self._texts("participant"), self._texts("branch")
+        event_columns, case_columns = self._attributes()
+        rows_by_case: dict[str, list[int]] = {}
+        for row, case in enumerate(self._required("case")):
+            rows_by_case.setdefault(case, []).append(row)
+        for case, rows in rows_by_case.items():
+            events = [
+                Event(
+                    case,
+                    activities[row],
+                    times[row],
+                    participant=participants[row] or None,
+                    started=starts[row],
+                    data={
+                        name: cells[row] for name, cells in event_columns if cells[row] is not None
+                    },
+                    branch=branches[row] or None,
+                )
+                for row in rows
+            ]
+            if trace := self._builder.build(case, events, _first_values(case_columns, rows)):
+                yield trace
+        self._builder.check_not_emptied()
+
+    def _texts(self, role: str) -> Sequence[str]:
+        if role not in self._roles:
+            return [""] * len(self._table.numbers)
+        cells = self._table.columns[self._roles[role]]
+        return list(map(unguard, cells)) if self._is_ours else cells
+
+    def _required(self, role: str) -> Sequence[str]:
+        cells = self._texts(role)
+        if "" in cells:
+            place = self._table.place(cells.index(""))
+            raise InvalidInput(f"{place} has no {role} in the column {self._roles[role]!r}.")
+        return cells
+
+    def _times(self) -> tuple[list[datetime | None], list[datetime | None]]:
+        times, starts = self._moments("timestamp"), self._moments("start")
+        if "timestamp" not in self._roles:
+            self._check_untimed()
+            return times, list(times)
+        if self._is_ours and not any(times):
+            return times, starts
+        for row, (time, start) in enumerate(zip(times, starts, strict=True)):
+            if time is None:
+                column = self._roles["timestamp"]
+                raise InvalidInput(
+                    f"{self._table.place(row)} has no time in the column {column!r}."
+                )
+            if time and start and start > time:
+                raise InvalidInput(
+                    f"{self._table.place(row)}: the activity ends at {time}, "
+                    f"before its start at {start}."
+                )
+        return times, starts
+
+    def _moments(self, role: str) -> list[datetime | None]:
+        name = self._roles.get(role)
+        if name is None:
+            return list(repeat(None, len(self._table.numbers)))
+        cells = self._table.columns[name]
+        day_column = date_column(list(self._table.columns), self._roles)
+        if day_column and _TIME_OF_DAY.fullmatch(next(filter(None, cells), "")):
+            self._used.add(day_column)
+            days = self._table.columns[day_column]
+            cells = [time and f"{day} {time}" for day, time in zip(days, cells, strict=True)]
+        return self._cells.timestamps(name, cells)
+
+    def _check_untimed(self) -> None:
+        """Going by file order is wrong for a log whose times merely have an unusual name."""
+        if self._options.timestamp == "":
+            return
+        for name, cells in self._table.columns.items():
+            if not case_attribute(name) and cells and shows_date(cells[0]):
+                raise InvalidInput(
+                    f"No column has a usual name for the time, but {name!r} holds dates. "
+                    "Name the column with --timestamp, or pass --timestamp '' for none."
+                )
+
+    def _attributes(self) -> tuple[list[tuple[str, list[Any]]], list[tuple[str, list[Any]]]]:
+        """The named columns of values that describe events, and those that describe cases."""
+        of_events: list[tuple[str, list[Any]]] = []
+        of_cases: list[tuple[str, list[Any]]] = []
+        for column in self._table.columns:
+            if column in self._used or not (self._builder.needs_attributes or keys.OURS in column):
+                continue
+            if self._is_ours:
+                name = unguard(column).removeprefix(keys.CASE)
+                cells = self._table.columns[column]
+                read = (lambda cell: unguard(cell) or None) if name in _OUR_TEXT else read_cell
+                typed = list(map({cell: read(cell) for cell in set(cells)}.get, cells))
+                (of_cases if column.startswith(keys.CASE) else of_events).append((name, typed))
+            elif marked := case_attribute(column):
+                of_cases.append((marked, self._cells.values(column)))
+            else:
+                of_events.append((column, self._cells.values(column)))
+        return of_events + self._lifecycle(), of_cases
+
+    def _lifecycle(self) -> list[tuple[str, list[Any]]]:
+        columns: list[tuple[str, list[Any]]] = []
+        if "lifecycle" in self._roles:
+            words = self._texts("lifecycle")
+            kept = {word: word for word in set(words) if word and word.lower() not in COMPLETE}
+            columns.append((keys.LIFECYCLE, list(map(kept.get, words))))
+        if "instance" in self._roles:
+            columns.append((keys.INSTANCE, [cell or None for cell in self._texts("instance")]))
+        return columns
+
+
+def _first_values(columns: list[tuple[str, list[Any]]], rows: list[int]) -> dict[str, Any]:
+    values = {}
+    for name, cells in columns:
+        for row in rows:
+            if cells[row] is not None:
+                values[name] = cells[row]
+                break
+    return values

@@ -1,0 +1,58 @@
+"""Streams the traces of an XES file."""
+
+from collections.abc import Iterator
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.logs.cases import CaseBuilder
+from engine_ext.logs.options import LogOptions
+from engine_ext.logs.xes_events import ParsedTrace, XesMeaning
+from engine_ext.logs.xes_parser import TRACE_END, XesParser
+from engine_ext.logs.xes_scanner import XesScanner
+
+_LONGEST_RUN = 2**22
+
+
+def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
+    meaning = XesMeaning(options)
+    builder = CaseBuilder(options, meaning.roles)
+    uses: dict[str, int] = {}
+    parsed = parse_traces(blocks, meaning, builder.needs_attributes)
+    for number, (name, events, attributes) in enumerate(parsed, 1):
+        if not name and options.case:
+            raise InvalidInput(f"Trace {number} has no attribute {meaning.case_key!r}.")
+        case = name = name or str(number)
+        while case in uses:
+            uses[name] += 1
+            case = f"{name} ({uses[name]})"
+        uses[case] = 1
+        for event in events:
+            event.case = case
+        if trace := builder.build(case, events, attributes):
+            yield trace
+    if options.timestamp and meaning.timed is False:
+        raise InvalidInput(f"No event has an attribute {options.timestamp!r}.")
+    builder.check_not_emptied()
+
+
+def parse_traces(
+    blocks: Iterator[bytes], meaning: XesMeaning, with_attributes: bool
+) -> Iterator[ParsedTrace]:
+    """Cuts the file after whole traces, and gives the parser what the scanner cannot take."""
+    parser = XesParser(meaning, with_attributes)
+    scanner = XesScanner(meaning, with_attributes)
+    rest = b""
+    for block in blocks:
+        rest += block
+        end = rest.rfind(TRACE_END)
+        if end < 0 and len(rest) < _LONGEST_RUN:
+            continue
+        cut = len(rest) if end < 0 else end + len(TRACE_END)
+        run, rest = rest[:cut], rest[cut:]
+        traces = scanner.scan(run) if parser.between_traces else None
+        if traces is None:
+            yield from parser.feed(run)
+        else:
+            parser.skip(run)
+            yield from traces
+    yield from parser.feed(rest, last=True)
