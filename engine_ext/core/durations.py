@@ -1,0 +1,205 @@
+"""Durations and timer schedules, written in ISO 8601."""
+
+import re
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from engine_ext.core.errors import InvalidInput
+
+_Day = TypeVar("_Day", bound=date)
+
+MAX_YEARS = 1000
+
+_AMOUNT = r"(\d{1,15}(?:[.,]\d{1,12})?)"
+_ISO = re.compile(
+    rf"P(?=.)(?:{_AMOUNT}Y)?(?:{_AMOUNT}M)?(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?"
+    rf"(?:T(?=.)(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
+)
+_WORDS = re.compile(
+    "(?=.)"
+    + "".join(
+        rf"(?:(\d{{1,15}}(?:\.\d{{1,12}})?) ?(?:{unit}),? ?)?"
+        for unit in (
+            "years?|y",
+            "months?",
+            "weeks?|w",
+            "days?|d",
+            "hours?|h",
+            "minutes?|mins?",
+            "seconds?|secs?|s",
+        )
+    )
+)
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """Calendar months, whose length depends on where they start, and a fixed span."""
+
+    months: int = 0
+    span: timedelta = timedelta(0)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads ISO 8601 (`P1DT12H`) or plain words (`1 day 12 hours`)."""
+        written = " ".join(text.split())
+        found = _ISO.fullmatch(written.upper()) or _WORDS.fullmatch(written.lower())
+        if not found:
+            raise InvalidInput(
+                f"{text[:80]!r} is not a duration. Write it as P14D, PT30M or '2 days 4 hours'."
+            )
+        years, months, weeks, days, hours, minutes, seconds = (
+            float(amount.replace(",", ".")) for amount in found.groups("0")
+        )
+        months += 12 * years
+        seconds += 60 * (minutes + 60 * (hours + 24 * (days + 7 * weeks)))
+        if not months.is_integer():
+            raise InvalidInput(f"The duration {text!r} has a part of a month. Write it in days.")
+        if months / 12 + seconds / (366 * 86400) > MAX_YEARS:
+            raise InvalidInput(f"The duration {text!r} is longer than {MAX_YEARS} years.")
+        return cls(int(months), timedelta(seconds=seconds))
+
+    def after(self, start: _Day, times: int = 1) -> _Day:
+        """A day that the month lacks becomes its last: 31 January + P1M is 28 February."""
+        if self.months:
+            year, month = divmod(start.year * 12 + start.month - 1 + self.months * times, 12)
+            day = min(start.day, monthrange(year, month + 1)[1])
+            start = start.replace(year=year, month=month + 1, day=day)
+        return start + self.span * times
+
+
+def parse_duration(text: str) -> timedelta:
+    """A length of time with no start, so a year counts as 365 days and a month as 30."""
+    period = Period.parse(text)
+    years, months = divmod(period.months, 12)
+    return timedelta(days=365 * years + 30 * months) + period.span
+
+
+def format_duration(span: timedelta) -> str:
+    """Plain words, rounded to the two largest units: `3 days 4 hours`."""
+    if span < timedelta(0):
+        return "-" + format_duration(-span)
+    seconds = span.total_seconds()
+    if seconds < 10:
+        return _count(round(seconds, 3 if seconds < 1 else 1), "second")
+    step = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1
+    left = round(seconds / step) * step
+    parts = []
+    for unit, length in _UNITS:
+        count, left = divmod(left, length)
+        if count:
+            parts.append(_count(count, unit))
+    return " ".join(parts)
+
+
+def _count(amount: float, unit: str) -> str:
+    return f"{amount:.10g} {unit}{'' if amount == 1 else 's'}"
+
+
+def parse_moment(text: str) -> datetime:
+    """An ISO 8601 date or time, with an offset, `[Europe/Oslo]` or `@Europe/Oslo`; else UTC."""
+    written, _, zone_name = text.strip().replace("[", "@").removesuffix("]").partition("@")
+    try:
+        moment = datetime.fromisoformat(written.upper())
+    except ValueError:
+        raise InvalidInput(
+            f"{text[:80]!r} is not a date. Write it as 2030-01-31 or 2030-01-31T09:00:00Z."
+        ) from None
+    if not zone_name:
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    try:
+        zone = ZoneInfo(zone_name)
+        return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+    except (KeyError, ValueError, OSError, OverflowError):
+        raise InvalidInput(f"{zone_name[:80]!r} is not a time zone, such as Europe/Oslo.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """When a timer fires: on a date, after a duration, or in a cycle."""
+
+    period: Period | None = None
+    first: datetime | None = None
+    last: datetime | None = None
+    repetitions: int | None = 1  # None: without end
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads `2030-01-31T09:00Z`, `P14D`, or `R[n]/[first/]period[/last]`."""
+        text = text.strip()
+        if cycle := re.fullmatch(r"[Rr](\d{0,9}|-1)/(.+)", text):
+            repetitions = None if cycle[1] in ("", "-1") else int(cycle[1])
+            return cls._parse_cycle(text, repetitions, cycle[2])
+        if re.fullmatch(r"([\d*?/,-]+ +){3}\S+( +\S+){1,3}|@[a-z]+", text):
+            raise InvalidInput(
+                f"{text[:80]!r} is a cron expression. Write the cycle in ISO 8601, such as "
+                "R/2030-01-07T09:00[Europe/Oslo]/P1W."
+            )
+        part = _parse_part(text)
+        return cls(period=part) if isinstance(part, Period) else cls(first=part)
+
+    @classmethod
+    def _parse_cycle(cls, text: str, repetitions: int | None, rest: str) -> Self:
+        # A slash that is not followed by a date or a duration belongs to a zone's name.
+        match [_parse_part(part) for part in re.split(r"/(?=\d|[Pp][Tt]?\d)", rest)]:
+            case [Period() as period]:
+                cycle = cls(period, None, None, repetitions)
+            case [datetime() as first, Period() as period]:
+                cycle = cls(period, first, None, repetitions)
+            case [Period() as period, datetime() as last]:
+                cycle = cls(period, None, last, repetitions)
+            case [datetime() as first, Period() as period, datetime() as last]:
+                cycle = cls(period, first, last, repetitions)
+            case [datetime() as first, datetime() as second]:
+                period = Period(span=second - first)
+                cycle = cls(period, first, None, repetitions)
+            case _:
+                raise InvalidInput(f"{text[:80]!r} is not a cycle, such as R3/PT10H.")
+        if not period.months and period.span <= timedelta(0):
+            raise InvalidInput(f"The cycle {text!r} needs a period longer than zero.")
+        return cycle
+
+    def due(self, start: datetime, fired: int = 0) -> datetime | None:
+        """When a timer set at `start` fires next, in UTC, having fired `fired` times; or None.
+
+        A cycle with a first date leaves out the rounds that were over before `start`.
+        """
+        try:
+            return self._due(start, fired)
+        except (OverflowError, ValueError):  # beyond the year 9999
+            return None
+
+    def _due(self, start: datetime, fired: int) -> datetime | None:
+        if self.period is None:
+            return self.first.astimezone(UTC) if self.first and not fired else None
+        if self.first is None:
+            index = fired
+            moment = self.period.after(start.astimezone(UTC), fired + 1)
+        else:
+            index = fired + _rounds_before(start, self.first, self.period)
+            moment = _round(self.first, self.period, index)
+        spent = self.repetitions is not None and index >= self.repetitions
+        return None if spent or (self.last and moment > self.last) else moment
+
+
+def _parse_part(text: str) -> Period | datetime:
+    return parse_moment(text) if re.match(r"\d{4}-?[\dW]", text) else Period.parse(text)
+
+
+def _round(first: datetime, period: Period, index: int) -> datetime:
+    """Whole days keep the zone's time of day over a clock change; hours are elapsed time."""
+    if period.span % timedelta(days=1):
+        first = first.astimezone(UTC)
+    return period.after(first, index).astimezone(UTC)
+
+
+def _rounds_before(start: datetime, first: datetime, period: Period) -> int:
+    mean = period.span + timedelta(days=365.2425 / 12) * period.months
+    index = max(0, (start.astimezone(UTC) - first.astimezone(UTC)) // mean - 1)
+    while _round(first, period, index) < start:
+        index += 1
+    return index
