@@ -1,0 +1,157 @@
+"""Builds an executable BPMN file from nodes and flows."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+
+from lxml import etree
+
+from engine_ext.core.model import Field
+from engine_ext.diagrams.layout import add_layout
+from engine_ext.diagrams.markup import NAMESPACES, Xml, append, printable, qualified
+
+_FIELD_TYPES = {"text": "string", "integer": "long", "number": "double", "choice": "enum"}
+_BEFORE_FLOWS = {qualified(f"bpmn:{tag}") for tag in ("documentation", "extensionElements")}
+
+
+class Diagram:
+    """One process. A node's first outgoing flow is drawn straight on, where there is room.
+
+    >>> diagram = Diagram("leave")
+    >>> start, end = diagram.add("startEvent"), diagram.add("endEvent")
+    >>> diagram.chain(start, diagram.add("userTask", "Approve leave"), end)
+    >>> b'<bpmn:userTask id="approve_leave"' in diagram.to_xml()
+    True
+    """
+
+    def __init__(
+        self,
+        process: str,
+        name: str = "",
+        *,
+        properties: Mapping[str, str] | None = None,
+        documentation: str = "",
+    ) -> None:
+        self._taken: dict[str, int] = {}
+        self._nodes: dict[str, Xml] = {}
+        self.process = self._new_id(process, "process")
+        self._root = etree.Element(qualified("bpmn:definitions"), nsmap=NAMESPACES)
+        self._root.set("id", self._new_id(f"{self.process}_definitions", ""))
+        self._root.set("targetNamespace", "http://bpmn.io/schema/bpmn")
+        attributes = {"id": self.process, "name": name, "isExecutable": "true"}
+        self._process = append(self._root, "bpmn:process", attributes)
+        _describe(self._process, documentation, properties or {}, ())
+
+    def add(
+        self,
+        kind: str,
+        name: str = "",
+        *,
+        id: str | None = None,
+        attributes: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+        form: Sequence[Field] = (),
+        documentation: str = "",
+        script: str | None = None,
+        timer: str | None = None,
+        terminate: bool = False,
+    ) -> str:
+        """Adds a node whose BPMN tag is `kind`. Returns its id, made valid and unique.
+
+        `attributes` are written as given, such as `attachedToRef` or `camunda:decisionRef`.
+        `timer` is an ISO 8601 duration.
+        """
+        node_id = self._new_id(id or name.lower(), kind)
+        given = {"id": node_id, "name": name, **(attributes or {})}
+        node = self._nodes[node_id] = append(self._process, f"bpmn:{kind}", given)
+        _describe(node, documentation, properties or {}, form)
+        if script is not None:
+            node.set("scriptFormat", "python")
+            append(node, "bpmn:script", text=script)
+        if timer is not None:
+            _expression(append(node, "bpmn:timerEventDefinition"), "bpmn:timeDuration", timer)
+        if terminate:
+            append(node, "bpmn:terminateEventDefinition")
+        return node_id
+
+    def connect(
+        self,
+        source: str,
+        target: str,
+        name: str = "",
+        *,
+        condition: str | None = None,
+        default: bool = False,
+    ) -> str:
+        """Adds a sequence flow and returns its id."""
+        flow_id = self._new_id(f"{source}_to_{target}", "")
+        attributes = {"id": flow_id, "name": name, "sourceRef": source, "targetRef": target}
+        flow = append(self._process, "bpmn:sequenceFlow", attributes)
+        if condition is not None:
+            _expression(flow, "bpmn:conditionExpression", condition)
+        if default:
+            self._nodes[source].set("default", flow_id)
+        _refer(self._nodes[source], "outgoing", flow_id)
+        _refer(self._nodes[target], "incoming", flow_id)
+        return flow_id
+
+    def chain(self, *nodes: str) -> None:
+        """Connects each node to the next."""
+        for place, target in enumerate(nodes[1:]):
+            self.connect(nodes[place], target)
+
+    def to_xml(self, *, layout: bool = True) -> bytes:
+        """Without `layout` the file has no coordinates, and Graphviz is not loaded."""
+        root = deepcopy(self._root)
+        if layout:
+            add_layout(root)
+        return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
+
+    def _new_id(self, wish: str, fallback: str) -> str:
+        letters = unicodedata.normalize("NFKD", printable(wish)).encode("ascii", "ignore").decode()
+        stem = re.sub(r"[^\w.-]+", "_", letters).strip("_") or fallback
+        stem = made = stem if stem[0].isalpha() else f"{fallback}_{stem}"
+        while made in self._taken:
+            self._taken[stem] += 1
+            made = f"{stem}_{self._taken[stem]}"
+        self._taken[made] = 1
+        return made
+
+
+def _describe(
+    node: Xml, documentation: str, properties: Mapping[str, str], form: Sequence[Field]
+) -> None:
+    if documentation:
+        append(node, "bpmn:documentation", text=documentation)
+    if not properties and not form:
+        return
+    extensions = append(node, "bpmn:extensionElements")
+    if properties:
+        holder = append(extensions, "camunda:properties")
+        for name, value in properties.items():
+            append(holder, "camunda:property", {"name": name, "value": value})
+    if form:
+        holder = append(extensions, "camunda:formData")
+        for field in form:
+            _add_field(holder, field)
+
+
+def _add_field(form: Xml, field: Field) -> None:
+    kind = _FIELD_TYPES.get(field.type, field.type)
+    node = append(form, "camunda:formField", {"id": field.name, "label": field.label, "type": kind})
+    if field.required:
+        append(append(node, "camunda:validation"), "camunda:constraint", {"name": "required"})
+    for value, label in field.choices:
+        append(node, "camunda:value", {"id": value, "name": label})
+
+
+def _expression(parent: Xml, tag: str, text: str) -> None:
+    append(parent, tag, {"xsi:type": "bpmn:tFormalExpression"}, text)
+
+
+def _refer(node: Xml, direction: str, flow: str) -> None:
+    """The schema wants incoming flows, then outgoing ones, before scripts and event definitions."""
+    earlier = _BEFORE_FLOWS | {qualified("bpmn:incoming"), qualified(f"bpmn:{direction}")}
+    place = sum(child.tag in earlier for child in node)
+    node.insert(place, append(node, f"bpmn:{direction}", text=flow))

@@ -1,0 +1,234 @@
+"""Gives a BPMN file coordinates: left to right, on a grid, with right-angled flows."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.diagrams import markup
+from engine_ext.diagrams.geometry import Box, Point, text_size
+from engine_ext.diagrams.grid import Cell, place
+from engine_ext.diagrams.markup import Xml, append, children, local_name
+from engine_ext.diagrams.wires import Port, Wiring
+
+MAX_FLOWS = 2000
+
+_MARGIN = 24  # between a node and the nearest line that flows may follow
+_TRACK = 12  # between two such lines
+_PADDING = 40
+# What it costs to leave or enter a node heading right, down, left and up.
+_LEAVING = {"activity": (0, 130, 400, 140), "gateway": (0, 0, 400, 5), "event": (0, 300, 400, 130)}
+_ENTERING = {"activity": (0, 80, 400, 70), "gateway": (0, 5, 400, 0), "event": (0, 40, 400, 300)}
+_LEAVING_BOUNDARY = (1e4, 0, 1e4, 1e4)
+
+
+@dataclass
+class _Drawing:
+    shapes: dict[Xml, Box] = field(default_factory=dict)
+    edges: dict[Xml, list[Point]] = field(default_factory=dict)
+    labels: dict[Xml, Box] = field(default_factory=dict)
+
+    @property
+    def extent(self) -> Box:
+        points = [Box(x, y, 0, 0) for edge in self.edges.values() for x, y in edge]
+        return Box.holding([*self.shapes.values(), *self.labels.values(), *points])
+
+    def insert(self, other: "_Drawing", corner: Point) -> None:
+        extent = other.extent
+        dx, dy = round(corner[0] - extent.x), round(corner[1] - extent.y)
+        self.shapes |= {node: box.moved(dx, dy) for node, box in other.shapes.items()}
+        self.labels |= {node: box.moved(dx, dy) for node, box in other.labels.items()}
+        for flow, points in other.edges.items():
+            self.edges[flow] = [(x + dx, y + dy) for x, y in points]
+
+
+def add_layout(root: Xml) -> None:
+    """Appends a BPMNDiagram that shows the file's processes, one below the other."""
+    flows = sum(1 for _ in root.iter(markup.qualified("bpmn:sequenceFlow")))
+    if flows > MAX_FLOWS:
+        raise InvalidInput(f"A diagram of {flows} flows is too large to lay out ({MAX_FLOWS}).")
+    drawing, top = _Drawing(), 80.0
+    processes = list(children(root, "bpmn:process"))
+    for process in processes:
+        drawing.insert(_Scope(process).draw(), (160, top))
+        top = drawing.extent.bottom + 2 * _PADDING
+    shown = processes[0].get("id", "") if processes else ""
+    diagram = append(root, "bpmndi:BPMNDiagram", {"id": f"_{shown}_diagram"})
+    plane = append(diagram, "bpmndi:BPMNPlane", {"id": f"_{shown}_plane", "bpmnElement": shown})
+    _write(drawing, plane)
+
+
+def _write(drawing: _Drawing, plane: Xml) -> None:
+    for node in (*drawing.shapes, *drawing.edges):
+        names = {"id": f"_{node.get('id')}_di", "bpmnElement": node.get("id", "")}
+        if node in drawing.shapes:
+            shown = append(plane, "bpmndi:BPMNShape", names)
+            _write_bounds(shown, drawing.shapes[node])
+            if local_name(node) == "exclusiveGateway":
+                shown.set("isMarkerVisible", "true")
+            if local_name(node) in markup.SUBPROCESSES:
+                shown.set("isExpanded", "true")
+        else:
+            shown = append(plane, "bpmndi:BPMNEdge", names)
+            for x, y in drawing.edges[node]:
+                append(shown, "di:waypoint", {"x": str(round(x)), "y": str(round(y))})
+        if node in drawing.labels:
+            _write_bounds(append(shown, "bpmndi:BPMNLabel"), drawing.labels[node])
+
+
+def _write_bounds(parent: Xml, box: Box) -> None:
+    append(parent, "dc:Bounds", {name: str(round(at)) for name, at in box._asdict().items()})
+
+
+def _family(node: Xml) -> str | None:
+    kind = local_name(node)
+    if markup.is_activity(kind):
+        return "activity"
+    return "gateway" if markup.is_gateway(kind) else "event" if markup.is_event(kind) else None
+
+
+class _Scope:
+    """The nodes and flows directly inside one process or subprocess."""
+
+    def __init__(self, container: Xml) -> None:
+        found = [node for node in container.iterchildren("{*}*") if _family(node)]
+        found.sort(key=lambda node: local_name(node) != "startEvent")
+        self.nodes = {node.get("id", ""): node for node in found}
+        hosts = {key for key, node in self.nodes.items() if _family(node) == "activity"}
+        self.hosts = {
+            key: host
+            for key, node in self.nodes.items()
+            if key not in hosts and (host := node.get("attachedToRef", "")) in hosts
+        }
+        self.flows = {
+            flow: (source, target)
+            for flow in children(container, "bpmn:sequenceFlow")
+            if (source := flow.get("sourceRef", "")) in self.nodes
+            and (target := flow.get("targetRef", "")) in self.nodes
+        }
+        self.inner = {
+            key: _Scope(node).draw()
+            for key, node in self.nodes.items()
+            if local_name(node) in markup.SUBPROCESSES
+        }
+        links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
+        self.cells = place(
+            [key for key in self.nodes if key not in self.hosts],
+            [(self.hosts.get(a, a), self.hosts.get(b, b)) for a, b in links],
+        )
+        self.tracks = min(max(2, round(3 * len(links) / max(len(found), 1)) - 2), 8)
+        self.boxes: dict[str, Box] = {}
+
+    def draw(self) -> _Drawing:
+        xs, ys = self._lines(0), self._lines(1)
+        for key in self.cells:
+            x, y = self._spot(key)
+            self.boxes[key] = Box.around((xs[x], ys[y]), *self._size(key))
+        self._attach_boundary_events()
+        drawing = _Drawing({self.nodes[key]: box for key, box in self.boxes.items()})
+        wiring = Wiring(xs, ys, map(self._spot, self.cells))
+        for flow in sorted(self.flows, key=self._awkwardness):
+            drawing.edges[flow] = self._wire(wiring, *self.flows[flow])
+        self._label(drawing)
+        for key, inner in self.inner.items():
+            drawing.insert(inner, (self.boxes[key].x + _PADDING, self.boxes[key].y + _PADDING))
+        return drawing
+
+    def _size(self, key: str) -> tuple[float, float]:
+        if key in self.inner:
+            extent = self.inner[key].extent.grown(_PADDING)
+            return 2 * round(max(extent.width, 100) / 2), 2 * round(extent.height / 2)
+        family = _family(self.nodes[key])
+        return (100, 80) if family == "activity" else (50, 50) if family == "gateway" else (36, 36)
+
+    def _cell(self, key: str) -> Cell:
+        return self.cells[self.hosts.get(key, key)]
+
+    def _spot(self, key: str) -> tuple[int, int]:
+        column, row = self._cell(key)
+        return column * (self.tracks + 1) + self.tracks, row * (self.tracks + 1) + self.tracks
+
+    def _lines(self, axis: int) -> list[float]:
+        """The centres of the columns or rows, with tracks for flows before and after each."""
+        sizes: dict[int, float] = defaultdict(float)
+        for key, cell in self.cells.items():
+            sizes[cell[axis]] = max(sizes[cell[axis]], self._size(key)[axis], 50)
+        label_room: dict[int, float] = defaultdict(float)
+        if axis == 0:
+            for flow, (source, _) in self.flows.items():
+                column = self._cell(source)[0]
+                label_room[column] = max(
+                    label_room[column], text_size(flow.get("name", ""))[0] - 36
+                )
+        lines = [float(_TRACK * track) for track in range(self.tracks)]
+        for band in range(len(sizes)):
+            centre = lines[-1] + _MARGIN + sizes[band] / 2
+            first = centre + sizes[band] / 2 + _MARGIN + round(label_room[band])
+            lines += [centre, *(first + _TRACK * track for track in range(self.tracks))]
+        return lines
+
+    def _attach_boundary_events(self) -> None:
+        attached = defaultdict(list)
+        for key, host in self.hosts.items():
+            attached[host].append(key)
+        for host, keys in attached.items():
+            box = self.boxes[host]
+            for number, key in enumerate(keys):
+                x = box.right - 20 - number * min(40, (box.width - 20) / len(keys))
+                self.boxes[key] = Box.around((x, box.bottom), 36, 36)
+
+    def _awkwardness(self, flow: Xml) -> tuple[bool, int]:
+        """Short, forward flows choose their path first."""
+        (x1, y1), (x2, y2) = map(self._cell, self.flows[flow])
+        return x2 <= x1, abs(x2 - x1) + abs(y2 - y1)
+
+    def _wire(self, wiring: Wiring, source: str, target: str) -> list[Point]:
+        leaving = _LEAVING[_family(self.nodes[source]) or ""]
+        points = wiring.connect(
+            Port(
+                source, self._spot(source), _LEAVING_BOUNDARY if source in self.hosts else leaving
+            ),
+            Port(target, self._spot(target), _ENTERING[_family(self.nodes[target]) or ""]),
+        )
+        if source in self.hosts and len(points) > 2:
+            points[0] = self.boxes[source].centre
+            points[1] = points[0][0], points[1][1]
+        points[0] = _border(self.boxes[source], points[1])
+        points[-1] = _border(self.boxes[target], points[-2])
+        return points
+
+    def _label(self, drawing: _Drawing) -> None:
+        ends = {point for points in drawing.edges.values() for point in (points[0], points[-1])}
+        for key, node in self.nodes.items():
+            if node.get("name") and _family(node) != "activity":
+                drawing.labels[node] = _node_label(node, self.boxes[key], ends)
+        for flow, points in drawing.edges.items():
+            if flow.get("name"):
+                drawing.labels[flow] = _flow_label(flow.get("name", ""), points)
+
+
+def _border(box: Box, toward: Point) -> Point:
+    return min(max(toward[0], box.x), box.right), min(max(toward[1], box.y), box.bottom)
+
+
+def _node_label(node: Xml, box: Box, ends: set[Point]) -> Box:
+    """Above a gateway or below an event, unless a flow is in the way."""
+    width, height = text_size(node.get("name", ""))
+    x = box.centre[0]
+    above = box.y, Box(x - width / 2, box.y - height - 6, width, height)
+    below = box.bottom, Box(x - width / 2, box.bottom + 6, width, height)
+    if local_name(node) == "boundaryEvent":
+        return below[1].moved(-width / 2 - 8, -2)
+    for side, label in (above, below) if _family(node) == "gateway" else (below, above):
+        if (x, side) not in ends:
+            return label
+    return above[1].moved(-width / 2 - 8, 8)
+
+
+def _flow_label(name: str, points: list[Point]) -> Box:
+    """Above the first level stretch that the flow does not share with its siblings."""
+    width, height = text_size(name)
+    level = [(a, b) for a, b in pairwise(points) if a[1] == b[1]]
+    own = [(a, b) for a, b in level if a != points[0] and abs(a[0] - b[0]) > width]
+    (x, y), (toward, _) = (own or level or [(points[0], points[0])])[0]
+    return Box(x + 8 if toward >= x else x - width - 8, y - height - 4, width, height)

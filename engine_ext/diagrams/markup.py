@@ -1,0 +1,73 @@
+"""BPMN's namespaces, and the little XML handling that reading and writing share."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from lxml import etree
+
+from engine_ext.core.errors import InvalidInput
+
+Xml = etree._Element
+
+NAMESPACES = {
+    "bpmn": "http://www.omg.org/spec/BPMN/20100524/MODEL",
+    "bpmndi": "http://www.omg.org/spec/BPMN/20100524/DI",
+    "dc": "http://www.omg.org/spec/DD/20100524/DC",
+    "di": "http://www.omg.org/spec/DD/20100524/DI",
+    "camunda": "http://camunda.org/schema/1.0/bpmn",
+    "xsi": "http://www.w3.org/2001/XMLSchema-instance",
+}
+SUBPROCESSES = frozenset({"subProcess", "transaction", "adHocSubProcess"})
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Replaces the characters that XML cannot hold."""
+    return _NOT_XML.sub("\ufffd", text)
+
+
+def qualified(name: str) -> str:
+    prefix, _, local = name.rpartition(":")
+    return f"{{{NAMESPACES[prefix]}}}{local}" if prefix else name
+
+
+def local_name(element: Xml) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def append(
+    parent: Xml, tag: str, attributes: Mapping[str, str] | None = None, text: str | None = None
+) -> Xml:
+    """Adds a child. Attributes without a value are left out."""
+    given = {qualified(key): printable(value) for key, value in (attributes or {}).items() if value}
+    child = etree.SubElement(parent, qualified(tag), given)
+    child.text = text and printable(text)
+    return child
+
+
+def children(parent: Xml, tag: str) -> Iterator[Xml]:
+    return parent.iterchildren(qualified(tag))
+
+
+def is_event(kind: str) -> bool:
+    return kind.endswith("Event")
+
+
+def is_gateway(kind: str) -> bool:
+    return kind.endswith("Gateway")
+
+
+def is_activity(kind: str) -> bool:
+    return kind.endswith("Task") or kind in ("task", "callActivity") or kind in SUBPROCESSES
+
+
+def parse(bpmn: bytes) -> Xml:
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    try:
+        root = etree.fromstring(bpmn, parser)
+    except etree.XMLSyntaxError as error:
+        raise InvalidInput(f"The diagram is not well-formed XML: {error.msg}.") from None
+    if root.tag != qualified("bpmn:definitions"):
+        raise InvalidInput(f"This is not a BPMN 2.0 diagram: it begins with <{local_name(root)}>.")
+    return root
