@@ -35,6 +35,7 @@ class Diagram:
     ) -> None:
         self._taken: dict[str, int] = {}
         self._nodes: dict[str, Xml] = {}
+        self._inside: dict[str, str | None] = {}
         self.process = self._new_id(process, "process")
         self._root = etree.Element(qualified("bpmn:definitions"), nsmap=NAMESPACES)
         self._root.set("id", self._new_id(f"{self.process}_definitions", ""))
@@ -49,6 +50,7 @@ class Diagram:
         name: str = "",
         *,
         id: str | None = None,
+        inside: str | None = None,
         attributes: Mapping[str, str] | None = None,
         properties: Mapping[str, str] | None = None,
         form: Sequence[Field] = (),
@@ -60,11 +62,12 @@ class Diagram:
         """Adds a node whose BPMN tag is `kind`. Returns its id, made valid and unique.
 
         `attributes` are written as given, such as `attachedToRef` or `camunda:decisionRef`.
-        `timer` is an ISO 8601 duration.
+        `inside` names a subprocess, and `timer` is an ISO 8601 duration.
         """
         node_id = self._new_id(id or name.lower(), kind)
         given = {"id": node_id, "name": name, **(attributes or {})}
-        node = self._nodes[node_id] = append(self._process, f"bpmn:{kind}", given)
+        node = self._nodes[node_id] = append(self._holder(inside), f"bpmn:{kind}", given)
+        self._inside[node_id] = inside
         _describe(node, documentation, properties or {}, form)
         if script is not None:
             node.set("scriptFormat", "python")
@@ -87,7 +90,7 @@ class Diagram:
         """Adds a sequence flow and returns its id."""
         flow_id = self._new_id(f"{source}_to_{target}", "")
         attributes = {"id": flow_id, "name": name, "sourceRef": source, "targetRef": target}
-        flow = append(self._process, "bpmn:sequenceFlow", attributes)
+        flow = append(self._holder(self._inside[source]), "bpmn:sequenceFlow", attributes)
         if condition is not None:
             _expression(flow, "bpmn:conditionExpression", condition)
         if default:
@@ -107,6 +110,9 @@ class Diagram:
         if layout:
             add_layout(root)
         return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
+
+    def _holder(self, subprocess: str | None) -> Xml:
+        return self._process if subprocess is None else self._nodes[subprocess]
 
     def _new_id(self, wish: str, fallback: str) -> str:
         letters = unicodedata.normalize("NFKD", printable(wish)).encode("ascii", "ignore").decode()

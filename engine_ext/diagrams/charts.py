@@ -14,9 +14,9 @@ from lxml import etree
 from pygal.style import Style
 
 from engine_ext.diagrams.markup import Xml, printable
+from engine_ext.diagrams.pen import FONT
 
 COLOURS = ("#2563eb", "#ea7a1a", "#0d9488", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#64748b")
-FONT = "Arial, 'Liberation Sans', sans-serif"
 
 Formatter = Callable[[float], str]
 

@@ -66,7 +66,7 @@ def _write(drawing: _Drawing, plane: Xml) -> None:
             _write_bounds(shown, drawing.shapes[node])
             if local_name(node) == "exclusiveGateway":
                 shown.set("isMarkerVisible", "true")
-            if local_name(node) in markup.SUBPROCESSES:
+            if _has_nodes(node):
                 shown.set("isExpanded", "true")
         else:
             shown = append(plane, "bpmndi:BPMNEdge", names)
@@ -85,6 +85,10 @@ def _family(node: Xml) -> str | None:
     if markup.is_activity(kind):
         return "activity"
     return "gateway" if markup.is_gateway(kind) else "event" if markup.is_event(kind) else None
+
+
+def _has_nodes(node: Xml) -> bool:
+    return any(map(_family, node.iterchildren("{*}*")))
 
 
 class _Scope:
@@ -107,9 +111,7 @@ class _Scope:
             and (target := flow.get("targetRef", "")) in self.nodes
         }
         self.inner = {
-            key: _Scope(node).draw()
-            for key, node in self.nodes.items()
-            if local_name(node) in markup.SUBPROCESSES
+            key: _Scope(node).draw() for key, node in self.nodes.items() if _has_nodes(node)
         }
         links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
         self.cells = place(
@@ -218,7 +220,7 @@ def _node_label(node: Xml, box: Box, ends: set[Point]) -> Box:
     above = box.y, Box(x - width / 2, box.y - height - 6, width, height)
     below = box.bottom, Box(x - width / 2, box.bottom + 6, width, height)
     if local_name(node) == "boundaryEvent":
-        return below[1].moved(-width / 2 - 8, -2)
+        return below[1].moved(-width / 2 - 6, -2)
     for side, label in (above, below) if _family(node) == "gateway" else (below, above):
         if (x, side) not in ends:
             return label

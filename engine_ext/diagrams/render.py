@@ -1,0 +1,205 @@
+"""Draws a BPMN file as SVG from its own coordinates, with live figures laid over it."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.diagrams import markup
+from engine_ext.diagrams.geometry import FONT_SIZE, Box, Point, text_width
+from engine_ext.diagrams.layout import add_layout
+from engine_ext.diagrams.markup import Xml, children, local_name, qualified
+from engine_ext.diagrams.pen import FONT, INK, PAPER, Pen, at, rectangle, safe, tag
+from engine_ext.diagrams.shapes import Edge, Shape
+
+_MARGIN = 20
+_BETWEEN_PLANES = 40
+_HIGHLIGHTED = Pen("#1d4ed8", "#e3edff")
+_ADDED = Pen("#15703a", "#dcfce7")
+_REMOVED = Pen("#a3123a", "#ffe9ec")
+_PROBLEM = Pen("#c81e1e", "#fee2e2")
+_COLD, _HOT = (255, 248, 225), (247, 125, 70)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Overlays:
+    """What to show on the diagram, by element id. Ids that it does not draw are ignored."""
+
+    tokens: Mapping[str, int] = field(default_factory=dict)  # a count on the lower left corner
+    notes: Mapping[str, str] = field(default_factory=dict)  # a few words on the upper edge
+    heat: Mapping[str, float] = field(default_factory=dict)  # any unit; the largest is hottest
+    highlighted: Collection[str] = ()  # blue; a flow between two such elements is blue too
+    added: Collection[str] = ()  # green
+    removed: Collection[str] = ()  # red and dashed
+    problems: Mapping[str, str] = field(default_factory=dict)  # red, with the text as tooltip
+
+
+def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
+    """Every diagram in the file, one below the other. A file without coordinates is laid out.
+
+    Each element's group carries `data-element`. Nothing needs a style sheet or a script.
+    """
+    root = markup.parse(bpmn)
+    if next(root.iter(qualified("bpmndi:BPMNShape")), None) is None:
+        add_layout(root)
+    elements = {node.get("id", ""): node for node in root.iter(qualified("bpmn:*"))}
+    painter = _Painter(overlays or Overlays())
+    planes, names = [], []
+    width, top = 2.0 * _MARGIN, float(_MARGIN)
+    for plane in root.iter(qualified("bpmndi:BPMNPlane")):
+        items = list(_read(plane, elements))
+        if not items:
+            continue
+        names.append(_name(elements.get(plane.get("bpmnElement", ""), root), elements))
+        if planes:
+            heading = Pen().text(names[-1], Box(_MARGIN, top, 600, 0), top=True, left=True)
+            planes.append(tag("g", heading, font_weight="bold"))
+            top += 30
+        extent = _extent(items)
+        planes.append(at((_MARGIN - extent.x, top - extent.y), painter.paint(items)))
+        width = max(width, extent.width + 2 * _MARGIN)
+        top += extent.height + _BETWEEN_PLANES
+    width, height = math.ceil(width), math.ceil(max(top - _BETWEEN_PLANES, 0) + _MARGIN)
+    drawing = tag(
+        "g",
+        "".join(planes),
+        fill=PAPER,
+        stroke=INK,
+        stroke_linejoin="round",
+        stroke_linecap="round",
+        text_anchor="middle",
+    )
+    return tag(
+        "svg",
+        rectangle(Box(0, 0, width, height), fill=PAPER) + drawing,
+        xmlns="http://www.w3.org/2000/svg",
+        viewBox=f"0 0 {width} {height}",
+        width=width,
+        height=height,
+        role="img",
+        aria_label=f"BPMN diagram {names[0] if names else ''}".strip(),
+        font_family=FONT,
+        font_size=FONT_SIZE,
+        **{"class": "diagram"},
+    )
+
+
+def _read(plane: Xml, elements: Mapping[str, Xml]) -> Iterator[Shape | Edge]:
+    for placement in plane.iterchildren(qualified("bpmndi:*")):
+        reference = placement.get("bpmnElement", "").rpartition(":")[2]
+        if not reference or (element := elements.get(reference)) is None:
+            continue
+        name = _name(element, elements)
+        label = next(filter(None, map(_bounds, children(placement, "bpmndi:BPMNLabel"))), None)
+        points = [_point(corner) for corner in children(placement, "di:waypoint")]
+        if box := _bounds(placement):
+            yield Shape(element, placement, box, name, label)
+        elif len(points) > 1:
+            yield Edge(element, points, name, label, elements.get(element.get("sourceRef", "?")))
+
+
+def _name(element: Xml, elements: Mapping[str, Xml]) -> str:
+    if local_name(element) == "textAnnotation":
+        return element.findtext(qualified("bpmn:text")) or ""
+    if (category := elements.get(element.get("categoryValueRef", "?"))) is not None:
+        return category.get("value", "")
+    return element.get("name", "")
+
+
+def _number(node: Xml, name: str) -> float:
+    try:
+        if math.isfinite(value := float(node.get(name, "0"))):
+            return value
+    except ValueError:
+        pass
+    raise InvalidInput(f"Line {node.sourceline}: {name}={node.get(name)!r} is not a coordinate.")
+
+
+def _point(node: Xml) -> Point:
+    return _number(node, "x"), _number(node, "y")
+
+
+def _bounds(holder: Xml) -> Box | None:
+    for node in children(holder, "dc:Bounds"):
+        return Box(*_point(node), abs(_number(node, "width")), abs(_number(node, "height")))
+    return None
+
+
+def _extent(items: list[Shape | Edge]) -> Box:
+    boxes = [caption for item in items if (caption := item.caption)]
+    for item in items:
+        boxes += [item.box] if isinstance(item, Shape) else [Box(*p, 0, 0) for p in item.points]
+    return Box.holding(boxes)
+
+
+def _depth(item: Shape | Edge) -> tuple[int, float]:
+    """Files list shapes in any order, so what holds others is drawn first."""
+    if isinstance(item, Edge):
+        return 1, 0
+    return 0, -item.box.width * item.box.height
+
+
+class _Painter:
+    def __init__(self, overlays: Overlays) -> None:
+        self._overlays = overlays
+        self._highlighted = frozenset(overlays.highlighted)
+        self._heat = {key: heat for key, heat in overlays.heat.items() if 0 <= heat < math.inf}
+        self._hottest = max(self._heat.values(), default=0) or 1
+
+    def paint(self, items: list[Shape | Edge]) -> str:
+        ordered = sorted(items, key=_depth)
+        captions = (
+            self._pen(item).caption(item.name, caption)
+            for item in ordered
+            if (caption := item.caption)
+        )
+        badges = (self._badges(item) for item in ordered if isinstance(item, Shape))
+        return "".join((*map(self._element, ordered), *captions, *badges))
+
+    def _element(self, item: Shape | Edge) -> str:
+        key, pen = item.element.get("id", ""), self._pen(item)
+        problem = self._overlays.problems.get(key)
+        return tag(
+            "g",
+            (tag("title", safe(problem)) if problem else "") + item.draw(pen),
+            data_element=key,
+            stroke=None if pen.ink == INK else pen.ink,
+            fill=None if pen.paper == PAPER else pen.paper,
+            stroke_dasharray="5 4" if pen is _REMOVED else None,
+        )
+
+    def _pen(self, item: Shape | Edge) -> Pen:
+        key, overlays = item.element.get("id", ""), self._overlays
+        ends = {item.element.get("sourceRef"), item.element.get("targetRef")}
+        if key in overlays.problems:
+            return _PROBLEM
+        if key in overlays.removed:
+            return _REMOVED
+        if key in overlays.added:
+            return _ADDED
+        if key in self._highlighted or ends <= self._highlighted:
+            return _HIGHLIGHTED
+        if key in self._heat:
+            share = self._heat[key] / self._hottest
+            mixed = (
+                round(cold + (hot - cold) * share) for cold, hot in zip(_COLD, _HOT, strict=True)
+            )
+            return Pen(paper=f"#{bytes(mixed).hex()}")
+        return Pen()
+
+    def _badges(self, shape: Shape) -> str:
+        key, box, overlays = shape.element.get("id", ""), shape.box, self._overlays
+        drawn = ""
+        if count := overlays.tokens.get(key):
+            drawn += _badge(f"{count:,}", (box.x + 4, box.bottom - 2), _HIGHLIGHTED.ink)
+        if note := overlays.notes.get(key):
+            drawn += _badge(note, (box.centre[0], box.y - 4), "#475569")
+        if key in overlays.problems:
+            drawn += _badge("!", (box.right - 2, box.y + 2), _PROBLEM.ink)
+        return drawn
+
+
+def _badge(text: str, centre: Point, colour: str) -> str:
+    box = Box.around(centre, max(text_width(text) + 12, 20), 20)
+    words = tag("text", safe(text), x=centre[0], y=centre[1] + 4.2, fill=PAPER, stroke="none")
+    return rectangle(box, rx=10, fill=colour, stroke=PAPER, stroke_width=1.5) + words
