@@ -8,6 +8,7 @@ from copy import deepcopy
 from lxml import etree
 
 from engine_ext.core.model import Field
+from engine_ext.diagrams.grid import Cell
 from engine_ext.diagrams.layout import add_layout
 from engine_ext.diagrams.markup import NAMESPACES, Xml, append, printable, qualified
 
@@ -104,11 +105,14 @@ class Diagram:
         for place, target in enumerate(nodes[1:]):
             self.connect(nodes[place], target)
 
-    def to_xml(self, *, layout: bool = True) -> bytes:
-        """Without `layout` the file has no coordinates, and Graphviz is not loaded."""
+    def to_xml(self, *, layout: bool = True, cells: Mapping[str, Cell] | None = None) -> bytes:
+        """Without `layout` the file has no coordinates, and Graphviz is not loaded.
+
+        `cells` gives the column and row of each node, where the automatic ones will not do.
+        """
         root = deepcopy(self._root)
         if layout:
-            add_layout(root)
+            add_layout(root, cells)
         return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
 
     def _holder(self, subprocess: str | None) -> Xml:

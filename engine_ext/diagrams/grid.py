@@ -1,62 +1,61 @@
-"""Gives each node a column and a row, following Graphviz's layered layout."""
+"""Gives each node a column and a row.
 
+Graphviz ranks the nodes into columns. Rows follow the habit of people who draw BPMN: the main path
+runs straight, and each branch runs straight below the path that it leaves.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 from engine_ext.core.errors import EngineError
 
 Cell = tuple[int, int]
-
-_PITCH = 72  # points between neighbours: nodes are half an inch, and so are the gaps
-
-
-def place(nodes: Sequence[str], flows: Sequence[tuple[str, str]]) -> dict[str, Cell]:
-    """No two nodes share a cell. Flows that come first are kept straight."""
-    spots = _dot_positions(nodes, flows)
-    columns = _bands([x for x, _ in spots])
-    rows = _bands([y for _, y in spots])
-    cells = [(columns[x], rows[y]) for x, y in spots]
-    # Branches read best below the path that leaves the start, whichever way dot turned them.
-    if cells and sum(row - cells[0][1] for _, row in cells) < 0:
-        last = max(rows.values())
-        cells = [(column, last - row) for column, row in cells]
-    return dict(zip(nodes, cells, strict=True))
+Link = tuple[str, str]
 
 
-def _dot_positions(
-    nodes: Sequence[str], flows: Sequence[tuple[str, str]]
-) -> list[tuple[float, float]]:
+def place(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, Cell]:
+    """No two nodes share a cell. A node's first flow is the one that stays in its row."""
+    columns = _columns(nodes, flows)
+    ahead: dict[str, list[str]] = {node: [] for node in nodes}
+    for source, target in flows:
+        if columns[target] > columns[source]:
+            ahead[source].append(target)
+    rows: dict[str, int] = {}
+    taken: dict[int, set[int]] = defaultdict(set)
+    pending: list[tuple[str | None, str]] = [(None, node) for node in reversed(nodes)]
+    while pending:
+        parent, first = pending.pop()
+        if first in rows:
+            continue
+        path = [first]
+        while (options := ahead[path[-1]]) and options[0] not in rows:
+            path.append(options[0])
+        # The row is also kept free for the flows that lead to the path and away from it.
+        left = columns[first] if parent is None else columns[parent] + 1
+        right = columns[options[0]] if options else columns[path[-1]] + 1
+        top = 0 if parent is None else rows[parent]
+        row = next(row for row in count(top) if taken[row].isdisjoint(range(left, right)))
+        taken[row].update(range(left, right))
+        rows |= dict.fromkeys(path, row)
+        pending += [(node, branch) for node in path for branch in reversed(ahead[node])]
+    return {node: (columns[node], rows[node]) for node in nodes}
+
+
+def _columns(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, int]:
     try:
         import pygraphviz
     except ImportError as error:
         raise EngineError(f"Laying out a diagram needs pygraphviz, which failed: {error}") from None
 
-    # The limits bound dot's search, which can otherwise take minutes on a tangled graph.
-    graph = pygraphviz.AGraph(
-        directed=True, strict=True, rankdir="LR", nodesep=0.5, splines="none", nslimit=20
-    )
-    graph.node_attr.update(shape="box", fixedsize="true", width=0.5, height=0.5, label="")
+    # Only the ranks are used, so dot's later passes get next to no time.
+    graph = pygraphviz.AGraph(directed=True, strict=True, splines="none", nslimit=0, mclimit=0.01)
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
     number = {node: str(place) for place, node in enumerate(nodes)}
     graph.add_nodes_from(number.values())
-    left, entered = set(), set()
-    for source, target in flows:
-        if source != target and not graph.has_edge(number[source], number[target]):
-            weight = (1 if source in left else 6) * (1 if target in entered else 6)
-            graph.add_edge(number[source], number[target], weight=weight)
-            left.add(source)
-            entered.add(target)
+    graph.add_edges_from((number[a], number[b]) for a, b in flows if a != b)
     graph.layout("dot")
-    places = (graph.get_node(name).attr["pos"].split(",") for name in number.values())
-    spots = [(float(x), -float(y)) for x, y in places]
+    height = {node: float(graph.get_node(number[node]).attr["pos"].split(",")[1]) for node in nodes}
     graph.close()
-    return spots
-
-
-def _bands(values: list[float]) -> dict[float, int]:
-    """Numbers the values, giving one number to those too close to be neighbours."""
-    bands: dict[float, int] = {}
-    band, began = -1, float("-inf")
-    for value in sorted(set(values)):
-        if value - began > _PITCH - 2:
-            band, began = band + 1, value
-        bands[value] = band
-    return bands
+    ranks = {y: rank for rank, y in enumerate(sorted(set(height.values()), reverse=True))}
+    return {node: ranks[height[node]] for node in nodes}

@@ -1,6 +1,8 @@
 """Gives a BPMN file coordinates: left to right, on a grid, with right-angled flows."""
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -18,7 +20,7 @@ _TRACK = 12  # between two such lines
 _PADDING = 40
 # What it costs to leave or enter a node heading right, down, left and up.
 _LEAVING = {"activity": (0, 130, 400, 140), "gateway": (0, 0, 400, 5), "event": (0, 300, 400, 130)}
-_ENTERING = {"activity": (0, 80, 400, 70), "gateway": (0, 5, 400, 0), "event": (0, 40, 400, 300)}
+_ENTERING = {"activity": (0, 50, 400, 40), "gateway": (0, 5, 400, 0), "event": (0, 40, 400, 300)}
 _LEAVING_BOUNDARY = (1e4, 0, 1e4, 1e4)
 
 
@@ -42,15 +44,18 @@ class _Drawing:
             self.edges[flow] = [(x + dx, y + dy) for x, y in points]
 
 
-def add_layout(root: Xml) -> None:
-    """Appends a BPMNDiagram that shows the file's processes, one below the other."""
+def add_layout(root: Xml, pinned: Mapping[str, Cell] | None = None) -> None:
+    """Appends a BPMNDiagram that shows the file's processes, one below the other.
+
+    `pinned` gives nodes a column and a row of the caller's choice.
+    """
     flows = sum(1 for _ in root.iter(markup.qualified("bpmn:sequenceFlow")))
     if flows > MAX_FLOWS:
         raise InvalidInput(f"A diagram of {flows} flows is too large to lay out ({MAX_FLOWS}).")
     drawing, top = _Drawing(), 80.0
     processes = list(children(root, "bpmn:process"))
     for process in processes:
-        drawing.insert(_Scope(process).draw(), (160, top))
+        drawing.insert(_Scope(process, pinned or {}).draw(), (160, top))
         top = drawing.extent.bottom + 2 * _PADDING
     shown = processes[0].get("id", "") if processes else ""
     diagram = append(root, "bpmndi:BPMNDiagram", {"id": f"_{shown}_diagram"})
@@ -91,10 +96,16 @@ def _has_nodes(node: Xml) -> bool:
     return any(map(_family, node.iterchildren("{*}*")))
 
 
+def _closed_up(cells: dict[str, Cell]) -> dict[str, Cell]:
+    """Without empty columns or rows."""
+    columns, rows = (sorted({cell[axis] for cell in cells.values()}) for axis in (0, 1))
+    return {key: (bisect_left(columns, x), bisect_left(rows, y)) for key, (x, y) in cells.items()}
+
+
 class _Scope:
     """The nodes and flows directly inside one process or subprocess."""
 
-    def __init__(self, container: Xml) -> None:
+    def __init__(self, container: Xml, pinned: Mapping[str, Cell]) -> None:
         found = [node for node in container.iterchildren("{*}*") if _family(node)]
         found.sort(key=lambda node: local_name(node) != "startEvent")
         self.nodes = {node.get("id", ""): node for node in found}
@@ -111,13 +122,14 @@ class _Scope:
             and (target := flow.get("targetRef", "")) in self.nodes
         }
         self.inner = {
-            key: _Scope(node).draw() for key, node in self.nodes.items() if _has_nodes(node)
+            key: _Scope(node, pinned).draw() for key, node in self.nodes.items() if _has_nodes(node)
         }
         links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
         self.cells = place(
             [key for key in self.nodes if key not in self.hosts],
             [(self.hosts.get(a, a), self.hosts.get(b, b)) for a, b in links],
         )
+        self.cells = _closed_up({key: pinned.get(key, cell) for key, cell in self.cells.items()})
         self.tracks = min(max(2, round(3 * len(links) / max(len(found), 1)) - 2), 8)
         self.boxes: dict[str, Box] = {}
 

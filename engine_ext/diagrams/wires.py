@@ -18,7 +18,7 @@ STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 _BEND = 60
 _CROSSING = 50
 _OVERLAP = 400
-_SHARED_START = 8
+_SHARED_START = 90  # branches read best when they leave a node up or down
 # Above 1 the search gives up a little length for much speed on tangled graphs.
 _HASTE = 1.2
 
@@ -85,7 +85,7 @@ class Wiring:
                 if (start == source.node) == (end == target.node):
                     price += _OVERLAP
                     break
-                price += _SHARED_START * (start == source.node)
+                price += _SHARED_START * (heading < 0 and direction == RIGHT)
             if there == target.spot:
                 price += target.costs[direction]
             elif any(
