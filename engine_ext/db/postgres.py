@@ -1,0 +1,162 @@
+"""PostgreSQL, through a pool of psycopg connections."""
+
+import hashlib
+import os
+import time
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from engine_ext.core.errors import EngineError, InvalidInput, Unavailable
+from engine_ext.db.database import Database
+
+POOL_SIZE = 16
+CONNECT_TIMEOUT = 5  # seconds
+LOCK_TIMEOUT = 30
+SETTLE_TIMEOUT = 2
+
+Connection = psycopg.Connection[Any]
+
+
+@lru_cache(maxsize=1024)
+def _translate(sql: str) -> str:
+    return sql.replace(" WITHOUT ROWID", "").replace("%", "%%").replace("?", "%s")
+
+
+class _PlainNumber(Loader):
+    """SUM and AVG give an int or a float, as on SQLite."""
+
+    def load(self, data: Buffer) -> int | float:
+        digits = bytes(data)
+        return int(digits) if digits.lstrip(b"-").isdigit() else float(digits)
+
+
+class Postgres(Database):
+    driver_error = psycopg.Error
+    _translate = staticmethod(_translate)
+
+    def __init__(self, url: str, sync_each_commit: bool) -> None:
+        super().__init__()
+        self._url = url
+        self._sync_each_commit = sync_each_commit
+        self._pools: dict[int, ConnectionPool[Connection]] = {}  # by process, in case of a fork
+        try:
+            # A pool would hide a wrong password or host behind its timeout.
+            psycopg.connect(url, connect_timeout=CONNECT_TIMEOUT).close()
+        except psycopg.ProgrammingError:
+            # The driver's message repeats the URL, password included.
+            raise InvalidInput("The PostgreSQL URL is malformed.") from None
+        except psycopg.OperationalError as error:
+            raise Unavailable(f"Cannot connect to PostgreSQL: {error}") from error
+        self._pool()
+
+    def lock(self, name: str) -> None:
+        number = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+        self.execute("SELECT pg_advisory_xact_lock(?)", (number,))
+
+    def settled_id(self, table: str) -> int:
+        # Ids are drawn before commit, so a lower one may still be on its way. Whoever drew it
+        # holds this lock on the table until then. Watching the locks delays no writer.
+        highest = self.value(f"SELECT MAX(id) FROM {table}") or 0
+        writers = set(self._writers(table))
+        give_up = time.monotonic() + SETTLE_TIMEOUT
+        while writers:
+            if time.monotonic() > give_up:
+                return 0
+            time.sleep(0.002)
+            writers.intersection_update(self._writers(table))
+        return highest
+
+    def _writers(self, table: str) -> list[str]:
+        return self.column(
+            """SELECT virtualtransaction FROM pg_locks
+               WHERE relation = CAST(? AS regclass) AND mode = 'RowExclusiveLock'
+                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                 AND pid IS DISTINCT FROM pg_backend_pid()""",
+            (table,),
+        )
+
+    def table_names(self) -> list[str]:
+        return self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+
+    def run_script(self, script: str) -> None:
+        self.execute(script)
+
+    def prepare(self) -> None:
+        """The server needs nothing."""
+
+    def next_id(self, table: str) -> int | None:
+        if "id" not in self.column_names(table):
+            return None
+        last = self.value(
+            "SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(?, 'id') AS regclass))",
+            (table,),
+        )
+        return None if last is None else int(last) + 1
+
+    def set_next_id(self, table: str, next_id: int) -> None:
+        self.execute("SELECT setval(pg_get_serial_sequence(?, 'id'), ?, false)", (table, next_id))
+
+    def _pool(self) -> ConnectionPool[Connection]:
+        process = os.getpid()
+        if process not in self._pools:
+            pool: ConnectionPool[Connection] = ConnectionPool(
+                self._url,
+                kwargs={"autocommit": True, "connect_timeout": CONNECT_TIMEOUT},
+                configure=self._configure,
+                min_size=1,
+                max_size=POOL_SIZE,
+                timeout=CONNECT_TIMEOUT,
+                reconnect_timeout=2,  # then the next call tries anew, without a long back-off
+                open=False,
+            )
+            self._pools.setdefault(process, pool)
+        pool = self._pools[process]
+        if pool.closed:
+            pool.open()
+        return pool
+
+    def _configure(self, connection: Connection) -> None:
+        connection.adapters.register_loader("numeric", _PlainNumber)
+        connection.execute(f"SET lock_timeout = '{LOCK_TIMEOUT}s'")
+        connection.execute("SET default_transaction_isolation = 'read committed'")
+        if not self._sync_each_commit:
+            connection.execute("SET synchronous_commit = off")
+
+    def _borrow(self) -> Connection:
+        return self._pool().getconn()
+
+    def _give_back(self, connection: Connection) -> None:
+        pool, lost = self._pools[os.getpid()], connection.closed
+        pool.putconn(connection)
+        if lost and not self._closed:
+            pool.check()  # after a restart of the server, the idle ones are dead too
+
+    def _begin(self) -> Connection:
+        connection = self._borrow()
+        try:
+            connection.execute("BEGIN")
+        except BaseException:
+            self._give_back(connection)
+            raise
+        return connection
+
+    _finish = _give_back
+
+    def _explain(self, error: Exception) -> EngineError | None:
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
+            return InvalidInput(f"The database cannot hold this value: {cause}")
+        if isinstance(error, PoolTimeout):
+            return Unavailable("PostgreSQL is out of reach or too busy. Try again.")
+        if isinstance(error, psycopg.OperationalError):
+            return Unavailable(f"PostgreSQL did not finish the call: {cause}. Try again.")
+        return None
+
+    def _disconnect(self) -> None:
+        if pool := self._pools.get(os.getpid()):
+            pool.close()
