@@ -1,0 +1,62 @@
+"""The engine: opens the database and plugs the features into the runtime."""
+
+import os
+from typing import Self
+
+from engine_ext.core.clock import Clock, SystemClock
+from engine_ext.db import Durability, open_database
+from engine_ext.runtime import Runtime
+
+
+class Engine:
+    """Safe to share between threads. Several processes may open the same database.
+
+    `database` is a SQLite file, ":memory:" or a postgresql:// URL. A call that has returned
+    survives a crash, and at `durability="full"` a power cut too. With `trust_scripts`, diagrams
+    may run any Python.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str],
+        *,
+        clock: Clock | None = None,
+        durability: Durability = "full",
+        trust_scripts: bool = False,
+    ) -> None:
+        self.clock = clock or SystemClock()
+        runtime = Runtime(open_database(database, durability), self.clock, trust_scripts)
+        self.runtime = runtime
+
+        self.processes = runtime.processes
+        self.versions = runtime.versions
+        self.cases = runtime.cases
+        self.tasks = runtime.tasks
+        self.services = runtime.services
+        self.messages = runtime.messages
+        self.incidents = runtime.incidents
+        self.jobs = runtime.jobs
+        self.hooks = runtime.hooks
+        self.audit = runtime.audit
+        self.log = runtime.log
+
+        # The everyday calls, one name away.
+        self.deploy = runtime.versions.deploy
+        self.activate = runtime.versions.activate
+        self.start = runtime.cases.start
+        self.complete = runtime.tasks.complete
+        self.instance = runtime.cases.get
+        self.history = runtime.log.history
+        self.migrate = runtime.migration.migrate
+        self.run_due = runtime.run_due
+
+        # Features.
+
+    def close(self) -> None:
+        self.runtime.db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

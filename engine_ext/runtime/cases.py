@@ -1,0 +1,251 @@
+"""Starting cases, finding them, and what an operator can do to one."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, get_args
+
+from msgspec import Struct
+
+from engine_ext.core import values
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
+from engine_ext.core.events import Status
+from engine_ext.core.model import Trigger
+from engine_ext.runtime.hooks import Choice, NewCase, VersionHook
+from engine_ext.runtime.incidents import Incident
+from engine_ext.runtime.processes import Settings
+from engine_ext.runtime.queries import check_name, page_size, where
+from engine_ext.runtime.records import Case, check_case_id, no_such_case, split_task_id
+from engine_ext.runtime.steps import own_copy
+from engine_ext.spiff import Definition, Execution
+
+if TYPE_CHECKING:
+    from engine_ext.runtime import Runtime
+
+
+class CaseCount(Struct):
+    version: str | None
+    status: Status
+    cases: int
+
+
+class Cases:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._steps = runtime.steps
+        runtime.incidents.retriers["element"] = self._retry
+
+    def start(
+        self,
+        process: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        version: str | None = None,
+        by: str | None = None,
+        trigger: Trigger | None = None,
+    ) -> Case:
+        """Starts a case and runs it to its first waits. A key seen before gives that case."""
+        variables = own_copy(variables)
+        with self._db.transaction():
+            settings = self._runtime.processes.settings(process)
+            if key is not None and (known := self._by_key(process, key)):
+                return known
+            failures: list[tuple[VersionHook, Exception]] = []
+            if version is None:
+                choice = self._choose(process, key, variables, settings, failures)
+            else:
+                choice = Choice(version)
+            definition = self._runtime.versions.definition(process, choice.version)
+            with self._steps.create(
+                process, choice.version, variables, key=key, stamp=settings.stamp, by=by
+            ) as step:
+                if step is None:  # another node has just started it
+                    return self.by_key(process, str(key))
+                for hook, error in failures:
+                    step.report_failure(hook, error)
+                if choice.commands:
+                    variables |= step.run_hook(_commands_of, choice)
+                step.variables = variables
+                start = _start_event(definition, trigger)
+                step.attach(definition, Execution.start(definition, variables, step, start))
+        return step.case()
+
+    def get(self, case_id: int) -> Case:
+        check_case_id(case_id)
+        if found := self._steps.read("id = ?", (case_id,)):
+            return found[0]
+        raise no_such_case(case_id)
+
+    def by_key(self, process: str, key: str) -> Case:
+        if case := self._by_key(process, key):
+            return case
+        raise NotFound(f"{process!r} has no case with the key {key!r}.")
+
+    def search(
+        self,
+        *,
+        process: str | None = None,
+        key: str | None = None,
+        version: str | None = None,
+        status: Status | None = None,
+        variables: Mapping[str, Any] | None = None,
+        before: int | None = None,
+        limit: int = 50,
+    ) -> list[Case]:
+        """Newest first. For the next page, pass the last case's id as `before`."""
+        if status not in (None, *get_args(Status)):
+            raise InvalidInput(f"The status must be one of {', '.join(get_args(Status))}.")
+        wanted = own_copy(variables)
+        conditions, params = where(
+            {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
+        )
+        # The database narrows by the stored text; the exact test follows here.
+        conditions += " AND variables LIKE ? ESCAPE '!'" * len(wanted)
+        params += [_pattern(name, value) for name, value in wanted.items()]
+        sql = f"{conditions} AND id < ? ORDER BY id DESC LIMIT {page_size(limit)}"
+        found: list[Case] = []
+        while len(found) < limit:
+            page = self._steps.read(sql, [*params, 2**63 - 1 if before is None else before])
+            found += [case for case in page if _holds(case.variables, wanted)]
+            if len(page) < limit:
+                break
+            before = page[-1].id
+        return found[:limit]
+
+    def counts(self, process: str) -> list[CaseCount]:
+        rows = self._db.rows(
+            """SELECT version, status, COUNT(*) FROM cases WHERE process = ?
+               GROUP BY status, version""",
+            (process,),
+        )
+        return [CaseCount(*row) for row in rows]
+
+    def token_counts(self, process: str, version: str) -> dict[str, int]:
+        """How many waits are open at each element."""
+        rows = self._db.rows(
+            """SELECT element, COUNT(*) FROM waits JOIN cases ON id = case_id
+               WHERE process = ? AND status IN ('running', 'suspended') AND version = ?
+               GROUP BY element""",
+            (process, version),
+        )
+        return dict(rows)
+
+    def suspend(self, case_id: int, *, by: str | None = None) -> Case:
+        """Holds the case still. Timers that fall due, and messages, wait for `resume`."""
+        with self._steps.open(case_id, by) as step:
+            step.running()
+            step.row.status = "suspended"
+            step.act("Suspended")
+        return step.case()
+
+    def resume(self, case_id: int, *, by: str | None = None) -> Case:
+        with self._steps.open(case_id, by) as step:
+            if step.row.status != "suspended":
+                raise Conflict(f"Case {case_id} is {step.row.status}, not suspended.")
+            step.row.status = "running"
+            step.act("Resumed")
+        return step.case()
+
+    def cancel(self, case_id: int, *, reason: str | None = None, by: str | None = None) -> Case:
+        with self._steps.open(case_id, by) as step:
+            if step.row.ended_at is not None:
+                raise Conflict(f"Case {case_id} is {step.row.status} already.")
+            if reason:
+                step.add("note", "Reason for cancelling", {"reason": reason}, participant=by)
+            step.audit("cancelled")
+            step.close("cancelled")
+        return step.case()
+
+    def set_variables(
+        self, case_id: int, variables: Mapping[str, Any], *, by: str | None = None
+    ) -> Case:
+        variables = own_copy(variables)
+        with self._steps.open(case_id, by) as step:
+            if step.row.ended_at is not None:
+                raise Conflict(f"Case {case_id} is {step.row.status}; its variables are final.")
+            step.variables.update(variables)
+            step.add("edit", "Variables set", variables, participant=by)
+            step.audit("variables set")
+        return step.case()
+
+    def set_priority(self, case_id: int, priority: int, *, by: str | None = None) -> Case:
+        """The tasks of a case with a higher priority are listed first. The usual one is 0."""
+        if type(priority) is not int or abs(priority) > 10**6:
+            raise InvalidInput("The priority must be a whole number, at most a million from 0.")
+        with self._steps.open(case_id, by) as step:
+            step.row.priority = priority
+            self._db.execute("UPDATE cases SET priority = ? WHERE id = ?", (priority, case_id))
+            step.act("Priority set", priority=priority)
+        return step.case()
+
+    def _by_key(self, process: str, key: str) -> Case | None:
+        check_name("A key", key)
+        found = self._steps.read("key = ? AND process = ?", (key, process))
+        return found[0] if found else None
+
+    def _choose(
+        self,
+        process: str,
+        key: str | None,
+        variables: dict[str, Any],
+        settings: Settings,
+        failures: list[tuple[VersionHook, Exception]],
+    ) -> Choice:
+        if settings.active is None:
+            raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
+        now = self._runtime.clock.now()
+        for hook in self._runtime.hooks.version_hooks:
+            try:
+                with self._db.transaction():
+                    answer = hook(NewCase(process, key, own_copy(variables), now, settings))
+                    if answer is not None:
+                        choice = Choice(answer) if isinstance(answer, str) else answer
+                        self._runtime.versions.definition(process, choice.version)
+                        return choice
+            except Unavailable:
+                raise
+            except Exception as error:
+                failures.append((hook, error))
+                break
+        return Choice(settings.active)
+
+    def _retry(self, incident: Incident, by: str | None) -> None:
+        case_id, token = split_task_id(incident.subject)
+        with self._steps.open(case_id, by) as step:
+            execution, wait = step.running(), step.stored_waits.get(token)
+            if wait is None or wait.kind != "incident":
+                raise Conflict(f"Incident {incident.id} is resolved already.")
+            self._runtime.incidents.resolve("element", incident.subject, by)
+            step.add("note", "Retried", participant=by, element=wait.element)
+            execution.retry(token)
+
+
+def _commands_of(choice: Choice) -> Any:
+    return choice.commands
+
+
+def _start_event(definition: Definition, trigger: Trigger | None) -> str | None:
+    """The chosen version's start event for the trigger; its id may differ from the active one's."""
+    for own in definition.triggers:
+        if trigger and (own.kind, own.name) == (trigger.kind, trigger.name):
+            return own.element
+    return None
+
+
+def _pattern(name: str, value: Any) -> str:
+    """A LIKE pattern that the stored text of every equal value matches."""
+    if type(value) is float and value.is_integer():
+        value = int(value)  # "5" begins "5.0" too
+    if (
+        value is None
+        or type(value) in (str, bool, float)
+        or (type(value) is int and abs(value) < 1e15)
+    ):
+        text = values.dumps({name: value})[1:-1]
+    else:
+        text = values.dumps({name: 0})[1:-2]
+    return "%" + text.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+
+
+def _holds(variables: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return all(name in variables and variables[name] == value for name, value in wanted.items())

@@ -1,0 +1,114 @@
+"""Processes, and the settings that features keep for each.
+
+A step reads its process's stamp along with its case, so every node sees a change at once
+without asking for the settings again.
+"""
+
+import secrets
+from typing import Any, TypeVar
+
+import msgspec
+
+from engine_ext.core.errors import NotFound
+from engine_ext.db import Database
+from engine_ext.runtime.queries import check_name
+
+Value = TypeVar("Value")
+
+
+class Process(msgspec.Struct):
+    id: str
+    name: str
+    active: str | None  # None where only other systems run it
+
+
+class Settings:
+    """One process's settings at one moment. Values are shared: never change one in place."""
+
+    def __init__(self, stamp: int, active: str | None, stored: dict[str, str]) -> None:
+        self.stamp = stamp
+        self.active = active
+        self._stored = stored
+        self._decoded: dict[tuple[str, type], Any] = {}
+
+    def get(self, name: str, kind: type[Value]) -> Value | None:
+        if name not in self._stored:
+            return None
+        if (name, kind) not in self._decoded:
+            self._decoded[name, kind] = msgspec.json.decode(self._stored[name], type=kind)
+        value: Value = self._decoded[name, kind]
+        return value
+
+    def keep_unchanged(self, earlier: "Settings") -> None:
+        """Reuses decoded values, so that what callers derive from them can stay cached."""
+        for (name, kind), value in list(earlier._decoded.items()):
+            if self._stored.get(name) == earlier._stored[name]:
+                self._decoded[name, kind] = value
+
+
+class Processes:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._cache: dict[str, Settings] = {}
+
+    def ensure(self, process: str, name: str | None = None) -> None:
+        check_name("A process id", process)
+        self._db.insert("processes", {"id": process, "name": name or process, "stamp": _stamp()})
+
+    def get(self, process: str) -> Process:
+        return Process(*self._row("id, name, active", process))
+
+    def lock(self, process: str) -> None:
+        """Within a transaction: call it before reading settings in order to change them."""
+        self._row("id", process, " FOR UPDATE")
+
+    def settings(self, process: str, stamp: int | None = None) -> Settings:
+        if stamp is None:
+            [stamp] = self._row("stamp", process)
+        earlier = self._cache.get(process)
+        if earlier and earlier.stamp == stamp:
+            return earlier
+        rows = self._db.rows(
+            """SELECT stamp, active, settings.name, value
+               FROM processes LEFT JOIN settings ON process = id WHERE id = ?""",
+            (process,),
+        )
+        current = Settings(rows[0][0], rows[0][1], {row[2]: row[3] for row in rows if row[2]})
+        if earlier:
+            current.keep_unchanged(earlier)
+        self._cache[process] = current
+        return current
+
+    def put(self, process: str, name: str, value: object) -> None:
+        """Stores anything that msgspec writes as JSON. None removes the setting."""
+        with self._db.transaction():
+            self.lock(process)
+            self._db.execute("UPDATE processes SET stamp = ? WHERE id = ?", (_stamp(), process))
+            self._db.execute("DELETE FROM settings WHERE process = ? AND name = ?", (process, name))
+            if value is not None:
+                text = msgspec.json.encode(value).decode()
+                self._db.insert("settings", {"process": process, "name": name, "value": text})
+
+    def set_active(self, process: str, label: str, name: str) -> None:
+        self._db.execute(
+            "UPDATE processes SET active = ?, name = ?, stamp = ? WHERE id = ?",
+            (label, name, _stamp(), process),
+        )
+
+    def _row(self, columns: str, process: str, lock: str = "") -> tuple[Any, ...]:
+        check_name("A process id", process)
+        row = self._db.row(f"SELECT {columns} FROM processes WHERE id = ?{lock}", (process,))
+        if row is None:
+            known = ", ".join(other.id for other in self.list()[:20])
+            hint = f"Known processes: {known}." if known else "Deploy a diagram first."
+            raise NotFound(f"There is no process {process!r}. {hint}")
+        return row
+
+    def list(self) -> list[Process]:
+        rows = self._db.rows("SELECT id, name, active FROM processes")
+        return [Process(*row) for row in sorted(rows)]
+
+
+def _stamp() -> int:
+    # Not a counter: a change that is undone must not share its stamp with a later one.
+    return secrets.randbits(63)

@@ -1,0 +1,150 @@
+"""Cases and tasks, as callers see them and as the database holds them."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros
+from engine_ext.core.errors import NotFound
+from engine_ext.core.events import Status
+from engine_ext.core.model import Element, Field, Flow, Wait, WaitKind
+
+Origin = Literal["engine", "import", "posted"]
+TASK_KINDS = frozenset({"user", "service", "choice"})
+
+
+class Task(Struct):
+    """Work for a person or a service, or a choice between paths."""
+
+    id: str
+    element: str
+    name: str
+    kind: WaitKind
+    case_id: int
+    key: str | None
+    process: str
+    version: str | None
+    opened_at: datetime
+    priority: int
+    assignee: str | None
+    lane: str | None
+    topic: str | None
+    form: tuple[Field, ...]
+    options: tuple[Flow, ...]
+    inputs: dict[str, Any]
+
+
+class Case(Struct):
+    id: int
+    process: str
+    version: str | None  # None only for another system's case
+    key: str | None
+    status: Status
+    origin: Origin
+    priority: int
+    started_at: datetime
+    ended_at: datetime | None
+    variables: dict[str, Any]
+    tasks: list[Task]
+    waits: list[Wait]  # every place where it stands: tasks, timers, messages, incidents
+
+
+class CaseRow(Struct, gc=False):
+    id: int
+    process: str
+    version: str | None
+    key: str | None
+    origin: Origin
+    status: Status
+    priority: int
+    activity_count: int
+    started_at: int
+    ended_at: int | None
+    variables: str
+    state: bytes | None
+
+
+class WaitRow(Struct, gc=False):
+    token: int
+    kind: WaitKind
+    element: str
+    subject: str | None
+    due: int | None
+    assignee: str | None
+    opened_at: int
+
+
+CASE_COLUMNS = ", ".join(CaseRow.__struct_fields__)
+WAIT_COLUMNS = ", ".join(WaitRow.__struct_fields__)
+_TASK_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+
+
+def task_id(case_id: int, token: int) -> str:
+    return f"{case_id}-{token}"
+
+
+def split_task_id(text: str) -> tuple[int, int]:
+    if not (found := _TASK_ID.fullmatch(str(text))):
+        raise NotFound(f"There is no task {text!r}. Task ids look like '17-3'.")
+    return int(found[1]), int(found[2])
+
+
+def check_case_id(case_id: object) -> None:
+    if type(case_id) is not int or not 0 < case_id < 2**63:
+        raise no_such_case(case_id)
+
+
+def no_such_case(case_id: object) -> NotFound:
+    return NotFound(f"There is no case {case_id!r}.")
+
+
+def build_case(
+    row: CaseRow,
+    variables: dict[str, Any],
+    waits: list[Wait],
+    stored: Mapping[int, WaitRow],
+    elements: Mapping[str, Element],
+) -> Case:
+    tasks = [
+        _build_task(row, wait, stored[wait.token], elements[wait.element])
+        for wait in waits
+        if wait.kind in TASK_KINDS and wait.token in stored
+    ]
+    return Case(
+        row.id,
+        row.process,
+        row.version,
+        row.key,
+        row.status,
+        row.origin,
+        row.priority,
+        from_micros(row.started_at),
+        from_micros(row.ended_at),
+        variables,
+        tasks,
+        waits,
+    )
+
+
+def _build_task(row: CaseRow, wait: Wait, stored: WaitRow, element: Element) -> Task:
+    return Task(
+        task_id(row.id, wait.token),
+        element.id,
+        element.name,
+        wait.kind,
+        row.id,
+        row.key,
+        row.process,
+        row.version,
+        from_micros(stored.opened_at),
+        row.priority,
+        stored.assignee,
+        element.lane,
+        wait.subject,
+        element.form,
+        wait.options,
+        wait.inputs,
+    )

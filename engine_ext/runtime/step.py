@@ -1,0 +1,284 @@
+"""One step of one case: what happens between loading it and storing it."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from engine_ext.core import values
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.errors import Conflict, Unavailable
+from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
+from engine_ext.core.model import Element, Wait
+from engine_ext.runtime.event_log import EventRow, from_row, split_history, to_row
+from engine_ext.runtime.hooks import Command, Enqueue, Note, Record, SetVariables
+from engine_ext.runtime.incidents import describe
+from engine_ext.runtime.processes import Settings
+from engine_ext.runtime.records import Case, CaseRow, Origin, WaitRow, build_case
+from engine_ext.runtime.waits import store_waits
+from engine_ext.spiff import Definition, Execution
+
+if TYPE_CHECKING:
+    from engine_ext.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+
+class Step:
+    """Gathers a case's changes and stores them together. It is also the execution's host."""
+
+    def __init__(
+        self,
+        runtime: "Runtime",
+        row: CaseRow,
+        stored_waits: dict[int, WaitRow],
+        settings: Settings,
+        by: str | None,
+    ) -> None:
+        self.runtime = runtime
+        self.row = row
+        self.stored_waits = stored_waits
+        self.settings = settings
+        self.by = by
+        self.now = runtime.clock.now()
+        self.variables = values.loads(row.variables)
+        self.event_rows: list[EventRow] = []
+        self.definition: Definition | None = None
+        self.execution: Execution | None = None
+        self._waits: list[Wait] = []
+        self._stored_as = (row.status, row.version)
+        if row.state is not None and row.version is not None:
+            definition = runtime.versions.definition(row.process, row.version)
+            self.attach(definition, Execution.load(definition, row.state, self.variables, self))
+
+    def attach(self, definition: Definition, execution: Execution) -> None:
+        self.definition = definition
+        self.execution = execution
+        self.variables = execution.variables
+
+    def running(self, *, or_suspended: bool = False) -> Execution:
+        """The execution, or a Conflict that says why the case cannot move."""
+        row = self.row
+        if row.origin != "engine":
+            raise Conflict(f"Case {row.id} belongs to another system; it does not run here.")
+        if self.execution is None or (row.status == "suspended" and not or_suspended):
+            raise Conflict(f"Case {row.id} is {row.status}.")
+        return self.execution
+
+    def add(
+        self,
+        kind: Kind,
+        activity: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        participant: str | None = None,
+        at: datetime | None = None,
+        started: datetime | None = None,
+        element: str | None = None,
+        branch: str | None = None,
+    ) -> None:
+        """Adds an event to the case's history."""
+        row = self.row
+        event = Event(
+            str(row.id),
+            activity,
+            at or self.now,
+            kind,
+            participant,
+            started,
+            dict(data or ()),
+            element,
+            branch,
+            row.version,
+            row.process,
+        )
+        self.event_rows.append(to_row(event))
+        row.activity_count += kind in ACTIVITY_KINDS
+
+    def act(self, action: str, kind: Kind = "note", **data: Any) -> None:
+        """Records an operator's action, in the history and in the audit trail."""
+        self.add(kind, action, data, participant=self.by)
+        self.audit(action.lower())
+
+    def audit(self, action: str) -> None:
+        self.runtime.audit.record(action, by=self.by, process=self.row.process, case_id=self.row.id)
+
+    def close(self, status: Literal["completed", "cancelled"], at: datetime | None = None) -> None:
+        """Ends the case and runs the end hooks."""
+        self.row.status, self.row.ended_at = status, to_micros(at or self.now)
+        self.execution = None
+        if status == "completed":
+            self.add("end", "Completed", at=at)
+        else:
+            self.add("cancel", "Cancelled", at=at, participant=self.by)
+        for hook in self.runtime.hooks.end_hooks:
+            self.variables.update(self.run_hook(hook, _View(self)))
+
+    def save(self) -> None:
+        row, db = self.row, self.runtime.db
+        if self.execution and self.execution.ended:
+            self.close("completed")
+        self._waits = self.execution.waits() if self.execution else []
+        row.state = self.execution.dump() if self.execution else None
+        row.variables = values.dumps(self.variables)
+        db.execute(
+            "UPDATE cases SET state = ?, variables = ?, activity_count = ? WHERE id = ?",
+            (row.state, row.variables, row.activity_count, row.id),
+        )
+        if (row.status, row.version) != self._stored_as:  # apart, as these columns are indexed
+            db.execute(
+                "UPDATE cases SET status = ?, version = ?, ended_at = ? WHERE id = ?",
+                (row.status, row.version, row.ended_at, row.id),
+            )
+        store_waits(self, self._waits)
+        self.runtime.log.append(self.event_rows)
+
+    def case(self) -> Case:
+        """The case as it was stored, or as it was loaded."""
+        waits = self._waits or (self.execution.waits() if self.execution else [])
+        elements = self.definition.elements if self.definition else {}
+        return build_case(self.row, self.variables, waits, self.stored_waits, elements)
+
+    # What the execution calls.
+
+    def record(
+        self,
+        kind: Kind,
+        element: Element,
+        activity: str,
+        data: dict[str, Any],
+        branch: str | None,
+        token: int | None,
+    ) -> None:
+        wait = self.stored_waits.get(token) if token is not None else None
+        # Whoever acts did what the case waited for; the diagram names who does the rest.
+        acted = token is not None and not (wait and wait.kind in ("timer", "incident"))
+        participant = (acted and (self.by or (wait and wait.assignee))) or element.lane
+        self.add(
+            kind,
+            activity,
+            data,
+            participant=participant or None,
+            started=from_micros(wait.opened_at) if wait else None,
+            element=element.id,
+            branch=branch,
+        )
+
+    def checkpoint(self, element: Element | None = None) -> dict[str, Any]:
+        """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
+        written: dict[str, Any] = {}
+        if hooks := self.runtime.hooks.checkpoint_hooks:
+            view, event = _View(self), from_row(0, self.event_rows[-1])
+            for hook in hooks:
+                written |= self.run_hook(hook, view, event)
+        return written
+
+    def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
+        payload = {"kind": kind, "name": name, "key": self.row.key, "variables": data}
+        self.runtime.jobs.schedule("throw", payload, process=self.row.process, case_id=self.row.id)
+
+    # Hooks.
+
+    def run_hook(self, hook: Callable[..., Iterable[Command] | None], *args: Any) -> dict[str, Any]:
+        """Applies all of the hook's commands or none. Returns the variables to write."""
+        events = len(self.event_rows)
+        try:
+            with self.runtime.db.transaction():
+                return self._apply(hook(*args) or ())
+        except Unavailable:
+            raise
+        except Exception as error:
+            del self.event_rows[events:]
+            self.report_failure(hook, error)
+            return {}
+
+    def report_failure(self, hook: object, error: Exception) -> None:
+        name = getattr(hook, "__qualname__", type(hook).__name__)
+        logger.error("The hook %s failed in case %s", name, self.row.id, exc_info=error)
+        self.add("note", "A hook failed", {"hook": name, "error": type(error).__name__})
+        self.runtime.incidents.open(
+            "hook",
+            f"{name} in {self.row.process}",
+            f"The hook {name} failed: {describe(error)}",
+            process=self.row.process,
+            case_id=self.row.id,
+        )
+
+    def _apply(self, commands: Iterable[Command]) -> dict[str, Any]:
+        written: dict[str, Any] = {}
+        for command in commands:
+            match command:
+                case Record(table, row):
+                    self.runtime.db.insert(table, {"case_id": self.row.id, **row})
+                case SetVariables(variables):
+                    self.add("edit", "Variables set", variables)
+                    written |= values.loads(values.dumps(variables))
+                case Note(text, data):
+                    self.add("note", _storable(text), data)
+                case Enqueue(kind, payload, due, key):
+                    self.runtime.jobs.schedule(
+                        kind,
+                        payload,
+                        due=due,
+                        key=key,
+                        process=self.row.process,
+                        case_id=self.row.id,
+                    )
+                case _:
+                    raise TypeError(f"a hook returns a list of commands, not {command!r:.80}")
+        return written
+
+
+def _storable(text: str) -> str:
+    """Fails here, in the hook, on text that would fail the step when it is stored."""
+    if b"\0" in text.encode():
+        raise ValueError("a note cannot hold a NUL character")
+    return text
+
+
+class _View:
+    """The `CaseView` of a step."""
+
+    __slots__ = ("_step", "id", "key", "now", "origin", "process", "settings", "version")
+
+    def __init__(self, step: Step) -> None:
+        row = step.row
+        self._step = step
+        self.id: int = row.id
+        self.process: str = row.process
+        self.version: str | None = row.version
+        self.key: str | None = row.key
+        self.origin: Origin = row.origin
+        self.now: datetime = step.now
+        self.settings: Settings = step.settings
+
+    @property
+    def status(self) -> Status:
+        return self._step.row.status
+
+    @property
+    def started_at(self) -> datetime:
+        return from_micros(self._step.row.started_at)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return from_micros(self._step.row.ended_at)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return values.loads(values.dumps(self._step.variables))
+
+    @property
+    def events(self) -> list[Event]:
+        return [from_row(0, row) for row in self._step.event_rows]
+
+    @property
+    def activity_count(self) -> int:
+        return self._step.row.activity_count
+
+    def trace(self) -> Trace:
+        attributes, events = split_history(self._step.runtime.log.events_of(self.id) + self.events)
+        started, ended = self.started_at, self.ended_at
+        return Trace(
+            str(self.id), events, attributes, started, ended, self.status, self.version, self.key
+        )

@@ -1,0 +1,127 @@
+"""Opens steps: one transaction that locks a case, lets it move, and stores it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from engine_ext.core import values
+from engine_ext.core.clock import to_micros
+from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.db import placeholders
+from engine_ext.runtime.queries import check_name
+from engine_ext.runtime.records import (
+    CASE_COLUMNS,
+    WAIT_COLUMNS,
+    Case,
+    CaseRow,
+    Origin,
+    WaitRow,
+    check_case_id,
+    no_such_case,
+)
+from engine_ext.runtime.step import Step
+
+if TYPE_CHECKING:
+    from engine_ext.runtime import Runtime
+
+_SELECT = f"""SELECT {CASE_COLUMNS}, (SELECT stamp FROM processes WHERE processes.id = process)
+              FROM cases"""
+_LOCK = f"{_SELECT} WHERE id = ? FOR UPDATE"
+_WAITS = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ?"
+
+
+def own_copy(variables: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Refuses what cannot be stored, and parts the values from the caller's."""
+    if variables is None:
+        return {}
+    if not isinstance(variables, Mapping):
+        raise InvalidInput(f"Variables must be a dict, not a {type(variables).__name__}.")
+    return values.loads(values.dumps(variables))
+
+
+class _ThreadState(threading.local):
+    in_step = False
+
+
+class Steps:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._thread = _ThreadState()
+
+    @contextmanager
+    def open(self, case_id: int, by: str | None = None) -> Iterator[Step]:
+        """Stores the step when the block ends. If the block fails, nothing changes."""
+        check_case_id(case_id)
+        check_name("The name of who acts", by)
+        with self._db.transaction():
+            if not (row := self._db.row(_LOCK, (case_id,))):
+                raise no_such_case(case_id)
+            waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
+            yield from self._run(self._step(row, waits, by))
+
+    @contextmanager
+    def create(
+        self,
+        process: str,
+        version: str | None,
+        variables: Mapping[str, Any],
+        *,
+        key: str | None,
+        origin: Origin = "engine",
+        started_at: datetime | None = None,
+        stamp: int | None = None,
+        by: str | None = None,
+    ) -> Iterator[Step | None]:
+        """The first step of a new case, or None if the process has a case with this key."""
+        check_name("A key", key)
+        check_name("The name of who acts", by)
+        started_at = started_at or self._runtime.clock.now()
+        started, text = to_micros(started_at), values.dumps(variables)
+        with self._db.transaction():
+            settings = self._runtime.processes.settings(process, stamp)
+            case_id = self._db.value(
+                """INSERT INTO cases (process, version, key, origin, status, started_at, variables)
+                   VALUES (?, ?, ?, ?, 'running', ?, '{}') ON CONFLICT DO NOTHING RETURNING id""",
+                (process, version, key, origin, started),
+            )
+            if case_id is None:
+                yield None
+                return
+            row = CaseRow(
+                case_id, process, version, key, origin, "running", 0, 0, started, None, text, None
+            )
+            step = Step(self._runtime, row, {}, settings, by)
+            step.add("start", "Started", variables, participant=by, at=started_at)
+            yield from self._run(step)
+
+    def read(self, condition: str, params: Sequence[Any]) -> list[Case]:
+        """Cases as they stand, without a lock."""
+        rows = self._db.rows(f"{_SELECT} WHERE {condition}", params)
+        waits: dict[int, dict[int, WaitRow]] = defaultdict(dict)
+        if ids := [row[0] for row in rows]:
+            sql = (
+                f"SELECT case_id, {WAIT_COLUMNS} FROM waits WHERE case_id IN ({placeholders(ids)})"
+            )
+            for case_id, *wait in self._db.rows(sql, ids):
+                waits[case_id][wait[0]] = WaitRow(*wait)
+        return [self._step(row, waits[row[0]], None).case() for row in rows]
+
+    def _step(self, found: Sequence[Any], waits: dict[int, WaitRow], by: str | None) -> Step:
+        row = CaseRow(*found[:-1])
+        settings = self._runtime.processes.settings(row.process, found[-1])
+        return Step(self._runtime, row, waits, settings, by)
+
+    def _run(self, step: Step) -> Iterator[Step]:
+        if self._thread.in_step:
+            raise Conflict("A hook cannot change a case directly. Return commands instead.")
+        self._thread.in_step = True
+        try:
+            yield step
+            self._runtime.messages.deliver_kept(step)
+            step.save()
+        finally:
+            self._thread.in_step = False

@@ -1,0 +1,134 @@
+"""Finding, assigning and completing tasks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.db import placeholders
+from engine_ext.runtime.queries import check_name, page_size, where
+from engine_ext.runtime.records import TASK_KINDS, Case, Task, split_task_id, task_id
+from engine_ext.runtime.step import Step
+from engine_ext.runtime.steps import own_copy
+
+if TYPE_CHECKING:
+    from engine_ext.runtime import Runtime
+
+
+class Tasks:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._db = runtime.db
+        self._steps = runtime.steps
+
+    def complete(
+        self,
+        task: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        choice: str | None = None,
+        by: str | None = None,
+    ) -> Case:
+        """Writes the variables and runs the case on. `choice` names the path at a choice."""
+        variables = own_copy(variables)
+        with self.open(task, by) as (step, token):
+            step.running().complete(token, variables, choice)
+        return step.case()
+
+    def throw_error(
+        self,
+        task: str,
+        code: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        by: str | None = None,
+    ) -> Case:
+        """Ends the task by the diagram's error path for this code."""
+        variables = own_copy(variables)
+        with self.open(task, by) as (step, token):
+            if not step.running().throw_error(token, code, variables):
+                raise InvalidInput(f"Nothing in the diagram catches the error {code!r} here.")
+        return step.case()
+
+    def assign(self, task: str, assignee: str | None, *, by: str | None = None) -> Task:
+        """Gives the task to someone, whoever holds it. None frees it."""
+        check_name("An assignee", assignee)
+        with self.open(task, by) as (step, token):
+            self._assign(step, token, assignee)
+        return _task_of(step.case(), task)
+
+    def claim(self, task: str, *, by: str) -> Task:
+        """Takes a task that nobody else holds."""
+        with self.open(task, by) as (step, token):
+            holder = step.stored_waits[token].assignee
+            if holder is None:
+                self._assign(step, token, by)
+            elif holder != by:
+                raise Conflict(f"Task {task} is held by {holder}.")
+        return _task_of(step.case(), task)
+
+    def get(self, task: str) -> Task:
+        if found := self.get_many([split_task_id(task)]):
+            return found[0][1]
+        raise NotFound(f"There is no open task {task}.")
+
+    def get_many(self, waits: Sequence[tuple[int, ...]]) -> list[tuple[Case, Task]]:
+        """For each case id and token, the task with its case, if it is still open."""
+        ids = list({case_id for case_id, _ in waits})
+        cases = self._steps.read(f"id IN ({placeholders(ids)})", ids) if ids else []
+        by_id = {task.id: (case, task) for case in cases for task in case.tasks}
+        return [found for wait in waits if (found := by_id.get(task_id(*wait)))]
+
+    @contextmanager
+    def open(self, task: str, by: str | None) -> Iterator[tuple[Step, int]]:
+        """A step of the task's case, and the task's token."""
+        case_id, token = split_task_id(task)
+        with self._steps.open(case_id, by) as step:
+            wait = step.stored_waits.get(token)
+            if wait is None or wait.kind not in TASK_KINDS:
+                raise Conflict(
+                    f"Task {task} is not open: it was completed or cancelled already. "
+                    f"Its case is {step.row.status}."
+                )
+            yield step, token
+
+    def _assign(self, step: Step, token: int, assignee: str | None) -> None:
+        wait = step.stored_waits[token]
+        wait.assignee = assignee
+        self._db.execute(
+            "UPDATE waits SET assignee = ? WHERE case_id = ? AND token = ?",
+            (assignee, step.row.id, token),
+        )
+        action = "Assigned" if assignee else "Unassigned"
+        step.add("note", action, {"to": assignee}, participant=step.by, element=wait.element)
+        step.audit(action.lower())
+
+    def list(
+        self,
+        *,
+        process: str | None = None,
+        assignee: str | None = None,
+        element: str | None = None,
+        offset: int = 0,
+        limit: int = 50,
+    ) -> list[Task]:
+        """People's tasks and choices in running cases: highest priority first, then oldest."""
+        if offset < 0:
+            raise InvalidInput("The offset cannot be negative.")
+        conditions, params = where(
+            {"process = ?": process, "assignee = ?": assignee, "element = ?": element}
+        )
+        waits = self._db.rows(
+            f"""SELECT case_id, token FROM waits JOIN cases ON id = case_id
+                WHERE kind IN ('user', 'choice') AND status = 'running' AND {conditions}
+                ORDER BY priority DESC, opened_at, case_id, token LIMIT ? OFFSET ?""",
+            [*params, page_size(limit), offset],
+        )
+        return [task for _, task in self.get_many(waits)]
+
+
+def _task_of(case: Case, task: str) -> Task:
+    wanted = task_id(*split_task_id(task))
+    for candidate in case.tasks:
+        if candidate.id == wanted:
+            return candidate
+    raise Conflict(f"Task {task} has just ended.")

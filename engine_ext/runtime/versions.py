@@ -1,0 +1,190 @@
+"""Deploying diagrams as versions that run side by side."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from engine_ext.core.clock import Clock, from_micros, to_micros
+from engine_ext.core.errors import Conflict, InvalidInput, InvalidModel, NotFound, Problem
+from engine_ext.db import Database
+from engine_ext.runtime.audit import Audit
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.queries import check_name
+from engine_ext.spiff import Definition, parse
+
+Source = str | os.PathLike[str] | tuple[str, bytes]  # a path, or a file's name and content
+
+
+class Version(msgspec.Struct):
+    process: str
+    label: str
+    active: bool
+    deployed_at: datetime
+    deployed_by: str | None
+
+
+class Versions:
+    def __init__(
+        self, db: Database, clock: Clock, processes: Processes, audit: Audit, trust_scripts: bool
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._processes = processes
+        self._audit = audit
+        self._trust_scripts = trust_scripts
+        self._definitions: dict[tuple[str, str], Definition] = {}
+        # Features read their settings from a diagram's properties through these two lists.
+        self.checks: list[Callable[[Definition], Iterable[Problem]]] = []
+        self.on_activation: list[Callable[[Definition, str | None], object]] = []
+
+    def check(self, *sources: Source, process: str | None = None) -> Definition:
+        """Raises InvalidModel, with every problem, if the files could not be deployed."""
+        definition = self._parse(_read(sources), process)
+        if problems := [problem for check in self.checks for problem in check(definition)]:
+            raise InvalidModel(problems)
+        return definition
+
+    def deploy(
+        self,
+        *sources: Source,
+        label: str | None = None,
+        process: str | None = None,
+        by: str | None = None,
+    ) -> Version:
+        """The first version becomes active. The same files again give the version they made."""
+        check_name("A label", label)
+        definition = self.check(*sources, process=process)
+        process = definition.process
+        digest = _digest(definition.files)
+        with self._db.transaction():
+            self._processes.ensure(process, definition.name)
+            self._processes.lock(process)
+            digests = dict(
+                self._db.rows(
+                    "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
+                )
+            )
+            label = label or _label_for(digest, digests)
+            if label not in digests:
+                self._store(definition, label, digest, by)
+            elif digests[label] != digest:
+                raise Conflict(
+                    f"{process!r} already has a version {label!r}, made from other files. "
+                    "Versions never change: choose a new label."
+                )
+            if not digests:
+                self._activate(definition, label, by)
+            return self.get(process, label)
+
+    def activate(self, process: str, label: str, *, by: str | None = None) -> Version:
+        """New cases start on this version. Running cases stay on theirs."""
+        definition = self.definition(process, label)
+        with self._db.transaction():
+            self._processes.lock(process)
+            if self._processes.get(process).active != label:
+                self._activate(definition, label, by)
+            return self.get(process, label)
+
+    def get(self, process: str, label: str) -> Version:
+        versions = self.list(process)
+        for version in versions:
+            if version.label == label:
+                return version
+        labels = ", ".join(version.label for version in versions) or "none"
+        raise NotFound(f"{process!r} has no version {label!r}. Its versions: {labels}.")
+
+    def definition(self, process: str, label: str) -> Definition:
+        """The parsed diagram, which all cases of the version share."""
+        if definition := self._definitions.get((process, label)):
+            return definition
+        self.get(process, label)
+        parsed = self._parse(self._files(process, label), process)
+        self._db.after_commit(lambda: self._definitions.setdefault((process, label), parsed))
+        return parsed
+
+    def diagram(self, process: str, label: str) -> bytes:
+        """The BPMN file that holds the process."""
+        definition = self.definition(process, label)
+        return definition.files[definition.diagram]
+
+    def _parse(self, files: Mapping[str, bytes], process: str | None) -> Definition:
+        return parse(
+            files, process=process, trusted=self._trust_scripts, library=self._active_files
+        )
+
+    def _active_files(self, process: str) -> dict[str, bytes] | None:
+        label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
+        return label and self._files(process, label)  # type: ignore[no-any-return]
+
+    def _files(self, process: str, label: str) -> dict[str, bytes]:
+        packed = self._db.value(
+            "SELECT files FROM versions WHERE process = ? AND label = ?", (process, label)
+        )
+        return msgspec.msgpack.decode(packed, type=dict[str, bytes])
+
+    def _store(self, definition: Definition, label: str, digest: str, by: str | None) -> None:
+        self._audit.record("deploy", by=by, process=definition.process, version=label)
+        row = {
+            "process": definition.process,
+            "label": label,
+            "digest": digest,
+            "files": msgspec.msgpack.encode(dict(definition.files)),
+            "deployed_at": to_micros(self._clock.now()),
+            "deployed_by": by,
+        }
+        self._db.insert("versions", row)
+        key = (definition.process, label)
+        self._db.after_commit(lambda: self._definitions.setdefault(key, definition))
+
+    def _activate(self, definition: Definition, label: str, by: str | None) -> None:
+        self._processes.set_active(definition.process, label, definition.name)
+        self._audit.record("activate", by=by, process=definition.process, version=label)
+        for listener in self.on_activation:
+            listener(definition, by)
+
+    def list(self, process: str) -> list[Version]:
+        """Oldest first."""
+        active = self._processes.get(process).active
+        rows = self._db.rows(
+            "SELECT label, deployed_at, deployed_by FROM versions WHERE process = ? ORDER BY id",
+            (process,),
+        )
+        return [
+            Version(process, label, label == active, from_micros(at), by) for label, at, by in rows
+        ]
+
+
+def _read(sources: Iterable[Source]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for source in sources:
+        try:
+            name, content = (
+                source
+                if isinstance(source, tuple)
+                else (Path(source).name, Path(source).read_bytes())
+            )
+        except OSError as error:
+            raise InvalidInput(f"Cannot read {source!s:.200}: {error.strerror}.") from error
+        if files.setdefault(name, content) != content:
+            raise InvalidInput(f"Two different files are named {name!r}. Rename one.")
+    if not files:
+        raise InvalidInput("Name at least one BPMN file.")
+    return files
+
+
+def _digest(files: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(sorted(files.values()))).hexdigest()
+
+
+def _label_for(digest: str, digests: Mapping[str, str]) -> str:
+    for label, known in digests.items():
+        if known == digest:
+            return label
+    number = len(digests) + 1
+    while f"v{number}" in digests:
+        number += 1
+    return f"v{number}"
