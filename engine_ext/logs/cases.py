@@ -23,6 +23,8 @@ _BETWEEN = frozenset(
 _UNFINISHED = START | _ABORT | _BETWEEN
 TRANSITIONS = COMPLETE | _UNFINISHED
 
+_MOST_AT_ONCE = 100
+_KINDS = get_args(Kind)
 _time = attrgetter("time")
 
 
@@ -73,9 +75,8 @@ class CaseBuilder:
             return None
         if not self._options.attributes:
             trace.attributes.clear()
-            if has_lifecycle or self.needs_attributes:
-                for event in events:
-                    event.data.clear()
+            for event in events:
+                event.data.clear()
         self._had_activities = True
         return trace
 
@@ -125,7 +126,8 @@ def _take(starts: list[Event], end: Event) -> Event | None:
     """The oldest start by the same participant, else the oldest."""
     if not starts:
         return None
-    own = (index for index, start in enumerate(starts) if start.participant == end.participant)
+    oldest = enumerate(starts[:_MOST_AT_ONCE])
+    own = (index for index, start in oldest if start.participant == end.participant)
     return starts.pop(next(own, 0))
 
 
@@ -159,9 +161,6 @@ def _restore(trace: Trace) -> None:
         ) from None
     if trace.events[0].time is not None:
         trace.events.sort(key=_time)
-
-
-_KINDS = get_args(Kind)
 
 
 def _checked(value: Any, kind: type) -> Any:

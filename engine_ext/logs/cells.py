@@ -7,28 +7,19 @@ from itertools import chain
 from typing import Any
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.logs.numbers import decimal_marks, read_numbers
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.tables import Table
 from engine_ext.logs.times import AmbiguousDate, TimeReader, shows_day_first
 
 # Among numbers, booleans or times these mean "no value". Among text they are text.
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-"})
+_MISSING = frozenset(
+    {"", "-", "na", "n/a", "<na>", "nan", "nat", "null", "none", "inf", "-inf", "infinity"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
 _BOOLEANS = {"true": True, "false": False}
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
-_GROUPING = " '\u2019\xa0\u202f"
-# A leading zero or more digits than a float holds make a code, not a number.
-_NUMBERS = {
-    decimal: re.compile(
-        rf"[-+\u2212]?(?:(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}}){{1,4}})"
-        rf"(?:[{decimal}]\d+)?|[{decimal}]\d+)(?:[eE][-+]\d{{1,3}})?",
-        re.ASCII,
-    )
-    for decimal, other in (".,", ",.")
-}
-_TO_PYTHON = {
-    decimal: str.maketrans({decimal: ".", "\u2212": "-"} | dict.fromkeys(other + _GROUPING, ""))
-    for decimal, other in (".,", ",.")
-}
+_DATE_NAME = re.compile(r"date|deadline|timestamp|[_ ]at$|^(?:case:)?due$", re.IGNORECASE)
 
 
 class CellReader:
@@ -37,11 +28,12 @@ class CellReader:
     def __init__(self, table: Table, options: LogOptions) -> None:
         self._table = table
         self._times = TimeReader(options.zone(), options.day_first, options.date_format)
-        self._options = options
+        self._counts_time = False
         self._decimal: str | None = options.decimal
 
     def timestamps(self, name: str, cells: Sequence[str]) -> list[datetime | None]:
         distinct = _present(cells)
+        self._counts_time |= bool(distinct and decimal_marks(distinct[:1]))
         try:
             moments = self._read_times(distinct, self._times.timestamp)
         except _Unreadable as error:
@@ -57,36 +49,54 @@ class CellReader:
         """None stands for an empty cell."""
         cells = self._table.columns[name]
         distinct = _present(cells)
-        typed = None
+        typed: dict[str, Any] | None = None
         if distinct and not _ID_NAME.search(name):
             typed = (
-                _booleans(distinct) or self._numbers(name, distinct) or self._dates(name, distinct)
+                _booleans(distinct)
+                or self._counted_dates(name, distinct)
+                or self._numbers(name, distinct)
+                or self._dates(name, distinct)
             )
         return list(map(typed.get, cells)) if typed else [cell or None for cell in cells]
 
-    def _numbers(self, name: str, distinct: Collection[str]) -> dict[str, Any] | None:
-        marks = _decimal_marks(distinct)
+    def _counted_dates(self, name: str, distinct: list[str]) -> dict[str, datetime] | None:
+        """In a file whose timestamps are numbers, so are those of a column named for a date."""
+        if not (self._counts_time and _DATE_NAME.search(name)):
+            return None
+        try:
+            return {text: self._times.timestamp(text) for text in distinct}
+        except ValueError:
+            return None
+
+    def _numbers(self, name: str, distinct: list[str]) -> dict[str, Any] | None:
+        marks = decimal_marks(distinct)
         if not marks:
             return None
-        mark = marks[0]
         doubtful = next((text for text in distinct if "," in text or "." in text), None)
         if len(marks) > 1 and doubtful:
-            mark = self._file_decimal() or ("" if "," in doubtful else ".")
-            if not mark:
+            marks = self._settle_decimal(doubtful)
+            if not marks:
                 raise InvalidInput(
-                    f"{self._place(name, self._table.columns[name], doubtful)} has a comma that "
-                    "may mark decimals or thousands. Give the decimal mark with --decimal."
+                    f"{self._place(name, self._table.columns[name], doubtful)} has a mark that "
+                    "may set off decimals or thousands. Give the decimal mark with --decimal."
                 )
-        texts = [text.translate(_TO_PYTHON[mark]) for text in distinct]
-        kind = int if all(text.lstrip("-+").isdigit() for text in texts) else float
-        return dict(zip(distinct, map(kind, texts), strict=True))
+        return dict(zip(distinct, read_numbers(distinct, marks[0]), strict=True))
 
-    def _file_decimal(self) -> str:
-        if self._decimal is None:
-            columns = (_decimal_marks(_present(cells)) for cells in self._table.columns.values())
-            shown = {marks for marks in columns if len(marks) == 1}
-            self._decimal = shown.pop() if len(shown) == 1 else ""
-        return self._decimal
+    def _settle_decimal(self, doubtful: str) -> str:
+        if self._decimal:
+            return self._decimal
+        # Where the decimal mark is a comma, spreadsheets separate cells with semicolons.
+        if "," not in doubtful and self._table.separator in ("", ","):
+            return "."
+        shown = set()
+        for distinct in map(_present, self._table.columns.values()):
+            marks = decimal_marks(distinct)
+            if len(marks) == 1 and any(marks in text for text in distinct):
+                shown.add(marks)
+        if len(shown) == 1:
+            self._decimal = shown.pop()
+            return self._decimal
+        return "." if "," not in doubtful and self._table.separator != ";" else ""
 
     def _dates(self, name: str, distinct: Collection[str]) -> dict[str, datetime] | None:
         try:
@@ -146,15 +156,10 @@ class _Unreadable(Exception):
 
 def _present(cells: Iterable[str]) -> list[str]:
     """The distinct cells that hold a value, in the order of the file."""
-    return [text for text in dict.fromkeys(cells) if len(text) > 4 or text.lower() not in _MISSING]
+    return [text for text in dict.fromkeys(cells) if len(text) > 8 or text.lower() not in _MISSING]
 
 
 def _booleans(distinct: Collection[str]) -> dict[str, bool] | None:
     if all(text.lower() in _BOOLEANS for text in distinct):
         return {text: _BOOLEANS[text.lower()] for text in distinct}
     return None
-
-
-def _decimal_marks(distinct: Collection[str]) -> str:
-    """The marks with which every cell is a number."""
-    return "".join(mark for mark, form in _NUMBERS.items() if all(map(form.fullmatch, distinct)))

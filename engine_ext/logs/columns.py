@@ -1,9 +1,10 @@
 """Which column of a table plays which role."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.logs import keys
 from engine_ext.logs.options import ROLES, LogOptions
 
 # Best first, without case, spaces or punctuation: pm4py's, then Disco's, bupaR's and plain names.
@@ -13,8 +14,8 @@ _USUAL_NAMES = {
     "activity": "conceptname activity activityname activityen activitylabel activityid task "
     "taskname event eventname rule step action handling",
     "timestamp": "timetimestamp completetimestamp endtimestamp completetime completiontime endtime "
-    "enddatetime enddate completedat endedat finishedat complete end timestamp eventtimestamp "
-    "eventtime datetime time eventdate date completed finished ended",
+    "timestamp eventtimestamp eventtime datetime time eventdate enddatetime enddate completedat "
+    "endedat finishedat date complete end completed finished ended",
     "start": "starttimestamp starttime startdatetime startdate startedat start started",
     "participant": "orgresource resource participant resourceid resourcename performer originator "
     "user userid username employee actor agent assignee",
@@ -37,14 +38,24 @@ def find_roles(header: Sequence[str], options: LogOptions) -> dict[str, str]:
         named = getattr(options, role)
         if named and (column := named if named in header else by_plain_name.get(plain(named))):
             roles[role] = column
+    is_ours = keys.CASE + keys.FORMAT in header
     for role in ROLES:
         if getattr(options, role) is None:
-            usual = (by_plain_name.get(name) for name in _USUAL_NAMES[role].split())
+            usual: Iterable[str | None] = map(by_plain_name.get, _usual_names(role, roles))
+            if is_ours:
+                usual = {keys.STANDARD.get(role, keys.CASE + keys.NAME)}.intersection(header)
             if column := next((c for c in usual if c and c not in roles.values()), None):
                 roles[role] = column
     if "timestamp" not in roles and options.timestamp is None and "start" in roles:
         roles["timestamp"] = roles.pop("start")
     return roles
+
+
+def _usual_names(role: str, roles: dict[str, str]) -> list[str]:
+    names = _USUAL_NAMES[role].split()
+    if role == "start" and "time" in plain(roles.get("timestamp", "")):
+        names.remove("startdate")  # beside a timestamp, that is more likely a contract's
+    return names
 
 
 def date_column(header: Sequence[str], roles: dict[str, str]) -> str | None:

@@ -5,34 +5,67 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-_FORMULA_SIGNS = ("=", "+", "-", "@", "'")
+from engine_ext.core import values
+
+# A spreadsheet set to another separator also begins a cell after a semicolon, tab or line break.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]{0,64}[-=+@]|'|[ "]{65})|^(?=\s)""")
+_GUARD = re.compile(r"(?:^|(?<=[;\t\r\n]))'")
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,18})(\.\d+)?(e[-+]\d+)?", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def spell_time(moment: datetime) -> str:
-    # Always six decimals, because pandas takes the form of the first row for all.
-    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+def spell(value: Any) -> tuple[str, str]:
+    """The XES type of a value, and its text."""
+    if isinstance(value, str):
+        return "string", printable(value)
+    if isinstance(value, bool):
+        return "boolean", str(value).lower()
+    if isinstance(value, int) and abs(value) < 2**63:
+        return "int", str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return "float", repr(value)
+    if isinstance(value, datetime) and value.tzinfo and 1 < value.year < 9999:
+        # Always six decimals, because pandas takes the form of the first row for all.
+        return "date", value.astimezone(UTC).isoformat(timespec="microseconds")
+    if isinstance(value, list | dict | int):
+        return "string", printable(values.dumps({"": value})[4:-1])
+    return "string", "" if value is None else printable(str(value))
+
+
+def printable(text: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", text)
+
+
+def spell_exactly(data: dict[str, Any]) -> str:
+    return _NOT_IN_XML.sub(lambda match: f"\\u{ord(match[0]):04x}", values.dumps(data))
+
+
+def reads_back(value: Any) -> bool:
+    """Whether its spelling alone, in XES and in CSV, gives the same value again."""
+    kind, text = spell(value)
+    if kind == "string":
+        return type(value) is str and read_cell(guard(text)) == value
+    return kind != "date" or value.tzinfo is UTC
 
 
 def guard(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
-    return "'" + text if text.startswith(_FORMULA_SIGNS) or text[:1].isspace() else text
+    return _FORMULA.sub("'", text)
 
 
 def unguard(cell: str) -> str:
-    return cell.removeprefix("'")
+    return _GUARD.sub("", cell) if "'" in cell else cell
 
 
 def read_cell(cell: str) -> Any:
     """None for an empty cell."""
     if number := _NUMBER.fullmatch(cell):
-        value = float(cell) if number[1] or number[2] else int(cell)
-        return value if math.isfinite(value) else cell
+        return float(cell) if number[1] or number[2] else int(cell)
     if _TIME.fullmatch(cell):
         try:
             return datetime.fromisoformat(cell)
         except ValueError:
             return cell
-    return _BOOLEANS.get(cell, unguard(cell) if cell else None)
+    return _BOOLEANS.get(cell, unguard(cell) or None)

@@ -50,12 +50,12 @@ class TableReader:
 
     def traces(self) -> Iterator[Trace]:
         """In the order of each case's first row."""
+        cases, activities = self._required("case"), self._required("activity")
         times, starts = self._times()
-        activities = self._required("activity")
         participants, branches = self._texts("participant"), self._texts("branch")
         event_columns, case_columns = self._attributes()
         rows_by_case: dict[str, list[int]] = {}
-        for row, case in enumerate(self._required("case")):
+        for row, case in enumerate(cases):
             rows_by_case.setdefault(case, []).append(row)
         for case, rows in rows_by_case.items():
             events = [
@@ -71,6 +71,7 @@ class TableReader:
                     branch=branches[row] or None,
                 )
                 for row in rows
+                if times[row] or not starts[row]  # else the work has not completed yet
             ]
             if trace := self._builder.build(case, events, _first_values(case_columns, rows)):
                 yield trace
@@ -80,13 +81,19 @@ class TableReader:
         if role not in self._roles:
             return [""] * len(self._table.numbers)
         cells = self._table.columns[self._roles[role]]
-        return list(map(unguard, cells)) if self._is_ours else cells
+        if self._is_ours:
+            return list(map(unguard, cells))
+        # A name pasted from a web page looks like the same name, and is meant as such.
+        return [cell.replace("\xa0", " ") for cell in cells]
 
     def _required(self, role: str) -> Sequence[str]:
         cells = self._texts(role)
         if "" in cells:
             place = self._table.place(cells.index(""))
-            raise InvalidInput(f"{place} has no {role} in the column {self._roles[role]!r}.")
+            raise InvalidInput(
+                f"{place} has no {role} in the column {self._roles[role]!r}. "
+                "Fill it in, or remove the row if it is no event, such as a total."
+            )
         return cells
 
     def _times(self) -> tuple[list[datetime | None], list[datetime | None]]:
@@ -97,7 +104,7 @@ class TableReader:
         if self._is_ours and not any(times):
             return times, starts
         for row, (time, start) in enumerate(zip(times, starts, strict=True)):
-            if time is None:
+            if time is None and start is None:
                 column = self._roles["timestamp"]
                 raise InvalidInput(
                     f"{self._table.place(row)} has no time in the column {column!r}."

@@ -2,10 +2,9 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, time
 from itertools import islice
-from typing import Any
 
 from msgspec import Struct
 
@@ -17,36 +16,48 @@ from engine_ext.logs.options import LogOptions
 MAX_COLUMNS = 5000
 MAX_CELL_CHARACTERS = 2**25
 _HEADER_SEARCH_ROWS = 50
+_MOST_CHAOS = 0.2  # the default of charset-normalizer
 _SEPARATORS = ",;\t|"
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 
+class Header(Struct, order=True):
+    """A row that may be the header. The likelier compares greater."""
+
+    suffices: bool
+    roles: int
+    width: int
+    index: int
+
+
 class Table(Struct):
     columns: dict[str, Sequence[str]]
     numbers: list[int]  # of each row, in the file
-    unit: str  # "Line" or "Row"
-    decimal: str | None = None  # where the format fixes it
+    separator: str  # "" in a workbook
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.numbers[row]}"
+        return _place(self.numbers[row], self.separator)
 
 
 def read_csv(content: bytes, options: LogOptions) -> Table:
     text = _decode(content, options.encoding)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     top = text[: 2**18]
-    separator = max(_SEPARATORS, key=lambda each: find_header(_top_rows(top, each), options)[0])
-    _, header = find_header(_top_rows(top, separator), options)
-    return make_table(_csv_rows(text, separator), header, "Line", text.endswith(("\n", "\r")))
+    headers = {each: find_header(_top_rows(top, each), options) for each in _SEPARATORS}
+    separator = max(headers, key=headers.__getitem__)
+    rows = _csv_rows(text, separator)
+    return make_table(rows, headers[separator].index, separator, text.endswith(("\n", "\r")))
 
 
 def _decode(content: bytes, encoding: str | None) -> str:
     from charset_normalizer import from_bytes
 
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-    text = from_bytes(content, cp_isolation=encodings, preemptive_behaviour=False).best()
-    if text is None:
+    readings = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
+    # The library ranks by how much a reading looks like prose, but valid UTF-8 is no accident.
+    text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    if text is None or (text.encoding == "cp1252" and text.chaos > _MOST_CHAOS and not encoding):
         raise InvalidInput(
             f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor XES or xlsx. "
             "If it is CSV, name its encoding with --encoding."
@@ -73,22 +84,24 @@ def _csv_rows(text: str, separator: str) -> Iterator[Row]:
         ) from None
 
 
-def find_header(rows: Iterable[list[str]], options: LogOptions) -> tuple[tuple[int, int], int]:
-    """How much the likeliest of the first rows looks like a header, and its index."""
-    best, best_index = (0, 0), 0
-    for index, row in enumerate(islice(rows, _HEADER_SEARCH_ROWS)):
+def find_header(rows: Iterable[list[str]], options: LogOptions) -> Header:
+    """The first row that names a case and an activity, else the one most like a header."""
+    best = Header(False, 0, 0, 0)
+    for position, row in enumerate(islice(rows, _HEADER_SEARCH_ROWS)):
         names = [cell.strip() for cell in row[:MAX_COLUMNS] if cell.strip()]
         roles = find_roles(names, options)
         if "case" in roles and "activity" in roles:
-            return (len(roles) + 10, len(names)), index
+            return Header(True, len(roles), len(names), position)
         # One known word may be a value, such as "complete", or a title.
-        likeness = (len(roles) if len(roles) > 1 else 0, len(names))
-        if likeness > best:
-            best, best_index = likeness, index
-    return best, best_index
+        known = len(roles) if len(roles) > 1 else 0
+        if (known, len(names)) > (best.roles, best.width):
+            best = Header(False, known, len(names), position)
+    return best
 
 
-def make_table(rows: Iterator[Row], header_index: int, unit: str, ends_cleanly: bool) -> Table:
+def make_table(
+    rows: Iterator[Row], header_index: int, separator: str, ends_cleanly: bool = True
+) -> Table:
     _, header = next(islice(rows, header_index, None), (0, []))
     if not any(header):
         raise InvalidInput("It is empty: there is not even a header.")
@@ -107,14 +120,14 @@ def make_table(rows: Iterator[Row], header_index: int, unit: str, ends_cleanly: 
         if len(row) != width:
             if "".join(row[width:]).strip():
                 raise InvalidInput(
-                    f"{unit} {number} has {len(row)} cells, but the header has {width}. "
-                    "A cell that holds the separator needs quotation marks."
+                    f"{_place(number, separator)} has {len(row)} cells, but the header has "
+                    f"{width}. A cell that holds the separator needs quotation marks."
                 )
             row = (row + [""] * width)[:width]
         cells += map(shared.setdefault, row, row)
         numbers.append(number)
     if is_short and not ends_cleanly:
-        raise InvalidInput(f"{unit} {numbers[-1]} stops short of its last cells: it is cut off.")
+        raise InvalidInput(f"Line {numbers[-1]} stops short of its last cells: it is cut off.")
     is_ours = keys.CASE + keys.FORMAT in header
     names = unique(header if is_ours else [name.strip() for name in header])
     columns: dict[str, Sequence[str]] = {
@@ -122,13 +135,8 @@ def make_table(rows: Iterator[Row], header_index: int, unit: str, ends_cleanly: 
         for index, name in enumerate(names)
         if name
     }
-    return Table(columns, numbers, unit)
+    return Table(columns, numbers, separator)
 
 
-def cell_text(value: Any) -> str:
-    """A workbook's cell, spelled so that it reads back without doubt."""
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    return str(value)
+def _place(number: int, separator: str) -> str:
+    return f"{'Line' if separator else 'Row'} {number}"

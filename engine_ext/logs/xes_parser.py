@@ -25,7 +25,8 @@ class XesParser:
         self._parser.XmlDeclHandler = self._declaration
         self._parser.StartDoctypeDeclHandler = self._doctype
         self._is_utf8 = True
-        self._depth = self._fed = self._skipped_lines = self._event_line = 0
+        self._depth = self._fed = self._skipped_lines = 0
+        self._event_line = self._opened_at = 0
         self._trace_end = -1
         self._done: list[ParsedTrace] = []
         self._events: list[Event] = []
@@ -100,8 +101,9 @@ class XesParser:
             self._event_line = self._opened_at
             texts = {key: text for _, key, text in self._event}
             role_keys = self._meaning.role_keys
-            roles: list[Any] = [texts.get(key, "") for key in role_keys]
-            self._events.append(self._meaning.event(*roles, self._data(self._event, role_keys)))
+            parts: list[Any] = [texts.get(key, "") for key in role_keys]
+            parts.append(self._data(self._event, role_keys))
+            self._events.append(self._meaning.event(*parts))
             self._event, self._event_line = None, 0
         elif self._depth == 1 and self._trace is not None:
             case_key = self._meaning.case_key

@@ -1,0 +1,84 @@
+"""A look at a file's columns, for choosing their roles before it is read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event
+from engine_ext.logs import keys
+from engine_ext.logs.options import LogOptions
+from engine_ext.logs.reading import Format, open_log, read_log, read_table
+from engine_ext.logs.table_reader import table_roles
+from engine_ext.logs.xes_events import XesMeaning
+from engine_ext.logs.xes_reader import parse_traces
+
+_EXAMPLES = 5
+_TRACES = 200
+_ROWS = 2000
+
+
+class Column(Struct):
+    name: str
+    role: str | None  # a field of LogOptions, such as "activity"; None for an attribute
+    examples: list[str]
+
+
+class LogPreview(Struct):
+    format: Format
+    columns: list[Column]
+    problem: str | None  # why these options do not read the file's first case
+
+
+def preview_log(path: str | PathLike[str], options: LogOptions | None = None) -> LogPreview:
+    """Raises InvalidInput only if the file has no columns to show."""
+    options = options or LogOptions()
+    cells: Mapping[str, Iterable[Any]]
+    with open_log(Path(path)) as (kind, blocks):
+        if kind == "xes":
+            meaning = XesMeaning(options)
+            cells = _xes_cells(blocks)
+            roles = meaning.roles | {"case": keys.CASE + meaning.case_key}
+        else:
+            table = read_table(kind, blocks, options)
+            cells, roles = table.columns, table_roles(table, options)
+    role_of = {column: role for role, column in roles.items()}
+    columns = [Column(name, role_of.get(name), _examples(cells[name])) for name in cells]
+    try:
+        next(read_log(path, options), None)
+    except InvalidInput as error:
+        return LogPreview(kind, columns, str(error))
+    return LogPreview(kind, columns, None)
+
+
+class _NoMeaning(XesMeaning):
+    """Takes every attribute as text, so that a log without the usual ones can be shown."""
+
+    def __init__(self) -> None:
+        super().__init__(LogOptions())
+        self.role_keys = ("",) * len(self.role_keys)
+        self.case_key = ""
+
+    def event(self, *roles_and_data: Any) -> Event:
+        return Event("", "", None, data=roles_and_data[-1])
+
+    def data(self, attributes: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
+        return {key: text for _, key, text in attributes}
+
+
+def _xes_cells(blocks: Iterator[bytes]) -> dict[str, list[str]]:
+    cells: dict[str, list[str]] = {}
+    for _, events, attributes in islice(parse_traces(blocks, _NoMeaning(), True), _TRACES):
+        for data in ({keys.CASE + k: v for k, v in attributes.items()}, *(e.data for e in events)):
+            for name, text in data.items():
+                cells.setdefault(name, []).append(text)
+    return cells
+
+
+def _examples(cells: Iterable[str]) -> list[str]:
+    distinct = dict.fromkeys(filter(None, islice(cells, _ROWS)))
+    return [text[:200] for text in islice(distinct, _EXAMPLES)]
