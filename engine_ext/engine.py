@@ -1,11 +1,13 @@
 """The engine: opens the database and plugs the features into the runtime."""
 
 import os
+from datetime import timedelta
 from typing import Self
 
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.runtime import Runtime
+from engine_ext.runtime.worker import Worker
 
 
 class Engine:
@@ -39,6 +41,8 @@ class Engine:
         self.hooks = runtime.hooks
         self.audit = runtime.audit
         self.log = runtime.log
+        self.erasure = runtime.erasure
+        self._worker = Worker(runtime.run_due)
 
         # The everyday calls, one name away.
         self.deploy = runtime.versions.deploy
@@ -52,7 +56,12 @@ class Engine:
 
         # Features.
 
+    def start_worker(self, every: timedelta = timedelta(seconds=1)) -> None:
+        """Calls `run_due` in background threads until `close`. A second call does nothing."""
+        self._worker.start(every)
+
     def close(self) -> None:
+        self._worker.stop()
         self.runtime.db.close()
 
     def __enter__(self) -> Self:

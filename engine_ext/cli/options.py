@@ -29,6 +29,13 @@ def print_json(result: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(result)))
 
 
+def print_result(result: Any, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(sentence)
+
+
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the share done, from 0 to 1. Shows only on a terminal."""

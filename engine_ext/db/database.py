@@ -104,8 +104,8 @@ class Database(ABC):
         """Sets up a database that is about to be migrated."""
 
     @abstractmethod
-    def next_id(self, table: str) -> int | None:
-        """The id that the table will give out next, if it has given out any."""
+    def scrub(self) -> None:
+        """Removes deleted rows from the files, as far as a client can."""
 
     @abstractmethod
     def set_next_id(self, table: str, next_id: int) -> None: ...

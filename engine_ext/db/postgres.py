@@ -89,14 +89,8 @@ class Postgres(Database):
     def prepare(self) -> None:
         """The server needs nothing."""
 
-    def next_id(self, table: str) -> int | None:
-        if "id" not in self.column_names(table):
-            return None
-        last = self.value(
-            "SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(?, 'id') AS regclass))",
-            (table,),
-        )
-        return None if last is None else int(last) + 1
+    def scrub(self) -> None:
+        """The server's autovacuum does it."""
 
     def set_next_id(self, table: str, next_id: int) -> None:
         self.execute("SELECT setval(pg_get_serial_sequence(?, 'id'), ?, false)", (table, next_id))

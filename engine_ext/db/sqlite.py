@@ -8,13 +8,14 @@ import time
 import uuid
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine_ext.core.errors import EngineError, InvalidInput, Unavailable
-from engine_ext.db.database import Database
+from engine_ext.db.database import Database, Row
 
 if TYPE_CHECKING:
     import sqlite_utils
@@ -77,7 +78,18 @@ class SQLite(Database):
                 time.sleep(0.02)
         return None
 
+    def scrub(self) -> None:
+        if self._thread.connection is None:
+            self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def batches(self, sql: str) -> Iterator[list[Row]]:
+        """Within a transaction: a large result, a part at a time."""
+        cursor = self._use(lambda link: link.execute(sql))
+        while rows := self._use(lambda _: cursor.fetchmany(2000)):
+            yield rows
+
     def next_id(self, table: str) -> int | None:
+        """The id that the table will give out next, if it has given out any."""
         last = self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,))
         return None if last is None else int(last) + 1
 

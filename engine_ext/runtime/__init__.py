@@ -6,6 +6,7 @@ from engine_ext.core.clock import Clock
 from engine_ext.db import Database
 from engine_ext.runtime.audit import Audit
 from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.erasure import Erasure
 from engine_ext.runtime.event_log import EventLog
 from engine_ext.runtime.followers import Followers
 from engine_ext.runtime.hooks import Hooks
@@ -45,6 +46,7 @@ class Runtime:
         self.timers = Timers(self)
         self.triggers = Triggers(self)
         self.migration = Migration(self)
+        self.erasure = Erasure(self)
 
     def run_due(self, stop: Callable[[], bool] = lambda: False) -> int:
         """Does what is due, and what that makes due. Returns how many things it did."""

@@ -1,0 +1,53 @@
+"""`engine-ext deploy`"""
+
+from pathlib import Path
+
+import click
+
+from engine_ext.cli.engines import trust_option
+from engine_ext.cli.options import database_option, json_option, print_json, print_result
+from engine_ext.core.errors import InvalidModel
+from engine_ext.db import is_postgres
+from engine_ext.engine import Engine
+
+
+@click.command("deploy")
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
+@click.option("--label", help="The version's name.  [default: v1, v2, …]")
+@click.option("--process", help="Which process to take from a file with several pools.")
+@click.option("--activate", is_flag=True, help="Send new cases to this version.")
+@click.option("--check", is_flag=True, help="Only list the problems; needs no database.")
+@trust_option
+@database_option
+@json_option
+def command(
+    files: tuple[str, ...],
+    label: str | None,
+    process: str | None,
+    activate: bool,
+    check: bool,
+    trust_scripts: bool,
+    database: str,
+    as_json: bool,
+) -> None:
+    """Check BPMN and DMN FILES, and deploy them together as one version of a process."""
+    try:
+        # A refused file must not leave a new database behind.
+        exists = is_postgres(database) or Path(database).exists()
+        with Engine(database if exists else ":memory:", trust_scripts=trust_scripts) as engine:
+            process = engine.versions.check(*files, process=process).process
+    except InvalidModel as error:
+        if as_json:
+            print_json({"problems": error.problems})
+        raise
+    if check:
+        print_result({"process": process, "problems": []}, f"{process} can be deployed.", as_json)
+        return
+    with Engine(database, trust_scripts=trust_scripts) as engine, engine.runtime.db.transaction():
+        version = engine.deploy(*files, label=label, process=process, by="command line")
+        if activate:
+            version = engine.activate(process, version.label, by="command line")
+    state = "is active" if version.active else "waits for --activate or an experiment"
+    print_result(
+        version, f"Version {version.label} of {process} is deployed, and {state}.", as_json
+    )
