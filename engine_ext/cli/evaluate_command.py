@@ -1,0 +1,94 @@
+"""`engine-ext evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from engine_ext.cli.log_options import log_options
+from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.cli.prediction_output import cost_options, print_summary, print_table
+from engine_ext.logs import LogOptions, read_log
+from engine_ext.prediction.card import Report
+from engine_ext.prediction.evaluation import evaluate
+from engine_ext.prediction.model import Model
+from engine_ext.prediction.violation import Violation
+
+_BAR_WIDTH = 20
+
+
+@click.command("evaluate")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("log", type=click.Path(path_type=Path))
+@click.option("--violation", help="For a model that was trained on a PPI or a function.")
+@click.option("--plots", type=click.Path(path_type=Path), help="A folder for SVG charts.")
+@cost_options
+@log_options
+@json_option
+def command(
+    folder: Path,
+    log: Path,
+    violation: str | None,
+    plots: Path | None,
+    costs: dict[str, Any],
+    options: LogOptions,
+    as_json: bool,
+) -> None:
+    """Report a model's quality and costs on a log. Costs that are not given are the model's."""
+    model = Model.load(folder, None if violation is None else Violation.parse(violation))
+    owners_costs = replace(model.card.costs, **costs)
+    with progress("Reading") as show:
+        traces = list(read_log(log, options, progress=show))
+    with progress("Scoring") as show:
+        report = evaluate(model, traces, owners_costs, progress=show)
+    if plots:
+        from engine_ext.prediction.charts import all_charts
+
+        plots.mkdir(parents=True, exist_ok=True)
+        for name, svg in all_charts(report).items():
+            (plots / name).write_text(svg, encoding="utf-8")
+    if as_json:
+        print_json(report)
+        return
+    say = console().print
+    say(f"Violation: {violation or model.card.violation}")
+    if report.skipped:
+        say(f"Cases left out, outcome unknown: {report.skipped:,}")
+    if report.from_training_period:
+        say(
+            f"{report.from_training_period:,} cases are from the period that the model was trained "
+            "on. If it saw them, these figures flatter it: evaluate on later cases."
+        )
+    print_summary(report)
+    _print_details(report)
+    say(f"\nCharts are in {plots}" if plots else "\nAdd --plots FOLDER for charts.")
+
+
+def _print_details(report: Report) -> None:
+    print_table(
+        "Quality by checkpoint, before the outcome shows",
+        ("Events seen", "Cases", "Violations", "AUC", "MCC", ""),
+        [
+            (at, q.count, f"{q.violation_rate:.0%}", q.auc, q.mcc, "█" * round(q.mcc * _BAR_WIDTH))
+            for at, q in report.by_checkpoint.items()
+        ],
+    )
+    situations = [
+        (
+            f"{row.costs.adaptation / row.costs.penalty:g}",
+            "{:g}:{:g}".format(*row.costs.effectiveness),
+        )
+        for row in report.study
+    ]
+    rows = list(zip(situations, report.study, strict=True))
+    print_table(
+        "Cost per case by adaptation cost λ and effectiveness α",
+        ("λ", "α", *(policy.name for policy in report.costs.policies)),
+        [(*situation, *(policy.cost for policy in row.policies)) for situation, row in rows],
+    )
+    print_table(
+        "Cost per case of the paper's rule by reliability threshold θ",
+        ("λ", "α", *report.costs.by_reliability),
+        [(*situation, *row.by_reliability.values()) for situation, row in rows],
+    )

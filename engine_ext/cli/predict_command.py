@@ -1,0 +1,97 @@
+"""`engine-ext predict`."""
+
+import csv
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from engine_ext.cli.log_options import log_options
+from engine_ext.cli.options import json_option, progress
+from engine_ext.cli.prediction_output import cost_options
+from engine_ext.core.events import Trace
+from engine_ext.logs import LogOptions, read_log
+from engine_ext.logs.spelling import guard
+from engine_ext.prediction.model import Model, Prediction
+from engine_ext.prediction.policies import Policy
+
+COLUMNS = (
+    "case",
+    "checkpoint",
+    "probability",
+    "reliability",
+    "alarm",
+    "next_activity",
+    "remaining_seconds",
+)
+Row = tuple[str, Prediction, int]
+
+
+@click.command("predict")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("log", type=click.Path(path_type=Path))
+@cost_options
+@log_options
+@json_option
+def command(
+    folder: Path, log: Path, costs: dict[str, Any], options: LogOptions, as_json: bool
+) -> None:
+    """Score every event of a log with a model, as CSV on standard output.
+
+    A case has at most one alarm. Costs that are not given are the model's.
+    """
+    model = Model.load(folder)
+    policy = model.tune(replace(model.card.costs, **costs)) if costs else model.policy
+    # Held back until the whole log is read, so that a bad file leaves no half result.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as held:
+        with progress("Scoring") as report:
+            rows = _rows(model, policy, read_log(log, options, progress=report))
+            (_write_json if as_json else _write_csv)(rows, held)
+        held.seek(0)
+        shutil.copyfileobj(held.buffer, sys.stdout.buffer)
+
+
+def _rows(model: Model, policy: Policy, traces: Iterable[Trace]) -> Iterator[Row]:
+    for trace, predictions in model.predict(traces):
+        first_alarm = next((each for each in predictions if each.alarms(policy)), None)
+        for prediction in predictions:
+            yield trace.case, prediction, int(prediction is first_alarm)
+
+
+def _fields(case: str, prediction: Prediction, alarm: int) -> list[Any]:
+    remaining = prediction.remaining_seconds
+    return [
+        case,
+        prediction.checkpoint,
+        round(prediction.probability, 6),
+        round(prediction.reliability, 6),
+        alarm,
+        prediction.next_activities[0][0],
+        None if remaining is None else round(remaining),
+    ]
+
+
+def _write_csv(rows: Iterable[Row], out: IO[str]) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for row in rows:
+        fields = _fields(*row)
+        fields[0], fields[5] = guard(fields[0]), guard(fields[5])
+        writer.writerow(fields)
+
+
+def _write_json(rows: Iterable[Row], out: IO[str]) -> None:
+    out.write("[")
+    for number, (case, prediction, alarm) in enumerate(rows):
+        fields = dict(zip(COLUMNS, _fields(case, prediction, alarm), strict=True))
+        fields["majority"] = prediction.majority
+        fields["next_activities"] = dict(prediction.next_activities)
+        fields["remaining_interval"] = prediction.remaining_interval
+        out.write(f"{',' * bool(number)}\n{msgspec.json.encode(fields).decode()}")
+    out.write("\n]\n")

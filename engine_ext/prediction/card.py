@@ -1,0 +1,82 @@
+"""What a model says about itself, and what an evaluation reports."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from engine_ext.prediction.metrics import CalibrationBin
+from engine_ext.prediction.policies import Costs, Policy
+
+
+class Quality(Struct, frozen=True):
+    """Over some checkpoints. `mcc` reads a probability above 0.5 as a predicted violation."""
+
+    count: int
+    violation_rate: float
+    auc: float | None
+    mcc: float
+    vote_mcc: float  # of the paper's majority vote
+    brier: float
+
+
+class PolicyCost(Struct, frozen=True):
+    name: str  # never, always, static, reliability, threshold or oracle
+    rule: str
+    cost: float  # per case
+
+
+class CostRow(Struct, frozen=True):
+    """One situation of the cost study."""
+
+    costs: Costs
+    policies: list[PolicyCost]
+    by_reliability: dict[str, float]  # the cost of the paper's rule at each θ
+
+
+class RemainingTime(Struct, frozen=True):
+    error_seconds: float  # the mean absolute error
+    coverage: float  # how often the interval held the truth; it aims at 0.8
+
+
+class Report(Struct, frozen=True):
+    """A model's quality on cases whose outcome is known. A case's last event is never counted
+    as a prediction of its outcome."""
+
+    cases: int
+    violations: int
+    open: Quality  # the checkpoints at which the outcome had not shown
+    pooled: Quality  # those, and the ones after it had
+    by_checkpoint: dict[int, Quality]  # of the open ones
+    calibration: list[CalibrationBin]
+    calibration_error: float
+    next_activity_accuracy: float
+    remaining_time: RemainingTime | None
+    costs: CostRow  # at the owner's figures
+    study: list[CostRow] = []
+    skipped: int = 0  # cases without a known outcome
+    from_training_period: int = 0  # cases that the model may have learned from
+
+
+class Period(Struct, frozen=True):
+    cases: int
+    events: int
+    violations: int
+    first_start: datetime | None
+    last_start: datetime | None
+
+
+class Card(Struct, frozen=True):
+    violation: str
+    violation_chosen: bool  # training chose it, because none was given
+    members: int
+    units: int
+    seed: int
+    updates: int
+    fit: Period
+    validation: Period  # the latest cases
+    skipped_cases: dict[str, int]  # by reason
+    variables: list[str]
+    left_out: dict[str, str]  # variable: reason
+    costs: Costs
+    policy: Policy
+    quality: Report  # on the validation cases, before the model learned from them too

@@ -1,0 +1,189 @@
+"""A trained model: loads from its files, and scores cases whole or one event at a time."""
+
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event, Trace
+from engine_ext.prediction import storage
+from engine_ext.prediction.card import Card
+from engine_ext.prediction.encoding import END, Encoded, Encoder, Floats, Memory
+from engine_ext.prediction.ensemble import NEXT, Ensemble, Hidden
+from engine_ext.prediction.policies import Costs, Policy, PolicyKind, Scored
+from engine_ext.prediction.violation import Standing, Violation, Watcher
+
+_LIKELIEST = 3
+_CHUNK_CASES = 512
+_FEW_EVENTS = 6  # up to here, single steps beat the LSTM nodes' fixed cost
+
+
+class Prediction(Struct, frozen=True, gc=False):
+    """What the model says at one checkpoint."""
+
+    checkpoint: int  # events seen, from 1
+    probability: float  # of a violation, calibrated; 0 or 1 once the outcome has shown
+    votes: float  # the share of the members that predict a violation
+    next_activities: list[tuple[str, float]]  # the likeliest three; "[end]" is the end
+    remaining_seconds: float | None  # the median; None if the model was trained without times
+    remaining_interval: tuple[float, float] | None  # holds the truth about 8 times in 10
+    outcome: bool | None  # whether the case violated, once that has shown
+    deadline: datetime | None
+    open: bool  # whether an alarm may be raised here
+
+    @property
+    def majority(self) -> bool:
+        """The paper's prediction: whether most members expect a violation."""
+        return self.votes > 0.5
+
+    @property
+    def reliability(self) -> float:
+        """The paper's reliability: the majority's share of the members."""
+        return max(self.votes, 1 - self.votes)
+
+    def alarms(self, policy: Policy) -> bool:
+        """Whether the policy fires here. Only a case's first alarm is meant to be acted on."""
+        return self.open and bool(policy.fires(self.checkpoint, self.probability, self.votes))
+
+
+class CaseState(NamedTuple):
+    """All that a model keeps of a running case. Advancing it makes a new one."""
+
+    seen: int
+    fingerprint: int  # of the events seen, as the model saw them
+    memory: Memory
+    standing: Standing
+    hidden: Hidden
+
+
+class Model:
+    """Immutable, and safe to share between threads. It needs neither torch nor onnx.
+
+    A model keeps a violation that was an expression. One that was a callable cannot be stored:
+    pass it again as `violation`, or the model will not know when a deadline has passed.
+    """
+
+    def __init__(self, files: Mapping[str, bytes], violation: Violation | None = None) -> None:
+        storage.verify(files)
+        self.files = {name: bytes(files[name]) for name in (*storage.CONTENTS, storage.MANIFEST)}
+        self.card = storage.from_json(self.files, storage.CARD, Card)
+        self.inputs = inputs = storage.from_json(self.files, storage.INPUTS, storage.Inputs)
+        if violation is None and inputs.expression is not None:
+            violation = Violation.parse(inputs.expression)
+        self.violation = violation
+        self.encoder = Encoder(inputs.schema)
+        self.watcher = Watcher(violation, inputs.finality)
+        self.ensemble = Ensemble(self.files[storage.STEP], self.files[storage.SEQUENCE])
+        self._next_names = [*inputs.schema.activities, END]
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], violation: Violation | None = None) -> "Model":
+        try:
+            return cls(storage.read_folder(Path(folder)), violation)
+        except storage.CorruptModel as error:
+            raise storage.CorruptModel(f"{folder}: {error}") from None
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        storage.write_folder(Path(folder), self.files)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy that was tuned for the costs on the card."""
+        return self.card.policy
+
+    @cached_property
+    def validation(self) -> Scored:
+        return storage.load_validation(self.files)
+
+    def tune(self, costs: Costs, kind: PolicyKind = "threshold") -> Policy:
+        """The cheapest policy for other costs, on the model's validation cases."""
+        return self.validation.tune(costs, kind)
+
+    def predict(self, traces: Iterable[Trace]) -> Iterator[tuple[Trace, list[Prediction]]]:
+        """Each case with a prediction after each of its activities."""
+        waiting = iter(traces)
+        while chunk := list(islice(waiting, _CHUNK_CASES)):
+            lengths = np.array([len(trace.activities) for trace in chunk], np.intp)
+            scores = np.empty((0, NEXT), np.float32)
+            if lengths.any():
+                scores = self.ensemble.read_all(self.encoder.encode(chunk), lengths)
+            rows = zip(scores[:, :NEXT].tolist(), self._likeliest(scores), strict=True)
+            for trace in chunk:
+                steps = zip(trace.activities, self.watcher.walk(trace), rows, strict=False)
+                predictions = [
+                    self._prediction(seen, event, standing, *row)
+                    for seen, (event, standing, row) in enumerate(steps, 1)
+                ]
+                yield trace, predictions
+
+    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> CaseState:
+        """The state of a case before its first activity."""
+        memory = self.encoder.begin(attributes, started)
+        return CaseState(0, 0, memory, self.watcher.begin(attributes, started), self.ensemble.blank)
+
+    def advance(self, state: CaseState, events: Sequence[Event]) -> tuple[Prediction, CaseState]:
+        """The prediction after some more activities of a case, usually one."""
+        if not events:
+            raise InvalidInput("A case can be scored only after an activity.")
+        seen, fingerprint, memory, standing, hidden = state
+        memories = []
+        for event in events:
+            memories.append(memory := self.encoder.advance(memory, event))
+            standing = self.watcher.advance(standing, event)
+        rows = self.encoder.rows(memories)
+        at_once = not seen and len(events) > _FEW_EVENTS
+        if at_once:
+            scores, hidden = self.ensemble.read(rows)
+        for at in range(len(events)):
+            row = Encoded(rows.tokens[at : at + 1], rows.numbers[at : at + 1])
+            fingerprint = zlib.crc32(row.tokens.tobytes() + row.numbers.tobytes(), fingerprint)
+            if not at_once:
+                scores, hidden = self.ensemble.step(row, hidden)
+        seen += len(events)
+        figures = scores.tolist()
+        order = (-scores[NEXT:]).argsort(kind="stable")[:_LIKELIEST].tolist()
+        likeliest = [(self._next_names[at], figures[NEXT + at]) for at in order]
+        prediction = self._prediction(seen, events[-1], standing, figures[:NEXT], likeliest)
+        return prediction, CaseState(seen, fingerprint, memory, standing, hidden)
+
+    def rebuild(self, trace: Trace) -> tuple[Prediction, CaseState]:
+        """The prediction and the state after the last of a case's activities so far."""
+        return self.advance(self.begin(trace.attributes, trace.started), trace.activities)
+
+    def _likeliest(self, scores: Floats) -> list[list[tuple[str, float]]]:
+        order = (-scores[:, NEXT:]).argsort(kind="stable")[:, :_LIKELIEST]
+        chances = np.take_along_axis(scores[:, NEXT:], order, 1).tolist()
+        names = np.array(self._next_names, object)[order].tolist()
+        return [list(zip(*row, strict=True)) for row in zip(names, chances, strict=True)]
+
+    def _prediction(
+        self,
+        seen: int,
+        event: Event,
+        standing: Standing,
+        figures: list[float],
+        likeliest: list[tuple[str, float]],
+    ) -> Prediction:
+        probability, votes, soonest, remaining, latest = figures
+        outcome, timed = standing.outcome, self.inputs.timed
+        if outcome is not None:
+            probability = votes = float(outcome)
+        return Prediction(
+            seen,
+            probability,
+            round(votes, 6),
+            likeliest,
+            remaining if timed else None,
+            (min(soonest, remaining), max(latest, remaining)) if timed else None,
+            outcome,
+            standing.deadline,
+            outcome is None and self.inputs.marks(event),
+        )

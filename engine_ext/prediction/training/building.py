@@ -1,0 +1,102 @@
+"""From lessons to a finished model."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from engine_ext.prediction import evaluation, storage
+from engine_ext.prediction.card import Card, Period
+from engine_ext.prediction.encoding import Encoder
+from engine_ext.prediction.ensemble import Ensemble
+from engine_ext.prediction.model import Model
+from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
+from engine_ext.prediction.training.export import Exporter
+from engine_ext.prediction.training.fitting import Cases, Fitter
+from engine_ext.prediction.training.lessons import Lessons
+from engine_ext.prediction.training.network import Network
+from engine_ext.prediction.training.settings import Settings
+from engine_ext.prediction.truth import Example, Truth
+from engine_ext.prediction.violation import Watcher
+
+MAX_VALIDATION_CASES = 5000
+
+
+def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
+    encoder = Encoder(lessons.inputs.schema)
+    violation = lessons.violation
+    truth = Truth.of(lessons.examples, lessons.inputs, Watcher(violation, lessons.inputs.finality))
+    # A callable is not stored, so its model has to tell a passed deadline by itself.
+    in_doubt = np.isnan(truth.shown) | (violation.expression is None)
+    cases = Cases(encoder.encode(example.trace for example in lessons.examples), truth, in_doubt)
+    network = Network(
+        members=settings.members,
+        units=settings.units,
+        vocabulary=encoder.vocabulary,
+        width=encoder.width,
+        classes=len(encoder.schema.activities) + 1,
+        generator=torch.Generator().manual_seed(settings.seed),
+    )
+    return Fitter(network, cases, lessons.split, settings.seed)
+
+
+def build(
+    lessons: Lessons, settings: Settings, chosen: bool, progress: Callable[[float], None]
+) -> Model:
+    inputs, violation = lessons.inputs, lessons.violation
+    encoder = Encoder(inputs.schema)
+    fitter = new_fitter(lessons, settings)
+    fitter.fit(settings.max_updates, lambda share: progress(0.05 + 0.8 * share))
+
+    later = lessons.examples[lessons.split :]
+    outputs = fitter.validation_outputs()
+    calibration = Calibration(
+        *fit_probability(outputs.logit, outputs.violated, len(later)),
+        *fit_interval(outputs.quantiles, outputs.remaining),
+    )
+
+    def graphs() -> tuple[bytes, bytes]:
+        exporter = Exporter(fitter.average, encoder.slots, calibration, fitter.cases.time_unit)
+        return exporter.step(), exporter.sequence()
+
+    held_out = later[:: -(-len(later) // MAX_VALIDATION_CASES)]
+    truth = Truth.of(held_out, inputs, Watcher(violation, inputs.finality))
+    scores = evaluation.score(encoder, Ensemble(*graphs()), held_out)
+    files = {
+        storage.INPUTS: storage.to_json(inputs),
+        storage.VALIDATION: storage.dump_validation(evaluation.with_scores(truth, scores)),
+    }
+    validation = storage.load_validation(files)  # as rounded, so that tuning again gives the same
+    progress(0.87)
+
+    fitter.catch_up()
+    files[storage.STEP], files[storage.SEQUENCE] = graphs()
+    card = Card(
+        violation=violation.description,
+        violation_chosen=chosen,
+        members=settings.members,
+        units=settings.units,
+        seed=settings.seed,
+        updates=fitter.updates,
+        fit=_period(lessons.examples[: lessons.split]),
+        validation=_period(later),
+        skipped_cases=lessons.skipped,
+        variables=inputs.schema.variables,
+        left_out=lessons.left_out,
+        costs=settings.costs,
+        policy=validation.tune(settings.costs, settings.policy),
+        quality=evaluation.report(truth, scores, validation, settings.costs),
+    )
+    files[storage.CARD] = storage.to_json(card, readable=True)
+    progress(1)
+    return Model(storage.seal(files), violation)
+
+
+def _period(examples: Sequence[Example]) -> Period:
+    return Period(
+        cases=len(examples),
+        events=sum(len(example.trace.activities) for example in examples),
+        violations=sum(example.violated for example in examples),
+        first_start=examples[0].trace.started,
+        last_start=examples[-1].trace.started,
+    )

@@ -1,0 +1,124 @@
+"""Which cases to learn from, and what to predict when the user has not said."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import numpy as np
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.prediction.readings import as_moment
+from engine_ext.prediction.truth import Example, finished, label_finished
+from engine_ext.prediction.violation import Finality, Violation, Watcher
+
+MIN_CASES = 30
+MIN_PER_OUTCOME = 5
+_EVIDENCE = 5  # cases in which an answer must have held before it counts as final
+_DEADLINE_NAME = re.compile(r"deadline|(?<![a-z])due", re.IGNORECASE)
+
+
+def by_start(traces: Sequence[Trace]) -> list[Trace]:
+    """Oldest first. Cases without a start keep their order."""
+    return sorted(traces, key=lambda trace: trace.started.timestamp() if trace.started else 0)
+
+
+def old_enough(traces: Sequence[Trace], now: datetime | None = None) -> list[Trace]:
+    """Of cases in order of start, those that had the time that 19 in 20 need to finish.
+
+    Among younger cases only the quick ones have ended, which would teach that all is well. The
+    time needed is taken from the older half, which is the least cut short.
+    """
+    durations = [
+        trace.ended - trace.started
+        for trace in traces[: (len(traces) + 1) // 2]
+        if finished(trace) and trace.started and trace.ended
+    ]
+    if not durations:
+        return list(traces)
+    needed = sorted(durations)[len(durations) * 19 // 20]
+    moments = (at for trace in traces for at in (trace.ended, trace.activities[-1].time) if at)
+    latest = (now or max(moments)) - needed
+    return [trace for trace in traces if trace.started is None or trace.started <= latest]
+
+
+def check_enough(
+    examples: Sequence[Example], violation: Violation, skipped: dict[str, int]
+) -> None:
+    check_count(len(examples), skipped)
+    violations = sum(example.violated for example in examples)
+    if min(violations, len(examples) - violations) < MIN_PER_OUTCOME:
+        raise InvalidInput(
+            f"The violation {violation.description!r} holds for {violations} of "
+            f"{len(examples)} cases. Training needs both outcomes, in at least {MIN_PER_OUTCOME} "
+            "cases each. Check the violation's spelling and its limit."
+        )
+
+
+def check_count(count: int, skipped: dict[str, int]) -> None:
+    if count < MIN_CASES:
+        reasons = "".join(f"; left out {n}: {reason}" for reason, n in skipped.items() if n)
+        raise InvalidInput(
+            f"Too few cases: training needs at least {MIN_CASES} finished ones and has "
+            f"{count}{reasons}."
+        )
+
+
+def choose_violation(traces: Sequence[Trace]) -> Violation:
+    """A missed deadline if the cases have one, else being among the slowest or longest quarter."""
+    for text in _candidates([trace for trace in traces if finished(trace)]):
+        violation = Violation.parse(text)
+        outcomes = Counter(example.violated for example in label_finished(violation, traces))
+        if min(outcomes[True], outcomes[False]) >= MIN_PER_OUTCOME:
+            return violation
+    raise InvalidInput(
+        "The cases have no deadline and all take about as long, so there is no obvious violation. "
+        "Name one, such as 'Reject occurs'."
+    )
+
+
+def _candidates(traces: Sequence[Trace]) -> Iterator[str]:
+    dates = Counter(
+        name
+        for trace in traces
+        for name, value in trace.attributes.items()
+        if _DEADLINE_NAME.search(name) and as_moment(value)
+    )
+    for name, count in dates.most_common():
+        if count > len(traces) / 2:
+            yield f"ended_at > {name if name.isidentifier() else f'variables[{name!r}]'}"
+    seconds = [(t.ended - t.started).total_seconds() for t in traces if t.started and t.ended]
+    lengths = [len(trace.activities) for trace in traces]
+    for share in (0.75, 0.5):
+        if seconds and (limit := float(np.quantile(seconds, share))):
+            yield f"duration > {_round_span(limit)}"
+    for share in (0.75, 0.5, 0):
+        yield f"len(activities) > {int(np.quantile(lengths, share))}"
+
+
+def _round_span(seconds: float) -> str:
+    for unit, pattern in ((86_400, "P{}D"), (3600, "PT{}H"), (60, "PT{}M")):
+        if seconds >= 5 * unit:
+            return pattern.format(round(seconds / unit))
+    return f"PT{round(seconds)}S"
+
+
+def learn_finality(
+    violation: Violation, examples: Sequence[Example], hidden: tuple[str, ...]
+) -> Finality:
+    """An answer of the expression is final if no case that gave it midway ended otherwise."""
+    if violation.expression is None or violation.deadline is not None:
+        return Finality(hidden=hidden)
+
+    def holds(answer: bool) -> bool:
+        watcher = Watcher(violation, Finality(answer, not answer, hidden))
+        confirmed = 0
+        for trace, violated in examples:
+            if watcher.walk(trace)[-1].outcome is not None:
+                if violated != answer:
+                    return False
+                confirmed += 1
+        return confirmed >= _EVIDENCE
+
+    return Finality(holds(True), holds(False), hidden)

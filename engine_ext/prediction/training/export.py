@@ -1,0 +1,159 @@
+"""Writes a trained network as the two ONNX graphs that `ensemble.py` runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import TensorProto, helper, numpy_helper
+
+from engine_ext.prediction.encoding import Floats
+from engine_ext.prediction.training.calibration import Calibration
+from engine_ext.prediction.training.network import HEADS, Network
+
+Shape = Sequence[int | str]
+
+
+class Graph:
+    """Builds a graph from calls such as `graph("MatMul", name, array)`."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def __call__(self, operator: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
+        return self.many(1, operator, *inputs, **attributes)[0]
+
+    def many(
+        self, count: int, operator: str, *inputs: str | ArrayLike, **attributes: Any
+    ) -> list[str]:
+        outputs = [f"{operator}{len(self._nodes)}_{at}" for at in range(count)]
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs
+
+    def _constant(self, value: ArrayLike) -> str:
+        array = np.asarray(value)
+        name = f"constant{len(self._constants)}"
+        kind = np.float32 if array.dtype.kind == "f" else np.int64
+        self._constants.append(numpy_helper.from_array(array.astype(kind), name))
+        return name
+
+    def serialize(
+        self, inputs: Mapping[str, Shape], outputs: Mapping[str, tuple[str, Shape]]
+    ) -> bytes:
+        """`outputs` gives each output's name its node and its shape."""
+
+        def port(name: str, shape: Shape) -> Any:
+            kind = TensorProto.INT32 if name == "tokens" else TensorProto.FLOAT
+            return helper.make_tensor_value_info(name, kind, shape)
+
+        renamed = {node: name for name, (node, _) in outputs.items()}
+        for node in self._nodes:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+            node.output[:] = [renamed.get(name, name) for name in node.output]
+        graph = helper.make_graph(
+            self._nodes,
+            "ensemble",
+            [port(name, shape) for name, shape in inputs.items()],
+            [port(name, shape) for name, (_, shape) in outputs.items()],
+            self._constants,
+        )
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        serialized: bytes = model.SerializeToString()
+        return serialized
+
+
+class Exporter:
+    def __init__(
+        self, network: Network, slots: int, calibration: Calibration, time_unit: float
+    ) -> None:
+        self.weights: dict[str, Floats] = {
+            name: weights.detach().numpy() for name, weights in network.named_parameters()
+        }
+        self.members, self.units = network.members, network.units
+        self.slots, self.width = slots, network.dense.shape[1]
+        self.classes = network.heads.shape[2] - HEADS
+        self.calibration, self.time_unit = calibration, time_unit
+
+    def step(self) -> bytes:
+        """One event of one case, from the state that the last step left."""
+        graph, weights, units = Graph(), self.weights, self.units
+        state = [self.members, 1, units]
+        inputs = graph("Reshape", self._inputs(graph, "tokens", "numbers"), state)
+        both = np.concatenate((weights["gates"], weights["recurrent"]), 1)
+        driven = graph("MatMul", graph("Concat", inputs, "output", axis=2), both)
+        driven = graph("Add", driven, weights["gate_bias"])
+        gates, candidate = graph.many(2, "Split", driven, [3 * units, units], axis=2)
+        admit, emit, retain = graph.many(3, "Split", graph("Sigmoid", gates), axis=2)
+        admitted = graph("Mul", admit, graph("Tanh", candidate))
+        cell = graph("Add", graph("Mul", retain, "cell"), admitted)
+        output = graph("Mul", emit, graph("Tanh", cell))
+        return graph.serialize(
+            {"tokens": [1, self.slots], "numbers": [1, self.width], "output": state, "cell": state},
+            {
+                "scores": (self._scores(graph, inputs, output), [1, 1 + HEADS + self.classes]),
+                "next_output": (output, state),
+                "next_cell": (cell, state),
+            },
+        )
+
+    def sequence(self) -> bytes:
+        """Steps × cases of events, from a blank state. The scores have one row for each."""
+        graph, weights, members, units = Graph(), self.weights, self.members, self.units
+        tokens = graph("Reshape", "tokens", [-1, self.slots])
+        flat = self._inputs(graph, tokens, graph("Reshape", "numbers", [-1, self.width]))
+        shape = graph("Concat", graph("Shape", "tokens", end=2), [members * units], axis=0)
+        parts = graph.many(members, "Split", graph("Reshape", flat, shape), axis=2)
+        lstms = [
+            graph.many(
+                3,
+                "LSTM",
+                part,
+                weights["gates"][member].T[None],
+                weights["recurrent"][member].T[None],
+                np.pad(weights["gate_bias"][member], ((0, 0), (0, 4 * units))),
+                hidden_size=units,
+            )
+            for member, part in enumerate(parts)
+        ]
+        outputs, output, cell = (
+            graph("Concat", *each, axis=0) for each in zip(*lstms, strict=True)
+        )
+        inputs = graph("Transpose", graph("Reshape", flat, [-1, members, units]), perm=[1, 0, 2])
+        scores = self._scores(graph, inputs, graph("Reshape", outputs, [members, -1, units]))
+        state: Shape = [members, "cases", units]
+        return graph.serialize(
+            {"tokens": ["steps", "cases", self.slots], "numbers": ["steps", "cases", self.width]},
+            {
+                "scores": (scores, ["events", 1 + HEADS + self.classes]),
+                "next_output": (output, state),
+                "next_cell": (cell, state),
+            },
+        )
+
+    def _inputs(self, graph: Graph, tokens: str, numbers: str) -> str:
+        """Events × (members · units): all members' first layers side by side."""
+        embedding, dense, bias = (
+            np.concatenate(self.weights[name], 1) for name in ("embedding", "dense", "dense_bias")
+        )
+        embedding[:] += bias / self.slots  # every event has that many tokens
+        embedded = graph("ReduceSum", graph("Gather", embedding, tokens), [1], keepdims=0)
+        return graph("Relu", graph("Gemm", numbers, dense, embedded))
+
+    def _scores(self, graph: Graph, inputs: str, outputs: str) -> str:
+        """From members × events × units to the columns that `ensemble.py` names."""
+        heads = graph("MatMul", graph("Concat", inputs, outputs, axis=2), self.weights["heads"])
+        heads = graph("Add", heads, self.weights["head_bias"])
+        logit, times, following = graph.many(3, "Split", heads, [1, 3, self.classes], axis=2)
+        vote = graph("Cast", graph("Greater", logit, 0.0), to=TensorProto.FLOAT)
+        each = graph("Concat", logit, vote, times, graph("Softmax", following), axis=2)
+        mean = graph("ReduceMean", each, axes=[0], keepdims=0)
+        logit, votes, times, following = graph.many(
+            4, "Split", mean, [1, 1, 3, self.classes], axis=1
+        )
+        slope, intercept, soonest, latest = self.calibration
+        probability = graph("Sigmoid", graph("Add", graph("Mul", logit, slope), intercept))
+        times = graph("Relu", graph("Add", times, [soonest, 0.0, latest]))
+        seconds = graph("Mul", graph("Sinh", times), self.time_unit)
+        return graph("Concat", probability, votes, seconds, following, axis=1)

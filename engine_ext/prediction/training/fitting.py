@@ -1,0 +1,190 @@
+"""Fits the members, each to its own bootstrap sample, with a loss at every step of a case."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from engine_ext.prediction.encoding import Encoded
+from engine_ext.prediction.policies import Flags, Indices, Numbers
+from engine_ext.prediction.training.network import HEADS, QUANTILES, Network
+from engine_ext.prediction.truth import Truth
+
+BOOTSTRAP_SHARE = 0.6  # the paper's
+MAX_STEPS = 400  # of a longer case, only the first events are learned from
+BATCH = 32
+LEARNING_RATE = 0.01
+WEIGHT_DECAY = 0.1
+NEXT_WEIGHT = 0.5
+REMAINING_WEIGHT = 1.0
+ROUND = 40  # updates between two looks at the validation cases
+PATIENCE = 4  # rounds
+MIN_GAIN = 0.001
+AVERAGED_UPDATES = 40
+_JUDGED_CASES = 1000
+
+
+class Batch(NamedTuple):
+    """Each is members × steps × cases, the first two × inputs."""
+
+    tokens: Tensor
+    numbers: Tensor
+    violated: Tensor
+    in_doubt: Tensor
+    next_activity: Tensor  # negative where there is none to learn
+    remaining: Tensor  # NaN where there is none to learn
+
+
+class Cases:
+    """The encoded events of all cases, and what to learn at each."""
+
+    def __init__(self, rows: Encoded, truth: Truth, in_doubt: Flags) -> None:
+        positive = truth.remaining[truth.remaining > 0]
+        self.time_unit = float(np.median(positive)) if len(positive) else 1.0
+        self.firsts = np.cumsum(truth.lengths) - truth.lengths
+        self.lengths = np.minimum(truth.lengths, MAX_STEPS)
+        remaining = np.arcsinh(truth.remaining / self.time_unit).astype(np.float32)
+        violated = np.repeat(truth.violated, truth.lengths).astype(np.float32)
+        columns = (*rows, violated, in_doubt, truth.next_activity, remaining)
+        paddings = (0, 0, 0, False, -1, np.nan)  # a last row, which teaches nothing
+        self._columns = [
+            torch.from_numpy(np.concatenate((column, np.full_like(column[:1], padding))))
+            for column, padding in zip(columns, paddings, strict=True)
+        ]
+
+    def batch(self, chosen: Indices) -> Batch:
+        """`chosen` is members × cases."""
+        lengths = self.lengths[chosen][:, None]
+        steps = np.arange(lengths.max())[:, None]
+        padding = len(self._columns[0]) - 1
+        rows = np.where(steps < lengths, self.firsts[chosen][:, None] + steps, padding)
+        flat = torch.from_numpy(rows.ravel())
+        return Batch(*(c.index_select(0, flat).unflatten(0, rows.shape) for c in self._columns))
+
+    def batches(self, samples: Indices, random: np.random.Generator) -> Iterator[Batch]:
+        """Without end. The cases of a batch are of like length, which saves most padding."""
+        while True:
+            shuffled = random.permuted(samples, axis=1)
+            for pool in np.array_split(shuffled, -(-samples.shape[1] // (8 * BATCH)), axis=1):
+                pool = np.take_along_axis(pool, self.lengths[pool].argsort(1, kind="stable"), 1)
+                parts = np.array_split(pool, -(-pool.shape[1] // BATCH), axis=1)
+                yield from (self.batch(parts[at]) for at in random.permutation(len(parts)))
+
+
+def loss(scores: Tensor, batch: Batch) -> Tensor:
+    """The sum of the three losses over all members, steps and cases."""
+    logit, quantiles, following = scores.split((1, len(QUANTILES), scores.shape[3] - HEADS), 3)
+    violation = functional.binary_cross_entropy_with_logits(
+        logit[..., 0], batch.violated, batch.in_doubt.float(), reduction="sum"
+    )
+    # With the classes as the second axis, softmax is vectorised however few they are.
+    next_activity = functional.cross_entropy(
+        following.flatten(1, 2).transpose(1, 2),
+        batch.next_activity.clamp(min=-1).flatten(1),
+        ignore_index=-1,
+        reduction="sum",
+    )
+    error = batch.remaining.nan_to_num()[..., None] - quantiles
+    slope = (torch.tensor(QUANTILES) - (error < 0).float()) * ~batch.remaining.isnan()[..., None]
+    return violation + NEXT_WEIGHT * next_activity + REMAINING_WEIGHT * (error * slope).sum()
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The ensemble's mean outputs and the truth, at some validation events."""
+
+    logit: Numbers
+    violated: Numbers
+    quantiles: Numbers
+    remaining: Numbers
+
+
+class Fitter:
+    """Trains `network`, and keeps in `average` a running mean of its weights, which does better.
+
+    The first `split` cases are fitted. The later ones say when to stop.
+    """
+
+    def __init__(self, network: Network, cases: Cases, split: int, seed: int) -> None:
+        self.network, self.cases = network, cases
+        self.average = deepcopy(network).eval().requires_grad_(False)
+        self.updates = 0
+        self._random = np.random.default_rng(seed)
+        self._optimizer = torch.optim.AdamW(
+            network.parameters(), LEARNING_RATE, (0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
+        total = len(cases.lengths)
+        self._fit_samples = self._bootstrap(0, split)
+        self._later_samples = self._bootstrap(split, total)
+        judged = split + self._random.permutation(total - split)[:_JUDGED_CASES]
+        judged = judged[cases.lengths[judged].argsort(kind="stable")]
+        parts = np.array_split(judged, -(-len(judged) // (2 * BATCH)))
+        self._judged = [cases.batch(part[None]) for part in parts]
+
+    def fit(self, max_updates: int, progress: Callable[[float], None]) -> None:
+        """Until the validation cases stop improving; then goes back to the best weights."""
+        batches = self.cases.batches(self._fit_samples, self._random)
+        best_loss, best_weights, best_updates = np.inf, deepcopy(self.average.state_dict()), 0
+        size = min(ROUND, max(self._fit_samples.shape[1] // BATCH, 10))
+        while self.updates < min(max_updates, best_updates + PATIENCE * size):
+            self.learn(islice(batches, min(size, max_updates - self.updates)))
+            current = self.validation_loss()
+            if current < best_loss * (1 - MIN_GAIN):
+                best_loss, best_updates = current, self.updates
+                best_weights = deepcopy(self.average.state_dict())
+            # When it will stop is unknown, so the bar slows down as it goes.
+            progress(max(self.updates / max_updates, self.updates / (self.updates + 400)))
+        self.average.load_state_dict(best_weights)
+        self.network.load_state_dict(best_weights)
+        self.updates = best_updates
+
+    def catch_up(self) -> None:
+        """Learns from the validation cases too: they are the latest, so the most like the next."""
+        samples = np.concatenate((self._fit_samples, self._later_samples), 1)
+        self.learn(islice(self.cases.batches(samples, self._random), self.updates // 3))
+
+    def learn(self, batches: Iterator[Batch]) -> None:
+        events = BATCH * float(self.cases.lengths.mean())
+        for batch in batches:
+            self._optimizer.zero_grad()
+            (loss(self.network(batch.tokens, batch.numbers), batch) / events).backward()  # type: ignore[no-untyped-call]
+            self._optimizer.step()
+            self.updates += 1
+            share = max(1 / AVERAGED_UPDATES, 4 / (self.updates + 3))
+            with torch.no_grad():
+                pairs = zip(self.average.parameters(), self.network.parameters(), strict=True)
+                for mean, weights in pairs:
+                    mean.lerp_(weights, share)
+
+    def validation_loss(self) -> float:
+        return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._judged)
+
+    def validation_outputs(self) -> Outputs:
+        parts = []
+        for batch in self._judged:
+            scores = self._mean_scores(batch)
+            timed = batch.remaining > 0
+            parts.append(
+                (
+                    scores[batch.in_doubt][:, 0],
+                    batch.violated[batch.in_doubt],
+                    scores[timed][:, 1:HEADS],
+                    batch.remaining[timed],
+                )
+            )
+        return Outputs(*(torch.cat(part).double().numpy() for part in zip(*parts, strict=True)))
+
+    def _mean_scores(self, batch: Batch) -> Tensor:
+        shape = (self.network.members, -1, -1, -1)
+        scores: Tensor = self.average(batch.tokens.expand(shape), batch.numbers.expand(shape))
+        return scores.mean(0, keepdim=True)
+
+    def _bootstrap(self, first: int, stop: int) -> Indices:
+        size = max(round(BOOTSTRAP_SHARE * (stop - first)), 1)
+        return self._random.integers(first, stop, (self.network.members, size), np.intp)

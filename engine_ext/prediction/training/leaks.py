@@ -1,0 +1,98 @@
+"""Finds variables that a log filled in afterwards, and which so give the outcome away.
+
+An exporter writes a case's final status, end date or variant on the case, or on each of its
+events, as if it had been known all along. So only what a case holds at its first checkpoint is
+under suspicion. What a later event writes was known then, however telling it is.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from engine_ext.prediction import metrics
+from engine_ext.prediction.policies import Flags, Numbers
+from engine_ext.prediction.readings import as_number, as_seconds, as_word, known
+from engine_ext.prediction.truth import Example
+
+_TOO_GOOD = 0.98
+_FEW_VALUES = 20
+_MANY_PATHS = 8
+
+
+def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
+    """The reason for each variable that must be left out. The examples are finished cases."""
+    traces = [example.trace for example in examples]
+    firsts = [dict(known(t.attributes)) | dict(known(t.activities[0].data)) for t in traces]
+    violated = np.array([example.violated for example in examples])
+    starts = np.array([as_seconds(trace.started) for trace in traces])
+    durations = np.array([as_seconds(trace.ended) for trace in traces]) - starts
+    paths = [tuple(event.activity for event in trace.activities) for trace in traces]
+    lengths = np.array([len(path) for path in paths], float)
+
+    def reason(values: list[Any]) -> str | None:
+        words = [None if value is None else as_word(value) for value in values]
+        numbers = np.array([as_number(value) for value in values])
+        ahead = np.array([as_seconds(value) for value in values]) - starts
+        if _is_end(ahead, durations) or _follows(ahead, durations):
+            return "it tells when the case ends"
+        if _follows(numbers, durations) or _follows(numbers, lengths):
+            return "it tells how long the case runs"
+        if _names_path(words, paths):
+            return "it names the case's whole path"
+        guesses = (numbers, ahead, _rates_elsewhere(words, violated))
+        if any(_separates(guess, violated) for guess in guesses):
+            return "it tells the outcome by itself, from the start"
+        return None
+
+    counts = Counter(name for first in firsts for name in first)
+    names = sorted(name for name, count in counts.items() if count >= max(len(firsts) / 100, 5))
+    reasons = {name: reason([first.get(name) for first in firsts]) for name in names}
+    return {name: why for name, why in reasons.items() if why}
+
+
+def _is_end(ahead: Numbers, durations: Numbers) -> bool:
+    both = ~np.isnan(ahead) & (durations > 0)
+    near = np.abs(ahead - durations)[both] <= 0.02 * durations[both]
+    return len(near) >= _FEW_VALUES and bool(near.mean() > 0.8)
+
+
+def _follows(values: Numbers, other: Numbers) -> bool:
+    both = ~np.isnan(values + other)
+    values, other = values[both], other[both]
+    if len(values) < _FEW_VALUES or min(len(set(values)), len(set(other))) < 5:
+        return False
+    return bool(abs(np.corrcoef(metrics.ranks(values), metrics.ranks(other))[0, 1]) >= _TOO_GOOD)
+
+
+def _names_path(words: Sequence[str | None], paths: Sequence[Hashable]) -> bool:
+    groups: defaultdict[str, Counter[Hashable]] = defaultdict(Counter)
+    for word, path in zip(words, paths, strict=True):
+        if word is not None:
+            groups[word][path] += 1
+    repeated = [group for group in groups.values() if group.total() > 1]
+    usual = [group.most_common(1)[0] for group in repeated]
+    agreeing = sum(count - 1 for _, count in usual)
+    varied = len({path for path, _ in usual}) >= _MANY_PATHS
+    return varied and agreeing >= _TOO_GOOD * sum(group.total() - 1 for group in repeated)
+
+
+def _rates_elsewhere(words: Sequence[str | None], violated: Flags) -> Numbers:
+    """For each case, the violation rate of its word in the other half of the cases."""
+    half = np.random.default_rng(0).permutation(len(words)) % 2
+    keys = list(zip(half.tolist(), words, strict=True))
+    counts, hits = Counter(keys), Counter(compress(keys, violated))
+    overall = float(violated.mean())
+    others = zip((1 - half).tolist(), words, strict=True)
+    return np.array([(hits[other] + overall) / (counts[other] + 1) for other in others])
+
+
+def _separates(guess: Numbers, violated: Flags) -> bool:
+    present = ~np.isnan(guess)
+    positives = int(violated[present].sum())
+    if present.mean() < 0.5 or min(positives, int(present.sum()) - positives) < 5:
+        return False
+    area = metrics.auc(violated[present], guess[present])
+    return area is not None and not 1 - _TOO_GOOD < area < _TOO_GOOD

@@ -1,0 +1,96 @@
+"""All members of the ensemble as one network: every weight has a leading member axis."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from engine_ext.prediction.encoding import UNKNOWN
+
+QUANTILES = (0.1, 0.5, 0.9)
+# The columns of the output: the violation's logit, the quantiles, the next activities' logits.
+HEADS = 1 + len(QUANTILES)
+
+DROPOUT = 0.15
+TOKEN_DROPOUT = 0.1
+
+
+class Network(nn.Module):
+    """Embeddings and numbers → one dense layer → LSTM → three linear heads.
+
+    The gates are in ONNX's order: input, output, forget, cell.
+    """
+
+    def __init__(
+        self,
+        *,
+        members: int,
+        units: int,
+        vocabulary: int,
+        width: int,
+        classes: int,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.members, self.units, self.generator = members, units, generator
+
+        def weights(rows: int, columns: int, deviation: float) -> nn.Parameter:
+            return nn.Parameter(
+                torch.randn(members, rows, columns, generator=generator) * deviation
+            )
+
+        self.embedding = weights(vocabulary, units, 0.2)
+        self.dense = weights(width, units, 0.7 * width**-0.5)
+        self.dense_bias = weights(1, units, 0)
+        self.gates = weights(units, 4 * units, units**-0.5)
+        self.recurrent = weights(units, 4 * units, 0.5 * units**-0.5)
+        self.gate_bias = weights(1, 4 * units, 0)
+        self.heads = weights(2 * units, HEADS + classes, 0.3 * units**-0.5)
+        self.head_bias = weights(1, HEADS + classes, 0)
+        with torch.no_grad():
+            self.embedding[:, UNKNOWN] = 0
+            self.gate_bias[..., 2 * units : 3 * units] = 1  # remember, until taught otherwise
+
+    def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
+        """From members × steps × cases × inputs to members × steps × cases × outputs."""
+        members, steps, cases, _ = numbers.shape
+        units = self.units
+        inputs = self._embed(tokens) + torch.baddbmm(
+            self.dense_bias, numbers.flatten(1, 2), self.dense
+        )
+        inputs = self._drop(inputs.relu().view(members, steps, cases, units))
+        driven = torch.baddbmm(self.gate_bias, inputs.flatten(1, 2), self.gates)
+        output = cell = numbers.new_zeros(members, cases, units)
+        outputs = []
+        for drive in driven.view(members, steps, cases, -1).unbind(1):
+            gates, candidate = torch.baddbmm(drive, output, self.recurrent).split(3 * units, 2)
+            admit, emit, retain = gates.sigmoid().chunk(3, 2)
+            cell = torch.addcmul(retain * cell, admit, candidate.contiguous().tanh())
+            outputs.append(output := emit * cell.tanh())
+        features = torch.cat((inputs, self._drop(torch.stack(outputs, 1))), 3)
+        scores = torch.baddbmm(self.head_bias, features.flatten(1, 2), self.heads)
+        return scores.view(members, steps, cases, -1)
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        members, _, cases, slots = tokens.shape
+        present = tokens != UNKNOWN
+        if self.training:
+            # Hiding a variable from a whole case teaches the network to do without it.
+            hidden = torch.rand(members, 1, cases, slots, generator=self.generator) < TOKEN_DROPOUT
+            hidden[..., 0] = False
+            present = present & ~hidden
+        offsets = torch.arange(members).view(-1, 1, 1, 1) * self.embedding.shape[1]
+        sums = functional.embedding_bag(
+            (tokens + offsets).view(-1, slots),
+            self.embedding.flatten(0, 1),
+            per_sample_weights=present.view(-1, slots).float(),
+            mode="sum",
+        )
+        return sums.view(members, -1, self.units)
+
+    def _drop(self, values: Tensor) -> Tensor:
+        """Dropout with one mask for all steps of a case."""
+        if not self.training:
+            return values
+        members, _, cases, units = values.shape
+        kept = torch.rand(members, 1, cases, units, generator=self.generator) >= DROPOUT
+        return values * (kept / (1 - DROPOUT))

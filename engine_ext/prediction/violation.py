@@ -1,0 +1,197 @@
+"""What counts as a violation, and from which event on a case's outcome is no longer in doubt."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from engine_ext.core.durations import parse_duration
+from engine_ext.core.errors import EngineError, InvalidInput
+from engine_ext.core.events import Event, Trace
+from engine_ext.core.expressions import Expression, compile_expression
+from engine_ext.prediction.readings import as_moment
+
+Deadline = Callable[[Mapping[str, Any], datetime | None], datetime | None]
+BUILT_IN = frozenset({"started_at", "ended_at", "duration", "activities", "variables"})
+
+_OCCURS = re.compile(r"""(['"]?)(.+?)\1\s+(occurs|never occurs|does not occur)""")
+_BARE_DURATION = re.compile(r"(?<=[<>=])\s*(P[\dT][\dTYMWDHS.]*[YMWDHS])\s*$")
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A missed target.
+
+    `missed` says whether a finished case missed it, or None to leave the case out. `deadline`, if
+    there is one, is called with a case's variables so far and its start; a case that runs past it
+    has violated. `Violation.parse` makes both from an expression.
+    """
+
+    description: str
+    missed: Callable[[Trace], bool | None]
+    deadline: Deadline | None = None
+    expression: Expression | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Violation":
+        """Reads `ended_at > deadline`, `duration > P56D`, `Reject occurs` or any condition."""
+        source = _spell_out(text.strip())
+        expression = compile_expression(source)
+        deadline = _deadline_of(source)
+
+        def missed(trace: Trace) -> bool | None:
+            variables = dict(trace.attributes)
+            for event in trace.events:
+                variables.update(event.data)
+            if deadline is None:
+                names = tuple(event.activity for event in trace.activities)
+                return expression.test(_scope(variables, trace.started, trace.ended, names))
+            due = deadline(variables, trace.started)
+            return None if due is None or trace.ended is None else trace.ended > due
+
+        return cls(text.strip(), missed, deadline, expression)
+
+
+def _spell_out(text: str) -> str:
+    if match := _OCCURS.fullmatch(text):
+        return f"{match[2]!r} {'in' if match[3] == 'occurs' else 'not in'} activities"
+    return _BARE_DURATION.sub(r" '\1'", text)
+
+
+def _scope(
+    variables: Mapping[str, Any],
+    started: datetime | None,
+    ended: datetime | None,
+    activities: tuple[str, ...],
+) -> dict[str, Any]:
+    return {
+        **variables,
+        "variables": variables,
+        "started_at": started,
+        "ended_at": ended,
+        "duration": ended - started if started and ended else None,
+        "activities": list(activities),
+    }
+
+
+def _deadline_of(source: str) -> Deadline | None:
+    """The deadline in `ended_at > limit` or `duration > limit`, written either way round."""
+    try:
+        tree = ast.parse(source, mode="eval").body
+    except SyntaxError:
+        return None  # FEEL or ${…}
+    match tree:
+        case ast.Compare(
+            ast.Name("ended_at" | "duration" as name), [ast.Gt() | ast.GtE()], [bound]
+        ):
+            pass
+        case ast.Compare(
+            bound, [ast.Lt() | ast.LtE()], [ast.Name("ended_at" | "duration" as name)]
+        ):
+            pass
+        case _:
+            return None
+    limit = compile_expression(ast.unparse(bound))
+    if {"ended_at", "duration", "activities"} & set(limit.names):
+        return None
+    slack = timedelta(microseconds=isinstance(tree.ops[0], ast.GtE | ast.LtE))
+
+    def deadline(variables: Mapping[str, Any], started: datetime | None) -> datetime | None:
+        value = limit.evaluate(_scope(variables, started, None, ()))
+        if value is None:
+            return None
+        if name == "ended_at":
+            if (due := as_moment(value)) is None:
+                raise InvalidInput(f"ended_at is compared with {value!r}, which is no date.")
+            return due - slack
+        span = parse_duration(value) if isinstance(value, str) else value
+        if not isinstance(span, timedelta):
+            raise InvalidInput(f"duration is compared with {value!r}; write a span such as P56D.")
+        return started and started + span - slack
+
+    return deadline
+
+
+class Finality(Struct, frozen=True):
+    """What training saw of the expression on unfinished cases.
+
+    `'Reject' in activities` stays true once it is true, and `'Pay' not in activities` stays false
+    once it is false. `paid < amount` may do neither, and then shows only at the end.
+    """
+
+    when_true: bool = False
+    when_false: bool = False
+    hidden: tuple[str, ...] = ()  # variables that the log filled in afterwards
+
+
+class Standing(NamedTuple):
+    """Where a case stands after an event."""
+
+    variables: dict[str, Any]
+    started: datetime | None
+    activities: tuple[str, ...]
+    deadline: datetime | None
+    outcome: bool | None  # whether it violated; None while that is in doubt
+
+
+class Watcher:
+    """Follows a case event by event, and tells when its outcome has shown."""
+
+    def __init__(self, violation: Violation | None, finality: Finality) -> None:
+        self._finality = finality
+        self._deadline = violation.deadline if violation else None
+        expression = violation.expression if violation else None
+        names = frozenset(expression.names) if expression else frozenset()
+        self._needs_all = "variables" in names or (bool(self._deadline) and not expression)
+        self._names = names
+        useful = finality.when_true or finality.when_false
+        self._expression = expression if useful and not self._deadline else None
+
+    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> Standing:
+        variables = self._relevant(attributes)
+        return Standing(variables, started, (), self._due(variables, started), None)
+
+    def advance(self, standing: Standing, event: Event) -> Standing:
+        variables, started, activities, deadline, outcome = standing
+        written = self._relevant(event.data)
+        if written or started is None:
+            variables, started = variables | written, started or event.time
+            deadline = self._due(variables, started)
+        if self._expression is None:
+            late = deadline is not None and event.time is not None and event.time > deadline
+            outcome = late or None
+        elif outcome is None:
+            if "activities" in self._names:
+                activities += (event.activity,)
+            outcome = self._test(
+                self._expression, _scope(variables, started, event.time, activities)
+            )
+        return Standing(variables, started, activities, deadline, outcome)
+
+    def walk(self, trace: Trace) -> list[Standing]:
+        standing = self.begin(trace.attributes, trace.started)
+        return [standing := self.advance(standing, event) for event in trace.activities]
+
+    def _relevant(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        names = data.keys() if self._needs_all else data.keys() & self._names
+        return {name: data[name] for name in names if name not in self._finality.hidden}
+
+    # A running case may lack a variable, or hold a wrong one. That never breaks scoring.
+
+    def _due(self, variables: Mapping[str, Any], started: datetime | None) -> datetime | None:
+        try:
+            return self._deadline(variables, started) if self._deadline else None
+        except (EngineError, LookupError, OverflowError):
+            return None
+
+    def _test(self, expression: Expression, scope: Mapping[str, Any]) -> bool | None:
+        try:
+            violated = expression.test(scope)
+        except EngineError:
+            return None
+        final = self._finality.when_true if violated else self._finality.when_false
+        return violated if final else None
