@@ -1,0 +1,234 @@
+"""Expressions and scripts: read once, then shared between cases and threads."""
+
+import ast
+import decimal
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime, time
+from typing import Any, Literal
+
+from engine_ext.core.errors import EngineError, InvalidInput
+from engine_ext.core.expressions import feel as feel_parser
+from engine_ext.core.expressions import juel, python
+from engine_ext.core.expressions.evaluator import Evaluator
+from engine_ext.core.expressions.feel_operators import Months
+from engine_ext.core.expressions.limits import MAX_NESTING, MAX_SOURCE, SMALL, Refused
+from engine_ext.core.expressions.nodes import INPUT, check_nesting, free_names
+from engine_ext.core.expressions.operators import describe
+from engine_ext.core.expressions.trusted import FullPython
+
+Language = Literal["python", "juel", "feel"]
+
+
+class ExpressionError(EngineError):
+    """An expression, script or decision failed on the variables that it was given."""
+
+
+class Expression:
+    """`names` are the variables that it may read."""
+
+    __slots__ = ("_full", "_tree", "language", "names", "text")
+
+    def __init__(
+        self, text: str, language: Language, tree: ast.expr | None, full: FullPython | None = None
+    ) -> None:
+        self.text = text
+        self.language = language
+        self._tree = tree
+        self._full = full
+        if tree is not None:
+            check_nesting(tree)
+        self.names = frozenset(free_names(tree) if tree else full.names if full else ())
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> Any:
+        value = self._value(variables, now)
+        return value if type(value) in SMALL else self._attempt(storable, value)
+
+    def test(self, variables: Mapping[str, Any], now: datetime | None = None) -> bool:
+        """Python takes any value's truth. `${…}` and FEEL must give true or false."""
+        value = self._value(variables, now)
+        if type(value) is bool or self.language == "python":
+            return bool(value)
+        if self.language == "juel" and str(value).lower() in ("true", "false"):
+            return juel.to_boolean(value)
+        cause = f"it gave {describe(value)}, not true or false"
+        if value is None and (missing := sorted(self.names - variables.keys())):
+            cause = f"the variable {missing[0]!r} is not set"
+        raise ExpressionError(f"{_quote(self.text)} failed: {cause}.")
+
+    def accepts(
+        self, value: Any, variables: Mapping[str, Any], now: datetime | None = None
+    ) -> bool:
+        """Whether a value passes these unary tests."""
+        result = self._value(variables, now, {INPUT: value})
+        return result is True or (self.language == "python" and bool(result))
+
+    def _value(self, variables: Mapping[str, Any], now: datetime | None, given: Any = None) -> Any:
+        if self._tree is not None:
+            evaluator = Evaluator(variables, now)
+            if given:
+                evaluator.written = given
+            try:
+                return evaluator.value_of(self._tree)
+            except Exception as error:
+                if not (self._full and isinstance(error, Refused)):
+                    raise self._failure(error) from None
+        assert self._full
+        return self._attempt(self._full.evaluate, variables, now, given and given[INPUT])
+
+    def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except (Exception, SystemExit) as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: BaseException) -> ExpressionError:
+        return ExpressionError(f"{_quote(self.text)} failed: {_cause(error)}.")
+
+
+class Script:
+    __slots__ = ("_full", "_tree", "text")
+
+    def __init__(self, text: str, tree: ast.Module | None, full: FullPython | None) -> None:
+        self.text = text
+        self._tree = tree
+        self._full = full
+
+    def run(self, variables: Mapping[str, Any], now: datetime | None = None) -> dict[str, Any]:
+        """The variables that it wrote. `variables` stays as it is, at every depth."""
+        if self._tree is not None:
+            evaluator = Evaluator(variables, now)
+            try:
+                evaluator.run(self._tree.body)
+                return {name: storable(value) for name, value in evaluator.written.items()}
+            except Exception as error:
+                if not (self._full and isinstance(error, Refused)):
+                    raise self._failure(error, evaluator.line) from None
+        assert self._full
+        try:
+            return {name: storable(value) for name, value in self._full.run(variables, now).items()}
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, self._full.line_of(error)) from error
+
+    def _failure(self, error: BaseException, line: int) -> ExpressionError:
+        source = "".join(self.text.split("\n")[line - 1 : line])
+        return ExpressionError(
+            f"Line {line} of the script, {_quote(source)}, failed: {_cause(error)}."
+        )
+
+
+def compile_expression(text: str, *, trusted: bool = False, feel: bool = False) -> Expression:
+    """Python; or `${…}`, or FEEL after `=`, told apart by how the text begins.
+
+    `feel` reads text without a prefix as FEEL. Raises InvalidInput.
+    """
+    text = text.strip()
+    with _reading(text):
+        if text.startswith("="):
+            return Expression(text, "feel", feel_parser.parse(text[1:]))
+        if juel.OPENING.match(text):
+            return Expression(text, "juel", juel.parse(text))
+        if feel:
+            return Expression(text, "feel", feel_parser.parse(text))
+        try:
+            tree = python.parse_expression(text)
+        except SyntaxError:
+            if juel.OPENING.search(text):
+                return Expression(text, "juel", juel.parse(text))
+            if "getDataObject(" in text:  # XPath's comparisons read like FEEL's
+                return Expression(text, "feel", feel_parser.parse(text))
+            raise
+        if "#{" in text and "#{" not in ast.unparse(tree):  # not a comment: `PT#{hours}H`
+            return Expression(text, "juel", juel.parse(text))
+        return Expression(text, "python", *_python(tree, trusted))
+
+
+def compile_cell(
+    text: str, *, feel: bool, tests: bool, trusted: bool = False, names: Collection[str] = ()
+) -> Expression:
+    """A decision table's cell, strictly in one language. With `tests`, use `accepts`."""
+    text = text.strip()
+    with _reading(text):
+        if juel.OPENING.match(text):
+            return Expression(text, "juel", juel.parse(text))
+        if feel:
+            read = feel_parser.parse_tests if tests else feel_parser.parse
+            return Expression(text, "feel", read(text, strict=True, names=names))
+        tree = python.parse_tests(text) if tests else python.parse_expression(text)
+        return Expression(text, "python", *_python(tree, trusted))
+
+
+def compile_script(text: str, *, trusted: bool = False) -> Script:
+    """Assignments and `if` in Python; all of Python if `trusted`. Raises InvalidInput."""
+    with _reading(text, "The script"):
+        return Script(text, *_python(python.parse_script(text), trusted))
+
+
+def _python(tree: ast.expr | ast.Module, trusted: bool) -> tuple[Any, FullPython | None]:
+    """Trust only adds: what the evaluator can run means the same with it and without."""
+    if not trusted:
+        return python.restrict(tree), None
+    restricted = None
+    with suppress(Refused):
+        restricted = python.restrict(tree)
+    return restricted, FullPython(tree)
+
+
+@contextmanager
+def _reading(text: str, script: str | None = None) -> Iterator[None]:
+    if len(text) > MAX_SOURCE:
+        raise InvalidInput(f"{script or _quote(text)} is longer than {MAX_SOURCE:,} characters.")
+    if not text and not script:
+        raise InvalidInput("The expression is empty.")
+    try:
+        yield
+    except Refused as error:
+        raise InvalidInput(f"{script or _quote(text)} is refused: {error}.") from None
+    except (RecursionError, MemoryError):
+        raise InvalidInput(
+            f"{script or _quote(text)} is refused: it is nested too deeply; "
+            f"the limit is {MAX_NESTING} operations or 30 brackets."
+        ) from None
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, InvalidInput) as error:
+        raise InvalidInput(f"{script or _quote(text)} cannot be read: {_cause(error)}.") from None
+
+
+def storable(value: Any) -> Any:
+    """Tuples and sets become lists; a time of day or a span of months becomes ISO text."""
+    if type(value) is str or type(value) in SMALL:
+        return value
+    if isinstance(value, dict):
+        return {key: storable(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        try:
+            value = sorted(value)
+        except TypeError:
+            value = sorted(value, key=repr)
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    return str(value) if isinstance(value, time | Months) else value
+
+
+def _quote(text: str) -> str:
+    line = " ".join(text[:400].split())
+    return f"`{line if len(line) <= 120 else line[:119] + '…'}`"
+
+
+def _cause(error: BaseException) -> str:
+    match error:
+        case ZeroDivisionError():
+            return "division by zero"
+        case OverflowError() | decimal.Overflow():
+            return "a number or date is out of range"
+        case decimal.DecimalException():
+            return "the result is not a number of at most 28 digits"
+        case RecursionError():
+            return "a value is nested too deeply"
+        case NameError(name=str(name)):
+            return f"the variable {name!r} is not set"
+        case KeyError():
+            return f"there is no key {error!s:.60}"
+    return str(error)[:300].removesuffix(".") or type(error).__name__

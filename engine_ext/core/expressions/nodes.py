@@ -1,0 +1,116 @@
+"""What the three languages need beyond Python's own syntax tree."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from engine_ext.core.expressions.limits import MAX_NESTING, Refused
+
+INPUT = "?"  # the value under test in a decision table's cell
+
+
+class Apply(ast.expr):
+    """A call of a function that was chosen when the text was read."""
+
+    _fields = ("args", "keywords")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *args: ast.expr,
+        keywords: Sequence[ast.keyword] = (),
+        looks_up: bool = False,
+    ) -> None:
+        self.function = function
+        self.args = list(args)
+        self.keywords = list(keywords)
+        self.looks_up = looks_up  # takes constant time and makes nothing, so it is not measured
+
+
+class Now(ast.expr):
+    """The clock's time."""
+
+
+class NameOrNull(ast.Name):
+    """A variable that reads as null when it is not set."""
+
+
+class IsSet(ast.Name):
+    """Whether a variable is set."""
+
+
+class Junction(ast.expr):
+    """FEEL's `and` (False decides) and `or` (True decides), in which null means unknown."""
+
+    _fields = ("values",)
+
+    def __init__(self, decisive: bool, values: list[ast.expr]) -> None:
+        self.decisive = decisive
+        self.values = values
+
+
+class Let(ast.expr):
+    """Binds names one after another. Without a body, its value is the dict of them."""
+
+    _fields = ("values", "body")
+
+    def __init__(self, names: list[str], values: list[ast.expr], body: ast.expr | None) -> None:
+        self.names = names
+        self.values = values
+        self.body = body
+
+
+class Filter(ast.expr):
+    """FEEL's `items[selector]`: a number picks one item, a condition keeps some."""
+
+    _fields = ("items", "selector")
+
+    def __init__(self, items: ast.expr, selector: ast.expr) -> None:
+        self.items = items
+        self.selector = selector
+
+
+class Closure(ast.expr):
+    """A function written in place, to sort by."""
+
+    _fields = ("body",)
+
+    def __init__(self, parameters: list[str], body: ast.expr) -> None:
+        self.parameters = parameters
+        self.body = body
+
+
+def check_nesting(tree: ast.AST) -> None:
+    level = [tree]
+    for _ in range(MAX_NESTING):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return
+    raise Refused(f"it is nested more than {MAX_NESTING} levels deep")
+
+
+def free_names(node: ast.AST, bound: frozenset[str] = frozenset({INPUT})) -> Iterator[str]:
+    """The variables that a tree reads."""
+    children = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Name(id=name) if name not in bound and not isinstance(node.ctx, ast.Store):
+            yield name
+        case ast.ListComp() | ast.DictComp():
+            for loop in node.generators:
+                yield from free_names(loop.iter, bound)
+                bound |= {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+        case Let():
+            for name, value in zip(node.names, node.values, strict=True):
+                yield from free_names(value, bound)
+                bound |= {name}
+            children = [node.body] if node.body else []
+        case Filter():
+            yield from free_names(node.items, bound)
+            children, bound = [node.selector], bound | {"item"}
+        case Closure():
+            bound |= set(node.parameters)
+    for child in children:
+        if isinstance(child, ast.comprehension):
+            yield from (name for test in child.ifs for name in free_names(test, bound))
+        else:
+            yield from free_names(child, bound)
