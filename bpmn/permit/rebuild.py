@@ -76,7 +76,6 @@ arrivals.exponential = 0.5
 [context]
 kind.choice = {kinds}
 deadline.after = {deadline}
-expedite = false
 
 [ppi]
 name = "cycle_time"
@@ -173,13 +172,13 @@ def draw(number: int, permits: list[Permit]) -> bytes:
             gateway = diagram.add("exclusiveGateway", id=f"after_{task}")
             diagram.connect(task, gateway)
             diagram.connect(gateway, options[0], default=True)
-            # The first condition that holds wins: an abort or a question goes before haste.
+            # An abort or a question goes before haste. In FEEL, a variable may be unset.
             for option in options[1:]:
                 urgent = option in ("abort", "ask") or task not in EXPEDITED_AFTER
-                condition = f"next_step == '{option}'" + ("" if urgent else " and not expedite")
+                condition = f'=next_step = "{option}"' + ("" if urgent else " and expedite != true")
                 diagram.connect(gateway, option, REASONS.get(option, ""), condition=condition)
             if task in EXPEDITED_AFTER:
-                diagram.connect(gateway, expedited, "expedite", condition="expedite")
+                diagram.connect(gateway, expedited, "expedite", condition="=expedite = true")
     diagram.connect(expedited, diagram.add("endEvent", id="expedited_end"))
     return diagram.to_xml(cells=CELLS)
 

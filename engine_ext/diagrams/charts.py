@@ -5,6 +5,7 @@ chart can stand inline in a page whose content security policy allows neither.
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -15,6 +16,9 @@ from pygal.style import Style
 
 from engine_ext.diagrams.markup import Xml, printable
 from engine_ext.diagrams.pen import FONT
+
+# pygal hooks every import of the program, for map plugins, in a way that Python warns about.
+sys.meta_path[:] = [hook for hook in sys.meta_path if not isinstance(hook, pygal.PluginImportFixer)]
 
 COLOURS = ("#2563eb", "#ea7a1a", "#0d9488", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#64748b")
 
@@ -165,13 +169,13 @@ def _finish(chart: Any, description: str, dashed_from: int) -> str:
 
 
 def _paint(node: Xml, outer: frozenset[str], dashed_from: int) -> None:
-    own = node.attrib.pop("class", "").split()
+    own = node.get("class", "").split()
     classes = outer.union(own)
-    for name in ("id", "style"):
+    for name in ("class", "id", "style"):
         node.attrib.pop(name, "")
     for tag, wanted, attributes in _RULES:
         if node.tag == tag and wanted in classes:
-            node.attrib.update(attributes)
+            node.attrib.update(list(attributes.items()))
     for series in (int(name[6:]) for name in own if name.startswith("color-")):
         colour = COLOURS[series % len(COLOURS)] if series < dashed_from else _MUTED
         node.attrib.update({"fill": colour, "stroke": colour})

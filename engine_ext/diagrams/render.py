@@ -44,7 +44,8 @@ def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
         add_layout(root)
     elements = {node.get("id", ""): node for node in root.iter(qualified("bpmn:*"))}
     painter = _Painter(overlays or Overlays())
-    planes, names = [], []
+    planes: list[str] = []
+    names: list[str] = []
     width, top = 2.0 * _MARGIN, float(_MARGIN)
     for plane in root.iter(qualified("bpmndi:BPMNPlane")):
         items = list(_read(plane, elements))

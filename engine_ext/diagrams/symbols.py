@@ -1,7 +1,7 @@
 """BPMN's small symbols, each drawn around the origin."""
 
 from engine_ext.diagrams.geometry import Box
-from engine_ext.diagrams.pen import Pen, circle, path, rectangle, tag
+from engine_ext.diagrams.pen import Pen, Value, circle, path, rectangle, tag
 
 _BOLT = "M-9,9 -3.5,-9 3,1 9,-8 4,9 -3,-1Z"
 _PENTAGON = "M0,-10 10,-2.5 6,9 -6,9 -10,-2.5Z"
@@ -63,7 +63,7 @@ def task_symbol(kind: str, pen: Pen) -> str:
 
 
 def gateway_symbol(kind: str) -> str:
-    bold = {"stroke_width": 3.5, "stroke_linecap": "butt"}
+    bold: dict[str, Value] = {"stroke_width": 3.5, "stroke_linecap": "butt"}
     cross, plus = path("M-8,-9 8,9M8,-9 -8,9", **bold), path("M-12,0H12M0,-12V12", **bold)
     rings = circle(14) + circle(11) + tag("g", path(_PENTAGON), transform="scale(0.75)")
     return {

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from engine_ext.diagrams.geometry import Point
@@ -19,8 +20,8 @@ _BEND = 60
 _CROSSING = 50
 _OVERLAP = 400
 _SHARED_START = 90  # branches read best when they leave a node up or down
-# Above 1 the search gives up a little length for much speed on tangled graphs.
-_HASTE = 1.2
+# A search that has tried this many states heads straight for its goal, which bounds its time.
+_PATIENCE = 1500
 
 
 class Port(NamedTuple):
@@ -38,7 +39,7 @@ class Wiring:
 
     def connect(self, source: Port, target: Port) -> list[Point]:
         """The corners of the cheapest path, from one node's centre to the other's."""
-        path = self._search(source, target)
+        path = self._search(source, target, 1.2, _PATIENCE) or self._search(source, target, 40, inf)
         for here, there in pairwise(path):
             self._segments[min(here, there), max(here, there)].add((source.node, target.node))
             self._passing[there].add((source.node, target.node))
@@ -49,7 +50,7 @@ class Wiring:
         ]
         return [(self._xs[x], self._ys[y]) for x, y in (path[0], *turns, path[-1])]
 
-    def _search(self, source: Port, target: Port) -> list[Spot]:
+    def _search(self, source: Port, target: Port, haste: float, patience: float) -> list[Spot]:
         start = (source.spot, -1)
         came_from: dict[_State, _State] = {}
         queue = [(0.0, 0.0, start, start)]
@@ -57,12 +58,14 @@ class Wiring:
             _, cost, state, previous = heappop(queue)
             if state in came_from:
                 continue
+            if len(came_from) > patience:
+                return []
             came_from[state] = previous
             if state[0] == target.spot and state != start:
                 break
             for following, price in self._moves(state, source, target):
                 if following not in came_from:
-                    rest = _HASTE * self._distance(following[0], target.spot)
+                    rest = haste * self._distance(following[0], target.spot)
                     heappush(queue, (cost + price + rest, cost + price, following, state))
         path = [state[0]]
         while state != start:

@@ -1,0 +1,42 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from lxml import etree
+
+from engine_ext.diagrams.charts import COLOURS, bar_chart, line_chart, percent
+
+MARKUP = "</svg><script>x</script>"
+DAY = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "svg",
+    [
+        line_chart({MARKUP: [(1, 2), (2, 3)]}, title=MARKUP, levels={"Target\0": 2.5}),
+        bar_chart([MARKUP], {"a": [1], "b": [2]}, title=MARKUP, horizontal=True),
+    ],
+    ids=["line", "bar"],
+)
+def test_a_chart_has_no_script_or_style_and_keeps_text_as_text(svg):
+    root = etree.fromstring(svg)
+    assert not list(root.iter("{*}script", "{*}style", "{*}a"))
+    assert not root.xpath("//@style | //@id")
+    assert [node.text for node in root.iter("{*}text")].count(MARKUP) == 2
+    assert COLOURS[0] in svg
+
+
+def test_bars_are_as_high_as_their_values():
+    root = etree.fromstring(bar_chart(["a", "b", "c"], {"cases": [1, None, 4]}))
+    bars = [float(bar.get("height")) for bar in root.iterfind(".//{*}rect[@rx]")]
+    assert bars == [pytest.approx(bars[1] / 4), bars[1]]
+
+
+def test_dates_and_shares_are_spelled_out():
+    points = [(DAY + timedelta(days=10 * step), step / 4) for step in range(5)]
+    root = etree.fromstring(line_chart({"B": points}, y_format=percent, y_range=(0, 1)))
+    assert {"1 Jan 2030", "10 Feb 2030", "100%"} <= {node.text for node in root.iter("{*}text")}
+
+
+@pytest.mark.parametrize("series", [{}, {"a": []}, {"a": [(DAY, None), (DAY, float("nan"))]}])
+def test_an_empty_chart_says_so(series):
+    assert "No data yet" in line_chart(series)
