@@ -1,0 +1,128 @@
+"""The one gate that every request passes. A view that names no role is closed to everyone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from flask import Flask, abort, current_app, g, redirect, request, session, url_for
+from flask_wtf import CSRFProtect
+from werkzeug import Response
+
+from engine_ext.web.accounts import Role, User
+from engine_ext.web.context import current_accounts, current_site, current_user, is_api_request
+
+MAX_PUBLIC_BYTES = 64 * 2**10
+MAX_BYTES = 32 * 2**20
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Access:
+    role: Role | None  # None: anyone
+    takes_log: bool = False
+
+
+def requires(role: Role | None, *, takes_log: bool = False) -> Callable[[View], View]:
+    """Opens a view to this role and those above it. `takes_log` lifts the limit on uploads."""
+
+    def mark(view: View) -> View:
+        view.access = Access(role, takes_log)  # type: ignore[attr-defined]
+        return view
+
+    return mark
+
+
+public = requires(None)
+
+
+def access_of(app: Flask, endpoint: str) -> Access | None:
+    if _is_static(endpoint):
+        return Access(None)
+    return getattr(app.view_functions[endpoint], "access", None)
+
+
+def can(role: Role) -> bool:
+    user = current_user()
+    return user is not None and user.can(role)
+
+
+def log_in(name: str, password: str) -> None:
+    """Raises WrongPassword or Throttled."""
+    secret = current_accounts().log_in(name, password, request.remote_addr or "")
+    log_out()
+    session["secret"] = secret
+
+
+def log_out() -> None:
+    if "secret" in session:
+        current_accounts().log_out(session["secret"])
+    session.clear()
+
+
+def register(app: Flask) -> None:
+    # The gate checks CSRF itself, so that no body is read before its sender is known.
+    app.config.update(WTF_CSRF_CHECK_DEFAULT=False, WTF_CSRF_TIME_LIMIT=None)
+    CSRFProtect(app)
+    app.before_request(_admit)
+    app.jinja_env.globals.update(
+        can=can, current_user=current_user, own_login=lambda: not current_site().host_login
+    )
+
+
+def _admit() -> Response | None:
+    request.max_content_length = MAX_PUBLIC_BYTES
+    if request.endpoint and _is_static(request.endpoint):
+        return None
+    access = access_of(current_app, request.endpoint) if request.endpoint else None
+    if request.endpoint == "health":  # it must answer while the database does not
+        return None
+    bearer = _bearer_token()
+    user = g.user = _identify(bearer)
+    if request.endpoint is None:
+        return None  # Flask goes on to answer 404 or 405
+    if access is None:
+        abort(403, "This address is closed, because its view names no role.")
+    if access.role:
+        if user is None:
+            return _ask_to_log_in()
+        if not user.can(access.role):
+            abort(403, f"This takes the role {access.role}; {user.name} has the role {user.role}.")
+        request.max_content_length = current_site().max_log_bytes if access.takes_log else MAX_BYTES
+    if "\0" in request.path or b"%00" in request.query_string:
+        abort(400, "The address holds a NUL character.")
+    if bearer is None:  # another site can make a browser send cookies, but no such header
+        current_app.extensions["csrf"].protect()
+    return None
+
+
+def _is_static(endpoint: str) -> bool:
+    return endpoint.rpartition(".")[2] == "static"
+
+
+def _bearer_token() -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" and is_api_request() else None
+
+
+def _identify(bearer: str | None) -> User | None:
+    site = current_site()
+    if bearer is not None and (bearer.startswith("ee_") or not site.host_login):
+        return site.accounts.tokens.user(bearer)
+    if site.host_login:
+        return site.host_login.identify()
+    return site.accounts.session_user(session["secret"]) if "secret" in session else None
+
+
+def _ask_to_log_in() -> Response:
+    if is_api_request():
+        abort(401, "Send a valid API token in the header 'Authorization: Bearer …'.")
+    host_login = current_site().host_login
+    login_url = host_login.login_url if host_login else url_for("account.login")
+    if login_url is None:
+        abort(401, "Log in to the application first.")
+    here = quote(request.script_root + (request.path if request.method == "GET" else "/"))
+    if request.method == "GET" and request.query_string:
+        here += "?" + request.query_string.decode(errors="replace")
+    return redirect(f"{login_url}{'&' if '?' in login_url else '?'}{urlencode({'next': here})}")

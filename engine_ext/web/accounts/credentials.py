@@ -1,0 +1,71 @@
+"""Random secrets that stand for a session, an API token or a set-up link."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+from typing import Literal
+
+from engine_ext.core.clock import Clock, to_micros
+from engine_ext.db import Database
+from engine_ext.web.accounts.users import User
+
+Kind = Literal["session", "token", "setup"]
+
+_VALID = "digest = ? AND kind = ? AND (expires_at IS NULL OR expires_at > ?)"
+
+
+def digest(secret: str) -> str:
+    """A fast hash is enough for 256 random bits."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Credentials:
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+
+    def issue(
+        self,
+        kind: Kind,
+        lifetime: timedelta | None,
+        user_id: int | None = None,
+        name: str | None = None,
+    ) -> str:
+        now = self._clock.now()
+        secret = f"ee_{kind}_{secrets.token_urlsafe(32)}"  # the prefix helps secret scanners
+        row = {
+            "kind": kind,
+            "digest": digest(secret),
+            "user_id": user_id,
+            "name": name,
+            "created_at": to_micros(now),
+            "expires_at": None if lifetime is None else to_micros(now + lifetime),
+        }
+        with self._db.transaction():
+            self._db.execute(
+                "DELETE FROM credentials WHERE kind <> 'token' AND expires_at <= ?",
+                (to_micros(now),),
+            )
+            self._db.insert("credentials", row)
+        return secret
+
+    def user(self, kind: Kind, secret: str) -> User | None:
+        row = self._db.row(
+            f"""SELECT users.name, role FROM credentials JOIN users ON users.id = user_id
+                WHERE {_VALID}""",
+            self._params(kind, secret),
+        )
+        return User(*row) if row else None
+
+    def is_valid(self, kind: Kind, secret: str) -> bool:
+        sql = f"SELECT 1 FROM credentials WHERE {_VALID}"
+        return self._db.row(sql, self._params(kind, secret)) is not None
+
+    def withdraw(self, kind: Kind, secret: str) -> None:
+        self._db.execute(f"DELETE FROM credentials WHERE {_VALID}", self._params(kind, secret))
+
+    def withdraw_all(self, kind: Kind) -> None:
+        self._db.execute("DELETE FROM credentials WHERE kind = ?", (kind,))
+
+    def _params(self, kind: Kind, secret: str) -> tuple[str, str, int]:
+        return digest(secret), kind, to_micros(self._clock.now())

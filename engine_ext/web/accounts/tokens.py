@@ -1,0 +1,77 @@
+"""API tokens. Each acts as its user, with that user's present role."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros
+from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.db import Database
+from engine_ext.runtime.audit import Audit
+from engine_ext.runtime.queries import where
+from engine_ext.web.accounts.credentials import Credentials, digest
+from engine_ext.web.accounts.users import User, Users, clean_name
+
+MAX_LIFETIME = timedelta(days=3660)
+
+
+class Token(Struct):
+    id: int
+    user: str
+    name: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class NewToken(Struct):
+    token: Token
+    secret: str  # shown this once
+
+
+class Tokens:
+    def __init__(self, db: Database, users: Users, credentials: Credentials, audit: Audit) -> None:
+        self._db = db
+        self._users = users
+        self._credentials = credentials
+        self._audit = audit
+
+    def create(
+        self, user: str, name: str, *, lifetime: timedelta | None = None, by: str | None = None
+    ) -> NewToken:
+        """The secret cannot be read again. Without a lifetime it works until it is revoked."""
+        name = clean_name("A token's name", name)
+        if lifetime is not None and not timedelta(0) < lifetime <= MAX_LIFETIME:
+            raise InvalidInput("A token's lifetime must be above zero and at most ten years.")
+        with self._db.transaction():
+            secret = self._credentials.issue("token", lifetime, self._users.id_of(user), name)
+            [token] = self._select({"digest = ?": digest(secret)})
+            self._audit.record("create token", by=by, user=token.user, token=name)
+        return NewToken(token, secret)
+
+    def revoke(self, token_id: int, *, user: str | None = None, by: str | None = None) -> None:
+        """With `user`, only if the token is that user's."""
+        with self._db.transaction():
+            token = next((token for token in self.list(user) if token.id == token_id), None)
+            if token is None:
+                raise NotFound(f"There is no token {token_id}.")
+            self._db.execute("DELETE FROM credentials WHERE id = ?", (token_id,))
+            self._audit.record("revoke token", by=by, user=token.user, token=token.name)
+
+    def user(self, secret: str) -> User | None:
+        return self._credentials.user("token", secret)
+
+    def _select(self, wanted: dict[str, object]) -> list[Token]:
+        conditions, params = where(wanted)
+        rows = self._db.rows(
+            f"""SELECT tokens.id, users.name, tokens.name, tokens.created_at, expires_at
+                FROM credentials AS tokens JOIN users ON users.id = user_id
+                WHERE kind = 'token' AND {conditions} ORDER BY tokens.id""",
+            params,
+        )
+        return [
+            Token(number, user, name, from_micros(created), from_micros(expires))
+            for number, user, name, created, expires in rows
+        ]
+
+    def list(self, user: str | None = None) -> list[Token]:
+        return self._select({"user_id = ?": None if user is None else self._users.id_of(user)})

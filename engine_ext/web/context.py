@@ -1,0 +1,58 @@
+"""What a view can ask for: the engine, the accounts and the user of its request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flask import current_app, g, request
+
+from engine_ext.engine import Engine
+from engine_ext.web.accounts import Accounts, User
+
+API_PREFIX = "/api"
+
+
+@dataclass(frozen=True)
+class HostLogin:
+    """Another application's login, in place of ours."""
+
+    identify: Callable[[], User | None]
+    login_url: str | None = None
+
+
+@dataclass
+class Site:
+    """Kept in `app.extensions["engine_ext"]`."""
+
+    engine: Engine
+    accounts: Accounts
+    host_login: HostLogin | None
+    max_log_bytes: int
+
+
+def current_site() -> Site:
+    site: Site = current_app.extensions["engine_ext"]
+    return site
+
+
+def current_engine() -> Engine:
+    return current_site().engine
+
+
+def current_accounts() -> Accounts:
+    return current_site().accounts
+
+
+def current_user() -> User | None:
+    """None only in a public view, or on an error page."""
+    user: User | None = g.get("user")
+    return user
+
+
+def user_name() -> str:
+    """For `by=`, in a view that requires a role."""
+    user: User = g.user
+    return user.name
+
+
+def is_api_request() -> bool:
+    return f"{request.path}/".startswith(f"{API_PREFIX}/")

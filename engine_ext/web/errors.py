@@ -1,0 +1,67 @@
+"""Turns every failure into a fitting status: JSON under /api, a page elsewhere."""
+
+import msgspec
+from flask import Flask, Response, render_template, request
+from flask_wtf.csrf import CSRFError
+from werkzeug.exceptions import HTTPException, InternalServerError, RequestEntityTooLarge
+from werkzeug.http import HTTP_STATUS_CODES
+
+from engine_ext.core.errors import Conflict, EngineError, NotFound, Problem, Unavailable
+from engine_ext.web.accounts import Throttled
+from engine_ext.web.context import is_api_request
+
+RETRY_SECONDS = 2
+
+_STATUSES = {NotFound: 404, Conflict: 409, Throttled: 429, Unavailable: 503}
+
+
+class Error(msgspec.Struct):
+    """The body of every answer that is not a success."""
+
+    status: int
+    title: str
+    message: str
+    problems: list[Problem]  # of a diagram that cannot run
+
+
+def status_of(error: EngineError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+
+
+def register(app: Flask) -> None:
+    app.register_error_handler(EngineError, _engine_error)
+    app.register_error_handler(HTTPException, _http_error)
+
+
+def _engine_error(error: EngineError) -> Response:
+    response = _answer(status_of(error), str(error), getattr(error, "problems", []))
+    if isinstance(error, Throttled | Unavailable):
+        response.headers["Retry-After"] = str(getattr(error, "seconds", RETRY_SECONDS))
+    return response
+
+
+def _http_error(error: HTTPException) -> Response:
+    response = _answer(error.code or 500, _explain(error), [])
+    response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
+    if error.code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _explain(error: HTTPException) -> str:
+    match error:
+        case RequestEntityTooLarge():
+            limit = (request.max_content_length or 0) / 2**20
+            return f"The request is too large or has too many parts. The limit is {limit:g} MB."
+        case CSRFError() if not is_api_request():
+            return "The form is out of date, or came from another site. Reload it and try again."
+        case InternalServerError():
+            return "Something went wrong on the server. Its log has the details."
+    return error.description or error.name
+
+
+def _answer(status: int, message: str, problems: list[Problem]) -> Response:
+    error = Error(status, HTTP_STATUS_CODES[status], message, problems)
+    if is_api_request() or request.endpoint == "health":
+        return Response(msgspec.json.encode(error), status, mimetype="application/json")
+    return Response(render_template("error.html", error=error), status)
