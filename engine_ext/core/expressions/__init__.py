@@ -3,6 +3,7 @@
 from engine_ext.core.expressions.compiled import (
     Expression,
     ExpressionError,
+    Language,
     Script,
     compile_cell,
     compile_expression,
@@ -12,6 +13,7 @@ from engine_ext.core.expressions.compiled import (
 __all__ = [
     "Expression",
     "ExpressionError",
+    "Language",
     "Script",
     "compile_cell",
     "compile_expression",

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.expressions import feel as feel_parser
 from engine_ext.core.expressions import juel, python
-from engine_ext.core.expressions.evaluator import Evaluator
+from engine_ext.core.expressions.evaluator import Evaluator, MissingVariable
 from engine_ext.core.expressions.feel_operators import Months
 from engine_ext.core.expressions.limits import MAX_NESTING, MAX_SOURCE, SMALL, Refused
 from engine_ext.core.expressions.nodes import INPUT, check_nesting, free_names
@@ -54,10 +54,14 @@ class Expression:
             return bool(value)
         if self.language == "juel" and str(value).lower() in ("true", "false"):
             return juel.to_boolean(value)
-        cause = f"it gave {describe(value)}, not true or false"
-        if value is None and (missing := sorted(self.names - variables.keys())):
-            cause = f"the variable {missing[0]!r} is not set"
-        raise ExpressionError(f"{_quote(self.text)} failed: {cause}.")
+        if value is None:
+            self.require(variables)
+        raise self._failure(TypeError(f"it gave {describe(value)}, not true or false"))
+
+    def require(self, variables: Mapping[str, Any]) -> None:
+        """Raises if a variable is missing, which FEEL by itself would read as null."""
+        if self.language == "feel" and (missing := [n for n in self.names if n not in variables]):
+            raise self._failure(MissingVariable(min(missing)))
 
     def accepts(
         self, value: Any, variables: Mapping[str, Any], now: datetime | None = None
@@ -147,18 +151,34 @@ def compile_expression(text: str, *, trusted: bool = False, feel: bool = False) 
 
 
 def compile_cell(
-    text: str, *, feel: bool, tests: bool, trusted: bool = False, names: Collection[str] = ()
+    text: str,
+    language: Language,
+    *,
+    tested: str | None = None,
+    trusted: bool = False,
+    names: Collection[str] = (),
 ) -> Expression:
-    """A decision table's cell, strictly in one language. With `tests`, use `accepts`."""
+    """A decision table's cell, strictly in one language.
+
+    With `tested`, a second name for `?`, the cell holds unary tests: call `accepts`.
+    `names` are FEEL names that could not be told from the syntax alone.
+    """
     text = text.strip()
     with _reading(text):
-        if juel.OPENING.match(text):
-            return Expression(text, "juel", juel.parse(text))
-        if feel:
-            read = feel_parser.parse_tests if tests else feel_parser.parse
-            return Expression(text, "feel", read(text, strict=True, names=names))
-        tree = python.parse_tests(text) if tests else python.parse_expression(text)
-        return Expression(text, "python", *_python(tree, trusted))
+        if language == "juel" or juel.OPENING.match(text):
+            tree = juel.parse(text if juel.OPENING.match(text) else f"${{{text}}}")
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Name) and node.id == tested:
+                    node.id = INPUT
+            return Expression(text, "juel", tree)
+        if language == "python":
+            tree = python.parse_tests(text) if tested else python.parse_expression(text)
+            return Expression(text, "python", *_python(tree, trusted))
+        if tested:
+            return Expression(
+                text, "feel", feel_parser.parse_tests(text, names=names, alias=tested)
+            )
+        return Expression(text, "feel", feel_parser.parse(text, strict=True, names=names))
 
 
 def compile_script(text: str, *, trusted: bool = False) -> Script:

@@ -27,7 +27,6 @@ from engine_ext.core.expressions.operators import NUMBERS, OPERATORS, describe, 
 class MissingVariable(LookupError):
     def __init__(self, name: str) -> None:
         super().__init__(f"the variable {name!r} is not set")
-        self.name = name
 
 
 class Evaluator(EvalWithCompoundTypes):

@@ -49,9 +49,9 @@ def parse(text: str, *, strict: bool = False, names: Collection[str] = ()) -> as
     return node
 
 
-def parse_tests(text: str, *, strict: bool = False, names: Collection[str] = ()) -> ast.expr:
+def parse_tests(text: str, *, names: Collection[str] = (), alias: str = INPUT) -> ast.expr:
     """A decision table's cell: `< 10`, `[1..5]`, `"a", "b"`, `not(3)` or `? > limit`."""
-    parser = _Parser(text, strict, names)
+    parser = _Parser(text, True, names, alias)
     if parser.token.text == "not" and parser.peek().text == "(":
         parser.take(), parser.take()
         node = _either(parser.listed(parser.unary_test, ")"))
@@ -85,8 +85,9 @@ def _folded(calculate: Callable[..., Any], args: Iterable[ast.expr]) -> ast.expr
 
 
 class _Parser(Reader):
-    def __init__(self, text: str, strict: bool, names: Collection[str]) -> None:
+    def __init__(self, text: str, strict: bool, names: Collection[str], alias: str = INPUT) -> None:
         super().__init__(text)
+        self._alias = alias
         self._strict = strict
         self._known = _any_of(frozenset(name for name in names if name.strip()))
         self._inputs_read = 0
@@ -107,9 +108,9 @@ class _Parser(Reader):
             return Apply(feel.COMPARISONS[self.take()], _name(INPUT), self._sum())
         before = self._inputs_read
         node = (value or self.expression)()
-        if self._inputs_read > before and value is None:
-            return node
-        return Apply(feel.satisfies, _name(INPUT), node)
+        if value or isinstance(node, ast.Constant | ast.Name):
+            return Apply(feel.satisfies, _name(INPUT), node)
+        return node if self._inputs_read > before else Apply(feel.passes, _name(INPUT), node)
 
     def expression(self) -> ast.expr:
         outer, self._in_range_end = self._in_range_end, False
@@ -216,7 +217,7 @@ class _Parser(Reader):
             self.take(), self.take()  # XPath's prefix, as in bpmn:getDataObject('approved')
         name = self._words()
         if not self.accept("("):
-            return _name(name)
+            return self._input(name) if name == self._alias else _name(name)
         if name != "getDataObject" or self.token.kind != "string":
             raise Refused(f"there is no function {name}()")
         name = self.string()

@@ -155,6 +155,11 @@ def satisfies(value: Any, test: Any) -> bool | None:
     return equal(value, test)
 
 
+def passes(value: Any, result: Any) -> bool | None:
+    """A cell that is a condition of its own, such as `age > 18`, decides by itself."""
+    return result if type(result) is bool and type(value) is not bool else satisfies(value, result)
+
+
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 

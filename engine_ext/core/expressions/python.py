@@ -6,6 +6,7 @@ import io
 import re
 import textwrap
 import tokenize
+from collections.abc import Sized
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -284,7 +285,8 @@ class _Restrictor(ast.NodeTransformer):
             self._refuse(str(refusal))
         except Exception:  # it fails when it runs, if its branch is ever taken
             return call
-        return call if isinstance(value, list | dict | set) else ast.Constant(value)
+        keeps = not isinstance(value, Sized) or (isinstance(value, str) and len(value) < 1000)
+        return ast.Constant(value) if keeps else call
 
 
 def _is_constant(node: ast.expr) -> bool:

@@ -14,7 +14,10 @@ from engine_ext.core.expressions.python import INPUT_NAME
 
 _GIVEN = {
     **{kind.__name__: kind for kind in (date, datetime, timedelta, timezone, Decimal)},
-    "UTC": UTC, "true": True, "false": False, "null": None,
+    "UTC": UTC,
+    "true": True,
+    "false": False,
+    "null": None,
 }
 
 

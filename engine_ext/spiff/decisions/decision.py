@@ -1,0 +1,74 @@
+"""A decision, and what comes of making it."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol, cast
+
+from msgspec import Struct
+
+from engine_ext.core.expressions import Expression, ExpressionError
+
+
+class FiredRule(Struct, frozen=True):
+    id: str
+    label: str  # its description or annotation if that is short, else its id
+    outputs: dict[str, Any]
+
+
+class Outcome(Struct, frozen=True):
+    rules: list[FiredRule]  # of this decision, not of those it requires
+    variables: dict[str, Any]  # the result by output name, ready to be written to a case
+    result: Any  # as DMN defines it: a value, a dict of several outputs, or a list of either
+
+
+class Logic(Protocol):
+    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome: ...
+
+
+@dataclass(frozen=True, slots=True)
+class LiteralExpression:
+    variable: str
+    expression: Expression
+
+    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome:
+        result = self.expression.evaluate(variables, now)
+        return Outcome([], {self.variable: result}, result)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Decision:
+    """Immutable, and shared between threads."""
+
+    id: str
+    name: str
+    variable: str
+    logic: Logic = field(repr=False)
+    # Every decision needed, directly or not, each after those that it needs itself.
+    required: tuple["Decision", ...] = field(default=(), repr=False)
+
+    def decide(self, variables: Mapping[str, Any], now: datetime | None = None) -> Outcome:
+        """Raises ExpressionError. Never changes `variables`."""
+        outcomes: dict[Decision, Outcome] = {}
+        for decision in (*self.required, self):
+            try:
+                outcomes[decision] = decision.logic.decide(decision._see(variables, outcomes), now)
+            except ExpressionError as error:
+                raise ExpressionError(f"Decision {decision.name!r}: {error}") from None
+        return outcomes[self]
+
+    def _see(
+        self, variables: Mapping[str, Any], outcomes: Mapping["Decision", Outcome]
+    ) -> Mapping[str, Any]:
+        """DMN finds a result by the decision's name, Camunda 8 by its id, 7 by output name."""
+        if not self.required:
+            return variables
+        results: dict[str, Any] = {}
+        for decision in self.required:
+            outcome = outcomes[decision]
+            results |= dict.fromkeys(
+                (decision.id, decision.name, decision.variable), outcome.result
+            )
+            results |= outcome.variables
+        return ChainMap(results, cast("dict[str, Any]", variables))
