@@ -1,7 +1,7 @@
 """Gives each column of a table one type: boolean, number, time or text."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -98,9 +98,9 @@ class CellReader:
             return self._decimal
         return "." if "," not in doubtful and self._table.separator != ";" else ""
 
-    def _dates(self, name: str, distinct: Collection[str]) -> dict[str, datetime] | None:
+    def _dates(self, name: str, distinct: list[str]) -> dict[str, datetime] | None:
         try:
-            self._times.date(next(iter(distinct)))  # spares a column of text the search below
+            self._times.date(distinct[0])  # spares a column of text the search below
         except AmbiguousDate:
             pass
         except ValueError:
@@ -113,9 +113,11 @@ class CellReader:
             raise self._ambiguous_date(name, self._table.columns[name], error.text) from None
 
     def _read_times(
-        self, distinct: Collection[str], read: Callable[[str], datetime]
+        self, distinct: list[str], read: Callable[[str], datetime]
     ) -> dict[str, datetime]:
         times = self._times
+        if plain := times.all_iso(distinct):
+            return dict(zip(distinct, plain, strict=True))
         if times.day_first is None:
             times.day_first = shows_day_first(text for text in distinct if text[4:5] != "-")
         moments = {}
@@ -159,7 +161,7 @@ def _present(cells: Iterable[str]) -> list[str]:
     return [text for text in dict.fromkeys(cells) if len(text) > 8 or text.lower() not in _MISSING]
 
 
-def _booleans(distinct: Collection[str]) -> dict[str, bool] | None:
+def _booleans(distinct: list[str]) -> dict[str, bool] | None:
     if all(text.lower() in _BOOLEANS for text in distinct):
         return {text: _BOOLEANS[text.lower()] for text in distinct}
     return None

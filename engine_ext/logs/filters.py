@@ -8,16 +8,9 @@ from typing import Any
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import keys
+from engine_ext.logs.options import EVENT_FIELDS
 
 _CONDITION = re.compile(r"(?P<column>[^=]+?)\s*(?P<negated>!?)=\s*(?P<patterns>.*)", re.DOTALL)
-_FIELDS = {
-    "case": "case",
-    "activity": "activity",
-    "timestamp": "time",
-    "start": "started",
-    "participant": "participant",
-    "branch": "branch",
-}
 
 
 class Condition:
@@ -39,7 +32,7 @@ class Condition:
 
     @property
     def needs_attributes(self) -> bool:
-        return self._role not in _FIELDS and self._role != "lifecycle"
+        return self._role not in EVENT_FIELDS and self._role != "lifecycle"
 
     def holds(self, event: Event, trace: Trace) -> bool:
         value = self._value(event, trace)
@@ -47,8 +40,8 @@ class Condition:
         return bool(self._matches("" if value is None else str(value))) != self._negated
 
     def _value(self, event: Event, trace: Trace) -> Any:
-        if self._role in _FIELDS:
-            return getattr(event, _FIELDS[self._role])
+        if self._role in EVENT_FIELDS:
+            return getattr(event, EVENT_FIELDS[self._role])
         if self._role == "lifecycle":
             return event.data.get(keys.LIFECYCLE, "complete")
         if self.column in event.data:

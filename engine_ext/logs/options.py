@@ -9,6 +9,14 @@ from msgspec import Struct
 from engine_ext.core.errors import InvalidInput
 
 ROLES = ("case", "activity", "timestamp", "start", "participant", "lifecycle", "instance", "branch")
+EVENT_FIELDS = {
+    "case": "case",
+    "activity": "activity",
+    "timestamp": "time",
+    "start": "started",
+    "participant": "participant",
+    "branch": "branch",
+}
 
 
 class LogOptions(Struct, frozen=True, kw_only=True):

@@ -35,7 +35,7 @@ def spell(value: Any) -> tuple[str, str]:
 
 
 def printable(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", text)
+    return text if text.isprintable() else _NOT_IN_XML.sub("\ufffd", text)
 
 
 def spell_exactly(data: dict[str, Any]) -> str:

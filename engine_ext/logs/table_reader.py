@@ -101,10 +101,11 @@ class TableReader:
         if "timestamp" not in self._roles:
             self._check_untimed()
             return times, list(times)
-        if self._is_ours and not any(times):
+        has_times = any(times)
+        if self._is_ours and not has_times:
             return times, starts
         for row, (time, start) in enumerate(zip(times, starts, strict=True)):
-            if time is None and start is None:
+            if time is None and not (start and has_times):
                 column = self._roles["timestamp"]
                 raise InvalidInput(
                     f"{self._table.place(row)} has no time in the column {column!r}."

@@ -77,6 +77,16 @@ class TimeReader:
                 pass
         return to_utc(self._spelled(text), self._zone)
 
+    def all_iso(self, texts: list[str]) -> list[datetime] | None:
+        """The common kind of column at once, or None if it is not that."""
+        if self._format or not texts or not _is_iso(texts[0]):
+            return None
+        try:
+            moments = list(map(datetime.fromisoformat, texts))
+            return [m if m.tzinfo is UTC else to_utc(m, self._zone) for m in moments]
+        except ValueError:
+            return None
+
     def timestamp(self, text: str) -> datetime:
         """Also the forms that are a time only because their column is known to hold times."""
         if self._format or _is_iso(text):

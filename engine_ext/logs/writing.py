@@ -4,9 +4,11 @@ import csv
 import gzip
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from html import escape
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 from uuid import uuid4
@@ -22,17 +24,7 @@ Format = Literal["xes", "csv"]
 
 _ROLE_KEYS = frozenset(keys.STANDARD.values())
 _FIRST_COLUMNS = (keys.CASE + keys.NAME, keys.NAME, keys.STANDARD["timestamp"])
-_XML_ESCAPES = str.maketrans(
-    {
-        "&": "&amp;",
-        "<": "&lt;",
-        ">": "&gt;",
-        '"': "&quot;",
-        "\t": "&#9;",
-        "\n": "&#10;",
-        "\r": "&#13;",
-    }
-)
+_XML_SPECIAL = re.compile('[&<>"\t\n\r]')
 _XES_HEAD = """\
 <?xml version="1.0" encoding="UTF-8"?>
 <log xes.version="1849-2016" xmlns="http://www.xes-standard.org/">
@@ -154,10 +146,14 @@ def _xes_values(values: _Values, depth: int) -> str:
     indent, lines = "\t" * depth, []
     for name, value in values.items():
         tag, text = spell(value)
-        if tag == "string":
-            text = text.translate(_XML_ESCAPES)
-        lines.append(f'{indent}<{tag} key="{name.translate(_XML_ESCAPES)}" value="{text}"/>\n')
+        lines.append(f'{indent}<{tag} key="{_escape(name)}" value="{_escape(text)}"/>\n')
     return "".join(lines)
+
+
+def _escape(text: str) -> str:
+    if not _XML_SPECIAL.search(text):
+        return text
+    return escape(text).replace("\t", "&#9;").replace("\n", "&#10;").replace("\r", "&#13;")
 
 
 def _csv(cases: Iterable[_Case]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.logs.cases import CaseBuilder
-from engine_ext.logs.options import LogOptions
+from engine_ext.logs.options import EVENT_FIELDS, LogOptions
 from engine_ext.logs.xes_events import ParsedTrace, XesMeaning
 from engine_ext.logs.xes_parser import TRACE_END, XesParser
 from engine_ext.logs.xes_scanner import XesScanner
@@ -17,6 +17,8 @@ def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
     meaning = XesMeaning(options)
     builder = CaseBuilder(options, meaning.roles)
     uses: dict[str, int] = {}
+    named = {field: getattr(options, role) for role, field in EVENT_FIELDS.items()}
+    unseen = {field: key for field, key in named.items() if key}
     parsed = parse_traces(blocks, meaning, builder.needs_attributes)
     for number, (name, events, attributes) in enumerate(parsed, 1):
         if not name and options.case:
@@ -28,10 +30,12 @@ def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
         uses[case] = 1
         for event in events:
             event.case = case
+        if unseen:
+            unseen = {f: key for f, key in unseen.items() if not any(getattr(e, f) for e in events)}
         if trace := builder.build(case, events, attributes):
             yield trace
-    if options.timestamp and meaning.timed is False:
-        raise InvalidInput(f"No event has an attribute {options.timestamp!r}.")
+    if unseen and uses:
+        raise InvalidInput(f"No event has an attribute {min(unseen.values())!r}.")
     builder.check_not_emptied()
 
 

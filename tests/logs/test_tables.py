@@ -188,12 +188,13 @@ def test_a_contracts_dates_are_not_taken_for_the_events(tmp_path):
         (CLEAN + "Total,,,,3.75\n", {}, "Line 4 has no activity"),
         ("case,activity,time\n1,a,13/01/2024\n1,b,01/13/2024\n", {}, "Line 3.*with the day first"),
         ("case,activity,start,end\n1,a,2024-03-02,2024-03-01\n", {}, "Line 2.*before its start"),
+        ("case,activity,start,end\n1,a,2024-03-02,\n", {}, "Line 2 has no time"),
         ("case,activity,logged\n1,a,2024-03-02\n", {}, "'logged' holds dates"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "gzip data is cut off"),
         (b"PK\3\4 and no more", {}, "cut off or damaged"),
         (bytes(range(256)) * 8, {}, "not text"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_refusal_names_the_file_the_place_and_the_cause(tmp_path, content, options, message):
     with pytest.raises(InvalidInput, match=f"^log: .*{message}"):

@@ -91,6 +91,11 @@ def test_entities_are_never_expanded(tmp_path, doctype):
         read(tmp_path, f"<!DOCTYPE log {doctype}>" + xes_log(xes_trace("&e;", xes_event("a"))))
 
 
+def test_a_named_attribute_that_no_event_has_is_refused(tmp_path):
+    with pytest.raises(InvalidInput, match="No event has an attribute 'clerk'"):
+        read(tmp_path, xes_log(PLAIN), participant="clerk")
+
+
 def test_other_xml_is_refused(tmp_path):
     with pytest.raises(InvalidInput, match="not XES"):
         read(tmp_path, "<definitions/>")
