@@ -19,7 +19,7 @@ Deadline = Callable[[Mapping[str, Any], datetime | None], datetime | None]
 BUILT_IN = frozenset({"started_at", "ended_at", "duration", "activities", "variables"})
 
 _OCCURS = re.compile(r"""(['"]?)(.+?)\1\s+(occurs|never occurs|does not occur)""")
-_BARE_DURATION = re.compile(r"(?<=[<>=])\s*(P[\dT][\dTYMWDHS.]*[YMWDHS])\s*$")
+_SPAN = re.compile(r"""('[^']*'|"[^"]*")|\b(P(?:T?\d+(?:\.\d+)?[YMWDHS])+)\b""")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,12 @@ class Violation:
 def _spell_out(text: str) -> str:
     if match := _OCCURS.fullmatch(text):
         return f"{match[2]!r} {'in' if match[3] == 'occurs' else 'not in'} activities"
-    return _BARE_DURATION.sub(r" '\1'", text)
+    if text.startswith(("=", "${", "#{")):
+        return text
+    return _SPAN.sub(
+        lambda found: found[1] or f"timedelta(seconds={parse_duration(found[2]).total_seconds()})",
+        text,
+    )
 
 
 def _scope(

@@ -20,7 +20,7 @@ MAX_WORDS = 200  # per variable
 _PAIRED_DATES = 6  # these are compared with each other too, not only with the event's time
 _MIN_WORD_CASES = 5
 _MAX_WORD_LENGTH = 100
-_FEW_NUMBERS = 24  # a number with so few values may be a code
+_CODE_SHARE = 0.01
 
 
 @dataclass
@@ -53,9 +53,11 @@ class _Profile:
 
     @property
     def vocabulary(self) -> list[str]:
-        if self.is_date or (self.is_number and len(self.words) > _FEW_NUMBERS):
+        if self.is_date:
             return []
-        return _frequent(self.words, _MIN_WORD_CASES, MAX_WORDS, _MAX_WORD_LENGTH)
+        # A number that recurs, such as a tariff or a planned time, may also be a code.
+        least = max(_MIN_WORD_CASES, round(self.cases * _CODE_SHARE) if self.is_number else 0)
+        return _frequent(self.words, least, MAX_WORDS, _MAX_WORD_LENGTH)
 
     def flaw(self, all_cases: int) -> str | None:
         if self.cases < max(_MIN_WORD_CASES, all_cases / 200):
@@ -70,7 +72,7 @@ class _Profile:
 
     def _rises_with_the_cases(self) -> bool:
         firsts = np.nan_to_num(self.firsts)
-        if len(set(firsts)) < max(0.9 * self.cases, _FEW_NUMBERS):
+        if len(set(firsts)) < max(0.9 * self.cases, 20):
             return False
         return bool(np.corrcoef(metrics.ranks(firsts), np.arange(self.cases))[0, 1] > 0.98)
 
