@@ -1,0 +1,199 @@
+"""`engine-ext mine`: discovers the process in an event log."""
+
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from rich.table import Table
+
+from engine_ext.cli.log_options import log_options
+from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.core.durations import parse_duration
+from engine_ext.core.errors import InvalidInput
+from engine_ext.logs import LogOptions, read_log
+from engine_ext.mining import Discovery, Miner, Thresholds
+from engine_ext.mining.files import mine_file
+from engine_ext.mining.model import Conformance
+from engine_ext.mining.process_map import View
+
+_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_ROWS = 25  # of each table on the terminal
+_DEFAULTS = Thresholds()
+_THRESHOLDS = {
+    "dependency": "The least confidence of an edge that is no task's best.",
+    "observations": "The least count of such an edge.",
+    "relative_to_best": "How far its confidence may lie below the best.",
+    "loop1": "The least confidence of a loop of one task.",
+    "loop2": "The least confidence of a loop of two tasks.",
+    "parallel": "From which value of heuristic 4 two branches run in parallel.",
+    "obsolete": "Above which confidence the paper's rule retires an edge.",
+    "share": "The share of a task's recent runs that keeps an edge in any case.",
+}
+
+
+def _threshold_options(function: Any) -> Any:
+    for name, text in reversed(_THRESHOLDS.items()):
+        flag, default = f"--{name.replace('_', '-')}", getattr(_DEFAULTS, name)
+        function = click.option(flag, default=default, show_default=True, help=text)(function)
+    return function
+
+
+@click.command("mine")
+@click.argument("log", type=_INPUT)
+@click.option("--state", type=_OUTPUT, help="Continue from this file if it exists, and save to it.")
+@click.option("--idle", help="With --state: end a table's cases after this long, such as P90D.")
+@click.option("--bpmn", type=_OUTPUT, help="Write the model as executable BPMN.")
+@click.option("--process", default="mined", show_default=True, help="The process id in the BPMN.")
+@click.option("--svg", type=_OUTPUT, help="Write the process map.")
+@click.option("--view", type=click.Choice(["frequency", "time"]), default="frequency")
+@click.option(
+    "--detail",
+    type=click.FloatRange(0, 1),
+    default=0.5,
+    help="Of the map: 0 for the main paths, 0.5 for the model, 1 for everything.",
+)
+@click.option("--check", type=_INPUT, help="Report fitness and precision against this log.")
+@click.option("--changes", "with_changes", is_flag=True, help="List the model's dated changes.")
+@click.option(
+    "--retirement",
+    type=click.Choice(["sound", "paper", "never"]),
+    default="sound",
+    show_default=True,
+    help="The rule by which what no longer happens leaves the model.",
+)
+@_threshold_options
+@log_options
+@json_option
+def command(
+    log: Path,
+    state: Path | None,
+    idle: str | None,
+    bpmn: Path | None,
+    process: str,
+    svg: Path | None,
+    view: View,
+    detail: float,
+    check: Path | None,
+    with_changes: bool,
+    options: LogOptions,
+    as_json: bool,
+    **thresholds: Any,
+) -> None:
+    """Discover the process in LOG, an XES, CSV or xlsx file."""
+    _check_outputs([state, bpmn, svg], inputs=[log, check])
+    settings = Thresholds(**thresholds)
+    options = msgspec.structs.replace(options, attributes=False)
+    outputs: dict[Path, bytes] = {}
+    with progress("Mining") as report:
+        miner = _load(state)
+        if state is None:
+            miner.add(read_log(log, options, progress=report))
+        else:
+            quiet = parse_duration(idle) if idle else None
+            if not mine_file(miner, log, options, progress=report):
+                click.echo(f"{log.name} was mined before, and adds nothing.", err=True)
+            if quiet is not None:
+                miner.close(quiet)
+            outputs[state] = miner.dump()
+            miner.close()  # the report takes the cases as they stand
+    found = miner.discover(settings)
+
+    conformance = found.conformance(read_log(check, options)) if check else None
+    if bpmn:
+        outputs[bpmn] = found.bpmn(process)
+    if svg:
+        outputs[svg] = found.svg(view, detail).encode()
+    for path, content in reversed(outputs.items()):  # the state only once all else is written
+        _write(path, content)
+
+    if as_json:
+        result = msgspec.structs.asdict(found.model)
+        result |= {"changes": found.changes} if with_changes else {}
+        print_json(result | ({"conformance": conformance} if conformance else {}))
+    else:
+        _report(found, conformance, with_changes)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if not path.parent.is_dir():
+            raise InvalidInput(f"{path} cannot be written: there is no folder {path.parent}.")
+        if path.resolve() in taken:
+            raise InvalidInput(f"{path} is named twice, and would be overwritten.")
+        taken.add(path.resolve())
+
+
+def _load(state: Path | None) -> Miner:
+    if state is None or not state.exists() or not state.stat().st_size:
+        return Miner()
+    try:
+        return Miner.load(state.read_bytes())
+    except InvalidInput as error:
+        raise InvalidInput(f"{state}: {error}") from None
+
+
+def _write(path: Path, content: bytes) -> None:
+    """All or nothing, so that a crash leaves the earlier state."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _report(found: Discovery, conformance: Conformance | None, with_changes: bool) -> None:
+    model = found.model
+    console().print(
+        f"{model.cases:,} cases, {model.events:,} events: {len(model.activities):,} activities "
+        f"and {len(model.edges):,} edges."
+    )
+    activities = [(a.name, f"{a.count:,}", _some(a.participants)) for a in model.activities]
+    _table(["Activity", "Count", "Participants"], activities)
+    edges = [(e.source, e.target, f"{e.count:,}", f"{e.confidence:.4f}") for e in model.edges]
+    _table(["From", "To", "Count", "Confidence"], edges)
+    parallel = [(g.task, g.side, _some(g.branches)) for g in model.gateways if g.kind != "xor"]
+    _table(["Parallel gateway at", "Side", "Branches"], parallel)
+    retired = [(f"{e.source} → {e.target}", _day(e.retired_at), e.evidence) for e in model.retired]
+    _table(["Retired edge", "On", "Evidence"], retired)
+    tasks = [(task.name, _day(task.last_seen)) for task in model.retired_activities]
+    _table(["Retired activity", "Last seen"], tasks)
+    if with_changes:
+        changes = [(_day(each.time), each.summary, each.evidence) for each in found.changes]
+        _table(["Date", "Change", "Evidence"], changes, most=len(changes))
+    if conformance and conformance.fitness is not None:
+        console().print(
+            f"\nFitness {conformance.fitness:.3f}, precision {conformance.precision or 0:.3f}; "
+            f"{conformance.fitting:,} of {conformance.cases:,} cases fit."
+        )
+
+
+def _table(headers: Iterable[str], rows: Sequence[Sequence[str]], most: int = _ROWS) -> None:
+    if not rows:
+        return
+    table = Table(*headers, box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+        column.justify = "right" if column.header in ("Count", "Confidence") else "left"
+    for row in rows[:most]:
+        table.add_row(*row)
+    console().print("", table)
+    if len(rows) > most:
+        console().print(f"… and {len(rows) - most:,} more; --json lists all.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def _day(moment: datetime | None) -> str:
+    return moment.date().isoformat() if moment else ""

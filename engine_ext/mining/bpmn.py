@@ -1,0 +1,67 @@
+"""Writes a net as executable BPMN.
+
+A log does not say why a case took a branch. So the splits carry no conditions, and the engine asks
+for a choice at each until someone adds them.
+"""
+
+from collections import Counter, defaultdict
+
+from engine_ext.diagrams import Diagram
+from engine_ext.mining.model import END, START
+from engine_ext.mining.net import Net
+
+
+def write_bpmn(net: Net, process: str, name: str) -> bytes:
+    diagram = Diagram(process, name)
+    _draw(diagram, net, diagram.add("startEvent", id="start"), diagram.add("endEvent", id="end"))
+    return diagram.to_xml()
+
+
+def _draw(diagram: Diagram, net: Net, start: str, end: str) -> None:
+    entries, exits = {END: end}, {START: start}
+    for node in dict.fromkeys(net.places.values()):
+        if node in net.blocks:
+            entries[node] = diagram.add("parallelGateway", id="fork")
+            exits[node] = diagram.add("parallelGateway", id="wait_for_all")
+            for branch in net.blocks[node]:
+                _draw(diagram, branch, entries[node], exits[node])
+        else:
+            entries[node] = exits[node] = diagram.add("userTask", node)
+
+    choices = _choices(net)
+    for node, ways_in in Counter(node for _, ways in choices for node in ways).items():
+        if ways_in > 1:
+            merge = diagram.add("exclusiveGateway", id=f"before_{entries[node]}")
+            diagram.connect(merge, entries[node])
+            entries[node] = merge
+    for sources, ways in choices:
+        if len(ways) == 1:
+            diagram.connect(exits[sources[0]], entries[next(iter(ways))])
+            continue
+        split = meeting = diagram.add("exclusiveGateway", id=f"after_{exits[sources[0]]}")
+        if len(sources) > 1:
+            meeting = diagram.add("exclusiveGateway", id="merge")
+            diagram.connect(meeting, split)
+        for source in sources:
+            diagram.connect(exits[source], meeting)
+        for node, count in ways.most_common():
+            diagram.connect(split, entries[node], _label(net, node, count / (ways.total() or 1)))
+
+
+def _choices(net: Net) -> list[tuple[list[str], Counter[str]]]:
+    """The nodes' ways on. Nodes that offer the same choice share one gateway."""
+    onward: dict[str, Counter[str]] = defaultdict(Counter)
+    for (source, target), count in net.flows.items():
+        onward[source][target] = count
+    shared: dict[object, tuple[list[str], Counter[str]]] = {}
+    for source, ways in onward.items():
+        key = frozenset(ways) if len(ways) > 1 else source
+        sources, total = shared.setdefault(key, ([], Counter()))
+        sources.append(source)
+        total.update(ways)
+    return list(shared.values())
+
+
+def _label(net: Net, node: str, share: float) -> str:
+    name = "Done" if node == END else f"{node} and others" if node in net.blocks else node
+    return f"{name} ({share:.0%})" if share >= 0.01 else f"{name} (rare)"
