@@ -1,0 +1,151 @@
+"""Turns an owner's settings, from a call, a form or a diagram, into a PPI, or says what is wrong."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from difflib import get_close_matches
+from typing import Any
+
+from engine_ext.core.durations import parse_duration
+from engine_ext.core.errors import EngineError, InvalidInput
+from engine_ext.core.expressions import compile_expression
+from engine_ext.ppis.definition import ISO_DURATION, Ppi, as_number
+
+# What each measure needs beside the settings that all share.
+_NEEDS = {
+    "duration": (),
+    "between": ("start", "end"),
+    "count": ("element",),
+    "variable": ("variable",),
+    "expression": ("expression",),
+    "reported": ("wait",),
+}
+_SHARED = ("measure", "better", "target", "default")
+_NAME = re.compile(r"\w[\w -]{0,79}")
+_LONGEST_WAIT = timedelta(days=3650)
+
+
+def make_ppi(name: str, **settings: Any) -> Ppi:
+    """Empty settings count as not given, and `measure` may be left to follow from the others."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name!r:.90} cannot name a PPI: use up to 80 letters, digits, spaces, '_' and '-'."
+        )
+    trimmed = {key: _trim(value) for key, value in settings.items()}
+    try:
+        return _build(name, {key: value for key, value in trimmed.items() if value is not None})
+    except EngineError as error:
+        raise InvalidInput(f"PPI {name!r}: {error}") from None
+
+
+def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
+    """The PPIs that a diagram sets with properties such as `ppi.cycle_time.target`."""
+    settings: dict[str, dict[str, str]] = defaultdict(dict)
+    for key, value in properties.items():
+        if key.startswith("ppi."):
+            name, _, setting = key.removeprefix("ppi.").partition(".")
+            if setting in ("", "name"):
+                raise InvalidInput(
+                    f"The property {key!r} needs a setting, as in ppi.{name}.target."
+                )
+            settings[name][setting] = value
+    return [make_ppi(name, **given) for name, given in settings.items()]
+
+
+def one_of(what: str, given: object, options: Iterable[str]) -> str:
+    options = list(options)
+    if isinstance(given, str) and given in options:
+        return given
+    close = get_close_matches(str(given)[:100], options, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(options[:30])}."
+    raise InvalidInput(f"There is no {what} {given!r:.90}. {hint}")
+
+
+def _trim(value: Any) -> Any:
+    return value.strip() or None if isinstance(value, str) else value
+
+
+def _build(name: str, given: dict[str, Any]) -> Ppi:
+    implied = next((key for key, needs in _NEEDS.items() if given.keys() & needs), "duration")
+    measure = one_of("measure", str(given.get("measure", implied)).lower(), _NEEDS)
+    if measure == "variable":
+        given.setdefault("variable", name)
+    for key in given:
+        one_of(f"setting, for the measure {measure!r}, called", key, _SHARED + _NEEDS[measure])
+    if "wait" in given:
+        given["wait"] = _waiting_limit(given["wait"])
+    for key in _NEEDS[measure]:
+        if not isinstance(given.get(key), str):
+            raise InvalidInput(f"The measure {measure!r} needs the setting {key!r}, as text.")
+    if "better" not in given and measure in ("variable", "expression", "reported"):
+        raise InvalidInput("Say which way is better: better='lower' or better='higher'.")
+    is_time = measure in ("duration", "between")
+    given["measure"] = measure
+    given["better"] = one_of(
+        "direction", str(given.get("better", "lower")).lower(), ("lower", "higher")
+    )
+    if "target" in given:
+        given["target"] = _target(given["target"], is_time)
+    if "default" in given:
+        given["default"] = amount(given["default"], is_time)
+    if "expression" in given:
+        compile_expression(given["expression"])
+    return Ppi(name, **given)
+
+
+def amount(given: object, is_time: bool) -> float:
+    """A fixed value of a PPI. A time must name its unit, and comes back in seconds."""
+    span = _span(given)
+    if is_time and span is None:
+        raise InvalidInput(f"{given!r:.60} is no duration. Write it as 'P56D' or '4 hours'.")
+    number = as_number(given if span is None else span)
+    if number is None:
+        raise InvalidInput("A number is missing.")
+    return number
+
+
+def _span(given: object) -> timedelta | None:
+    if isinstance(given, timedelta):
+        return given
+    if not isinstance(given, str):
+        return None
+    try:
+        return parse_duration(given)
+    except InvalidInput:
+        if ISO_DURATION.fullmatch(given):  # a slip such as "P56", not a variable's name
+            raise
+        return None
+
+
+def _waiting_limit(given: object) -> str:
+    seconds = amount(given, is_time=True)
+    if not 0 < seconds <= _LONGEST_WAIT.total_seconds():
+        raise InvalidInput("The waiting limit must be above zero and at most ten years.")
+    return _as_iso(timedelta(seconds=seconds))
+
+
+def _target(target: object, is_time: bool) -> str | float:
+    span = _span(target)
+    if span is not None:
+        return _as_iso(span)
+    if not isinstance(target, str) or re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", target):
+        return amount(target, is_time)
+    try:
+        uses_case_data = bool(compile_expression(target).names)
+    except InvalidInput:
+        uses_case_data = False
+    if not uses_case_data:
+        fixed = "a duration such as 'P56D'" if is_time else "a number"
+        raise InvalidInput(
+            f"The target {target!r:.60} is neither {fixed} nor an expression over case data."
+        )
+    return target
+
+
+def _as_iso(span: timedelta) -> str:
+    if span < timedelta(0):
+        raise InvalidInput("A duration cannot be negative.")
+    if span == timedelta(days=span.days):
+        return f"P{span.days}D"
+    return f"PT{span.total_seconds():f}".rstrip("0").rstrip(".") + "S"

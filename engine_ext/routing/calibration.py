@@ -1,0 +1,59 @@
+"""Finds a PPI's reward scale: from the incumbent's history or, without one, its first cases."""
+
+import numpy as np
+from msgspec import Struct
+
+from engine_ext.ppis.rewards import QuantileReward, RangeReward, Reward, TargetReward
+from engine_ext.routing.evidence import PATIENCE_FACTOR, Criterion, Outcomes
+from engine_ext.routing.ledger import Flags, Ledger
+
+FEWEST_CASES = 20
+MOST_CASES = 1000
+
+
+class Scale(Struct, frozen=True):
+    reward: Reward
+    cases: int = 0  # how many it was made from
+    final: bool = True
+
+
+def calibrate(
+    now: float, ledger: Ledger, criterion: Criterion, outcomes: Outcomes, present: Scale | None
+) -> Scale | None:
+    """None until there are enough cases. A scale without a history is redone as they double."""
+    better = criterion.ppi.better
+    if present and present.final:
+        return present
+    if criterion.by_target:
+        return Scale(TargetReward(better))
+    if criterion.range:
+        return Scale(RangeReward(*criterion.range, better))
+    valued = ~np.isnan(outcomes.value) & ~outcomes.failed
+    history = outcomes.value[: ledger.past][valued[: ledger.past]]
+    if len(history) >= FEWEST_CASES:
+        return Scale(QuantileReward.from_history(history, better), len(history))
+    incumbent = ledger.version == 0
+    values = outcomes.value[_mature(now, ledger, outcomes, incumbent, valued)][:MOST_CASES]
+    if len(values) >= max(FEWEST_CASES, min(2 * present.cases, MOST_CASES) if present else 0):
+        reward = QuantileReward.from_history(values, better)
+        return Scale(reward, len(values), final=len(values) == MOST_CASES)
+    if present:
+        return present
+    # An incumbent that finishes next to nothing must not block the experiment.
+    others = _mature(now, ledger, outcomes, ~incumbent, valued)
+    if others.sum() >= FEWEST_CASES:
+        overdue = outcomes.age > PATIENCE_FACTOR * outcomes.age[others].max()
+        if (incumbent & (overdue | outcomes.failed)).sum() >= FEWEST_CASES:
+            return Scale(QuantileReward.from_history(outcomes.value[others], better), final=False)
+    return None
+
+
+def _mature(now: float, ledger: Ledger, outcomes: Outcomes, rows: Flags, valued: Flags) -> Flags:
+    """The first cases to finish are the quick ones. Keeps those whose peers have had their time."""
+    finished = rows & valued
+    if finished.sum() < FEWEST_CASES:
+        return np.zeros_like(rows)
+    ages = np.sort(outcomes.age[finished])
+    old_enough = now - ledger.started >= 1.25 * ages[len(ages) * 95 // 100]
+    mature: Flags = finished & (old_enough | ~np.logical_or.accumulate(rows & outcomes.open))
+    return mature

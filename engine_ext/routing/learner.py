@@ -1,0 +1,125 @@
+"""Turns an experiment's ledger into findings: reward scales, the router's belief, the verdict."""
+
+import math
+from functools import cached_property
+from itertools import permutations
+
+from msgspec.structs import replace
+
+from engine_ext.routing.calibration import Scale, calibrate
+from engine_ext.routing.context import Segments, cells_of
+from engine_ext.routing.evidence import (
+    Evidence,
+    Rewards,
+    outcomes_at,
+    rewards_of,
+    usual_patience,
+)
+from engine_ext.routing.ledger import Ledger
+from engine_ext.routing.plan import Findings, Plan
+from engine_ext.routing.verdict import Contest
+
+
+def new_ledger(plan: Plan) -> Ledger:
+    return Ledger(len(plan.versions), len(plan.criteria), len(plan.context))
+
+
+def refit_is_due(ledger: Ledger, findings: Findings, now: float) -> bool:
+    """Often at first. Later in step with the ledger's size, so the cost per case stays flat."""
+    routed = ledger.size - ledger.past
+    if not routed:
+        return False
+    enough = max(min(routed / 8, 40), routed / 100, 1)
+    age = now - ledger.started[ledger.past]
+    return bool(
+        ledger.changes - findings.fitted_changes >= enough or now - findings.fitted_at > age / 8
+    )
+
+
+class Look:
+    """The experiment as it stands at one moment."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, earlier: Findings, now: float) -> None:
+        self.plan, self.ledger, self.now = plan, ledger, now
+        self.patience = plan.patience or usual_patience(ledger)
+        self.outcomes = [
+            outcomes_at(now, ledger, index, criterion, self.patience)
+            for index, criterion in enumerate(plan.criteria)
+        ]
+        scales: tuple[Scale | None, ...] = earlier.scales or (None,) * len(plan.criteria)
+        scales = tuple(
+            calibrate(now, ledger, criterion, outcomes, scale)
+            for criterion, outcomes, scale in zip(plan.criteria, self.outcomes, scales, strict=True)
+        )
+        self.rewards = [
+            scale and rewards_of(outcomes, criterion, scale.reward)
+            for criterion, outcomes, scale in zip(plan.criteria, self.outcomes, scales, strict=True)
+        ]
+        self.findings = replace(earlier, scales=scales)
+
+    @cached_property
+    def parts(self) -> list[Rewards]:
+        """The reward's parts. Empty until each has its scale."""
+        criteria = self.plan.criteria
+        parts = [part for part, of in zip(self.rewards, criteria, strict=True) if of.weight]
+        return [part for part in parts if part] if all(parts) else []
+
+    @cached_property
+    def segments(self) -> tuple[Segments, ...]:
+        return tuple(Segments.fit(self.ledger, index) for index in range(len(self.plan.context)))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.ledger, self.parts, *cells_of(self.segments, self.ledger))
+
+    def refit(self) -> Findings:
+        self.findings = replace(
+            self.findings,
+            segments=self.segments,
+            belief=self.plan.router.learn(self.evidence) if self.parts else None,
+            fitted_changes=self.ledger.changes,
+            fitted_at=self.now,
+        )
+        return self.findings
+
+    def judge(self) -> Findings:
+        self._check_guardrails()
+        if self.parts and self.findings.winner is None:
+            self._seek_winner()
+        return self.findings
+
+    def _check_guardrails(self) -> None:
+        guardrails = [
+            (criterion.ppi.name, rewards)
+            for criterion, rewards in zip(self.plan.criteria, self.rewards, strict=True)
+            if not criterion.weight
+        ]
+        challengers = range(1, len(self.plan.versions))
+        removed = dict(self.findings.removed)
+        for name, rewards in guardrails:
+            if rewards:
+                contest = Contest(self.ledger, [rewards])
+                needed = math.log(len(guardrails) * len(challengers) / self.plan.alpha)
+                for version in challengers:
+                    if version not in removed and contest.log_wealth(0, version) >= needed:
+                        removed[version] = name
+        winner = None if self.findings.winner in removed else self.findings.winner
+        self.findings = replace(self.findings, removed=removed, winner=winner)
+
+    def _seek_winner(self) -> None:
+        # A wrong winner must beat the best version, and each version has one try at that.
+        versions = range(len(self.plan.versions))
+        needed = math.log(len(versions) / self.plan.alpha)
+        in_play = [version for version in versions if version not in self.findings.removed]
+        contest, beats = Contest(self.ledger, self.parts), self.findings.beats
+        lead = {
+            pair: 1.0 if pair in beats else min(1.0, contest.log_wealth(*pair) / needed)
+            for pair in permutations(in_play, 2)
+        }
+        beats |= {pair for pair, share in lead.items() if share == 1}
+        progress = tuple(
+            min((share for (better, _), share in lead.items() if better == version), default=0.0)
+            for version in versions
+        )
+        winner = progress.index(1) if progress.count(1) == 1 else None
+        self.findings = replace(self.findings, beats=beats, progress=progress, winner=winner)

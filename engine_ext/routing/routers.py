@@ -1,0 +1,98 @@
+"""The routers that learn from finished cases, and the fixed split."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from engine_ext.ppis.rewards import Floats
+from engine_ext.routing.beliefs import Belief, Estimate, chances_of_best, to_the_highest
+from engine_ext.routing.evidence import Evidence
+
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+NotNegative = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class StoredRouter(
+    Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower
+):
+    """A router's fields are its options, and its name is its class's in lower case."""
+
+
+class Split(StoredRouter, frozen=True):
+    """Fixed weights, one per version, as for a canary. Even without any."""
+
+    weights: tuple[Positive, ...] = ()
+
+    def learn(self, evidence: Evidence) -> None:
+        return None
+
+    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+        weights = {version: self.weights[version] if self.weights else 1 for version in estimates}
+        return {version: weight / sum(weights.values()) for version, weight in weights.items()}
+
+
+class LinUCB(StoredRouter, frozen=True):
+    """Li et al. (2010): the version with the highest upper confidence bound."""
+
+    alpha: NotNegative = 1.0
+
+    def learn(self, evidence: Evidence) -> Belief:
+        return _regression(evidence)
+
+    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+        return _optimistic(estimates, self.alpha)
+
+
+class Thompson(StoredRouter, frozen=True):
+    """Linear Thompson sampling: each version as often as it is likely to be the best."""
+
+    def learn(self, evidence: Evidence) -> Belief:
+        return _regression(evidence)
+
+    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+        return chances_of_best(estimates)
+
+
+class LTAvgR(StoredRouter, frozen=True):
+    """Satyal et al. (2017): LinUCB on average rewards, with a warm-up, frozen afterwards."""
+
+    warm_up: Annotated[int, Meta(gt=0, le=10**9)] = 1000  # the paper's M, in cases
+    decay: Positive = 500.0
+    alpha: NotNegative = 1.0
+
+    def learn(self, evidence: Evidence) -> Belief:
+        return _regression(evidence, cases=self.warm_up, shrinkage=1e-3)
+
+    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+        exploring = math.exp(-number / self.decay) if number < self.warm_up else 0.0
+        return {
+            version: exploring / len(estimates) + (1 - exploring) * share
+            for version, share in _optimistic(estimates, self.alpha).items()
+        }
+
+
+def _optimistic(estimates: Mapping[int, Estimate], alpha: float) -> dict[int, float]:
+    return to_the_highest({v: mean + alpha * error for v, (mean, error) in estimates.items()})
+
+
+def _regression(evidence: Evidence, cases: int | None = None, shrinkage: float = 1.0) -> Belief:
+    """Ridge regression on the standardised rewards of the experiment's first `cases`."""
+    rows = ~np.isnan(evidence.reward)
+    past = evidence.ledger.past
+    if cases is not None:
+        rows[past + cases :] = False
+    rewards = _standardised(evidence.reward, evidence.reward[rows])
+    rows[:past] = False
+    gram, totals = evidence.moments(rows, 1.0, rewards)
+    identity = np.eye(gram.shape[1])
+    coefficients = np.linalg.solve(gram + shrinkage * identity, totals[..., None])[..., 0]
+    return Belief.of(coefficients, np.linalg.inv(gram + identity))
+
+
+def _standardised(rewards: Floats, seen: Floats) -> Floats:
+    if not len(seen):
+        return rewards
+    return (rewards - float(seen.mean())) / max(float(seen.std()), 1e-6)

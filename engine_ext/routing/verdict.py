@@ -1,0 +1,76 @@
+"""A test of "this version beats that one" that may be looked at as often as anyone likes.
+
+A gambler goes through the cases in arrival order and bets that the first version's cases do
+better than the second's. The bet on a case is (assignment - propensity) · (reward - centre),
+which is fair or worse unless the first version really is better, however the router behaved.
+By Ville's inequality the wealth then ever reaches 1/α with a chance of at most α. An open case
+counts at its least favourable reward, so later news can only add to the wealth.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine_ext.ppis.rewards import Floats
+from engine_ext.routing.evidence import Rewards
+from engine_ext.routing.ledger import Ledger
+
+# The wealth is split evenly among these stakes, given per width of the reward's range.
+_STAKES = np.array([0.12, 0.3, 0.6, 1.1, 1.9, 4.0])[:, None]
+_MOST_AT_RISK = 0.9
+
+
+class Contest:
+    """The evidence between any two versions, on one reward or one mix of rewards."""
+
+    def __init__(self, ledger: Ledger, parts: Sequence[Rewards]) -> None:
+        routed = slice(ledger.past, None)
+        self._version = ledger.version[routed]
+        self._shares = ledger.shares[:, routed]
+        self._has_context = bool(ledger.levels)
+        self._width = sum(part.weight * (part.best - part.worst) for part in parts)
+        # Relative to the centre: each case's bounds now, and its bounds when it was routed.
+        bounds = np.zeros((4, ledger.size))
+        for part in parts:
+            centre = _centres(ledger, part)
+            known = np.where(np.isnan(part.reward), centre, part.reward)
+            bounds[0] += part.weight * (np.where(part.open, part.worst, known) - centre)
+            bounds[1] += part.weight * (np.where(part.open, part.ceiling, known) - centre)
+            bounds[2] += part.weight * (part.worst - centre)
+            bounds[3] += part.weight * (part.best - centre)
+        self._least, self._most, self._floor, self._ceiling = bounds[:, routed]
+
+    def log_wealth(self, better: int, worse: int) -> float:
+        """The logarithm of the most that the gambler has held. It starts at 0."""
+        first, second = self._shares[better], self._shares[worse]
+        rows = np.flatnonzero(first * second > 0)
+        first, second, version = first[rows], second[rows], self._version[rows]
+        propensity = first / (first + second)
+        gain = (version == better) * (1 - propensity) * self._least[rows]
+        gain -= (version == worse) * propensity * self._most[rows]
+        if gain.cumsum().max(initial=0) <= 0:
+            return 0.0
+        risk = np.maximum((propensity - 1) * self._floor[rows], propensity * self._ceiling[rows])
+        stakes = np.minimum(_STAKES / self._width, _MOST_AT_RISK / np.maximum(risk, 1e-12))
+        if self._has_context:
+            # A segment must count by its number of cases, not by how evenly it was split.
+            overlap = propensity * second
+            stakes = np.minimum.accumulate(stakes * overlap, axis=1) / overlap
+        paths = np.log1p(stakes * gain).cumsum(axis=1)
+        top = float(paths.max())
+        return max(0.0, top + math.log(np.exp(paths - top).mean(axis=0).max()))
+
+
+def _centres(ledger: Ledger, part: Rewards) -> Floats:
+    """For each case, the mean of the rewards that were known before it began."""
+    has_reward = ~np.isnan(part.reward)
+    history = part.reward[: ledger.past][has_reward[: ledger.past]]
+    if len(history) >= 20:
+        return np.full(ledger.size, history.mean())
+    known = (ledger.started + part.age)[has_reward]
+    order = known.argsort(kind="stable")
+    totals = np.append((part.worst + part.best) / 2, part.reward[has_reward][order]).cumsum()
+    count = known[order].searchsorted(ledger.started - 1e-3)
+    centres: Floats = totals[count] / (count + 1)
+    return centres
