@@ -111,11 +111,18 @@ def parse_moment(text: str) -> datetime:
         ) from None
     if not zone_name:
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    zone = time_zone(zone_name)
     try:
-        zone = ZoneInfo(zone_name)
         return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
-    except (KeyError, ValueError, OSError, OverflowError):
-        raise InvalidInput(f"{zone_name[:80]!r} is not a time zone, such as Europe/Oslo.") from None
+    except OverflowError:
+        raise InvalidInput(f"{text[:80]!r} is outside the years 1 to 9999.") from None
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError, ImportError):
+        raise InvalidInput(f"{name[:80]!r} is not a time zone, such as Europe/Oslo.") from None
 
 
 @dataclass(frozen=True, slots=True)

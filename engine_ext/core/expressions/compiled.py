@@ -1,6 +1,7 @@
 """Expressions and scripts: read once, then shared between cases and threads."""
 
 import ast
+import copy
 import decimal
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from engine_ext.core.expressions import feel as feel_parser
 from engine_ext.core.expressions import juel, python
 from engine_ext.core.expressions.evaluator import Evaluator, MissingVariable
 from engine_ext.core.expressions.feel_operators import Months
-from engine_ext.core.expressions.limits import MAX_NESTING, MAX_SOURCE, SMALL, Refused
+from engine_ext.core.expressions.limits import MAX_SOURCE, SMALL, Refused
 from engine_ext.core.expressions.nodes import INPUT, check_nesting, free_names
 from engine_ext.core.expressions.operators import describe
 from engine_ext.core.expressions.trusted import FullPython
@@ -25,7 +26,7 @@ class ExpressionError(EngineError):
 
 
 class Expression:
-    """`names` are the variables that it may read."""
+    """`names` are the variables that it reads, outside FEEL's filters."""
 
     __slots__ = ("_full", "_tree", "language", "names", "text")
 
@@ -192,8 +193,8 @@ def _python(tree: ast.expr | ast.Module, trusted: bool) -> tuple[Any, FullPython
     if not trusted:
         return python.restrict(tree), None
     restricted = None
-    with suppress(Refused):
-        restricted = python.restrict(tree)
+    with suppress(Refused, RecursionError):
+        restricted = python.restrict(copy.deepcopy(tree))
     return restricted, FullPython(tree)
 
 
@@ -207,11 +208,8 @@ def _reading(text: str, script: str | None = None) -> Iterator[None]:
         yield
     except Refused as error:
         raise InvalidInput(f"{script or _quote(text)} is refused: {error}.") from None
-    except (RecursionError, MemoryError):
-        raise InvalidInput(
-            f"{script or _quote(text)} is refused: it is nested too deeply; "
-            f"the limit is {MAX_NESTING} operations or 30 brackets."
-        ) from None
+    except (RecursionError, MemoryError):  # how Python's own parser gives up
+        raise InvalidInput(f"{script or _quote(text)} is nested too deeply.") from None
     except (SyntaxError, ValueError, TypeError, ArithmeticError, InvalidInput) as error:
         raise InvalidInput(f"{script or _quote(text)} cannot be read: {_cause(error)}.") from None
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -11,17 +11,20 @@ from simpleeval import EvalWithCompoundTypes
 
 from engine_ext.core.clock import SystemClock
 from engine_ext.core.expressions import nodes
+from engine_ext.core.expressions.feel_operators import as_list, path
 from engine_ext.core.expressions.functions import attribute
 from engine_ext.core.expressions.limits import (
     MAX_WORK,
     SMALL,
     STEP,
     Refused,
-    check_number,
+    check_bits,
     check_size,
     size_of,
 )
 from engine_ext.core.expressions.operators import NUMBERS, OPERATORS, describe, subscript
+
+_BY_ITEM = 4  # work on a list that goes item by item in Python costs more than a copy
 
 
 class MissingVariable(LookupError):
@@ -56,14 +59,15 @@ class Evaluator(EvalWithCompoundTypes):
         if self._work > MAX_WORK:
             raise Refused("it takes too many steps")
 
-    def _used(self, value: Any) -> Any:
+    def _used(self, value: Any, effort: int = 1) -> Any:
         if type(value) not in SMALL:
-            self._spend(size_of(value, self._sizes))
+            self._spend(effort * size_of(value, self._sizes))
         return value
 
     def _made(self, value: Any) -> Any:
         if type(value) in SMALL:
-            check_number(value)
+            if type(value) is int:
+                check_bits(value.bit_length())
         else:
             size = size_of(value, self._sizes)
             check_size(size)
@@ -99,10 +103,11 @@ class Evaluator(EvalWithCompoundTypes):
         left = self._eval(node.left)
         for operator, operand in zip(node.ops, node.comparators, strict=False):
             right = self._eval(operand)
-            # Comparing stops at the end of the shorter value; only a search reads the longer.
-            self._used(left)
-            if isinstance(operator, ast.In | ast.NotIn) and not isinstance(right, dict | set):
-                self._used(right)
+            if type(right) not in SMALL:
+                # Comparing stops at the end of the shorter side; only a search reads the longer.
+                self._used(left)
+                if type(operator) in (ast.In, ast.NotIn) and type(right) not in (dict, set):
+                    self._used(right, 1 if type(left) in (str, int) else _BY_ITEM)
             if not OPERATORS[type(operator)](left, right):
                 return False
             left = right
@@ -115,7 +120,8 @@ class Evaluator(EvalWithCompoundTypes):
                 self._used(key)
             return node.function(*args)
         for argument in args:
-            self._used(argument)
+            if type(argument) not in SMALL:
+                self._used(argument, 1 if type(argument) is str else _BY_ITEM)
         if not node.keywords:
             return self._made(node.function(*args))
         named = {str(word.arg): self._used(self._eval(word.value)) for word in node.keywords}
@@ -129,10 +135,10 @@ class Evaluator(EvalWithCompoundTypes):
         result: bool | None = not node.decisive
         for operand in node.values:
             value = self._eval(operand)
-            if value is node.decisive:
-                return node.decisive
             if type(value) is not bool:
                 result = None
+            elif value == node.decisive:
+                return value
         return result
 
     def _eval_let(self, node: nodes.Let) -> Any:
@@ -143,34 +149,48 @@ class Evaluator(EvalWithCompoundTypes):
                 return self._eval(node.body)
             return self._made({name: scope[name] for name in node.names})
 
+    def _eval_path(self, node: nodes.Path) -> Any:
+        owner = self._eval(node.owner)
+        if type(owner) is dict:
+            return owner.get(node.key)
+        return self._used(path(self._used(owner), node.key))
+
     def _eval_filter(self, node: nodes.Filter) -> Any:
         items = self._eval(node.items)
         if items is None:
             return None
-        items = items if isinstance(items, list | tuple) else [items]
+        items = as_list(items)
+        if not items:
+            with suppress(TypeError):  # a test may fail without an item; an index does not
+                if type(self._select(node, None)) in NUMBERS:
+                    return None
         kept = []
-        work = _work_of(node.selector)
-        for item in items or [None]:  # an empty list's selector still tells an index from a test
-            self._spend(work)
-            with self._inner_scope() as scope:
-                scope["item"] = item
-                if isinstance(item, dict):
-                    self._spend(len(item))
-                    scope.update(item)
-                choice = self._eval(node.selector)
+        for item in items:
+            choice = self._select(node, item)
             if type(choice) in NUMBERS:
                 inside = 1 <= abs(choice) <= len(items)
                 return items[int(choice) - (choice > 0)] if inside else None
-            if choice is True and items:
+            if choice is True:
                 kept.append(item)
         return self._made(kept)
 
+    def _select(self, node: nodes.Filter, item: Any) -> Any:
+        entries = item if isinstance(item, dict) else {}
+        return self._eval_with({"item": item, **entries}, node.selector)
+
+    def _eval_with(self, names: dict[str, Any], node: ast.expr) -> Any:
+        outer = self.written
+        self.written = outer | names
+        try:
+            self._spend(_work_of(node) + 2 * STEP + len(self.written))
+            return self._eval(node)
+        finally:
+            self.written = outer
+
     def _eval_closure(self, node: nodes.Closure) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
-            self._spend(_work_of(node))
-            with self._inner_scope() as scope:
-                scope.update(zip(node.parameters, args, strict=True))
-                return self._used(self._eval(node.body))
+            names = dict(zip(node.parameters, args, strict=True))
+            return self._used(self._eval_with(names, node.body))
 
         return call
 
@@ -289,6 +309,7 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], Any]] = {
     nodes.IsSet: lambda self, node: node.id in self.names,
     nodes.Junction: Evaluator._eval_junction,
     nodes.Let: Evaluator._eval_let,
+    nodes.Path: Evaluator._eval_path,
     nodes.Filter: Evaluator._eval_filter,
     nodes.Closure: Evaluator._eval_closure,
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 from engine_ext.core.expressions import feel_operators as feel
 from engine_ext.core.expressions.feel_functions import FUNCTIONS, TYPES, function, temporal
-from engine_ext.core.expressions.limits import Refused
+from engine_ext.core.expressions.limits import SMALL, Refused
 from engine_ext.core.expressions.nodes import (
     INPUT,
     Apply,
@@ -19,6 +19,7 @@ from engine_ext.core.expressions.nodes import (
     Let,
     NameOrNull,
     Now,
+    Path,
 )
 from engine_ext.core.expressions.tokens import Reader
 
@@ -84,6 +85,12 @@ def _folded(calculate: Callable[..., Any], args: Iterable[ast.expr]) -> ast.expr
     return _constant(calculate(*values)) if len(values) == len(args) else Apply(calculate, *args)
 
 
+def _compared(symbol: str, left: ast.expr, right: ast.expr) -> ast.expr:
+    # Against null or a number, the size of the other side costs nothing.
+    quick = isinstance(right, ast.Constant) and type(right.value) in SMALL
+    return Apply(feel.COMPARISONS[symbol], left, right, looks_up=quick)
+
+
 class _Parser(Reader):
     def __init__(self, text: str, strict: bool, names: Collection[str], alias: str = INPUT) -> None:
         super().__init__(text)
@@ -105,7 +112,7 @@ class _Parser(Reader):
 
     def unary_test(self, value: Callable[[], ast.expr] | None = None) -> ast.expr:
         if self.token.text in feel.COMPARISONS:
-            return Apply(feel.COMPARISONS[self.take()], _name(INPUT), self._sum())
+            return _compared(self.take(), _name(INPUT), self._sum())
         before = self._inputs_read
         node = (value or self.expression)()
         if value or isinstance(node, ast.Constant | ast.Name):
@@ -114,9 +121,12 @@ class _Parser(Reader):
 
     def expression(self) -> ast.expr:
         outer, self._in_range_end = self._in_range_end, False
-        node = self._junction("or", lambda: self._junction("and", self._comparison))
+        node = self.nested(lambda: self._junction("or", self._conjunction))
         self._in_range_end = outer
         return node
+
+    def _conjunction(self) -> ast.expr:
+        return self._junction("and", self._comparison)
 
     def _junction(self, word: str, operand: Callable[[], ast.expr]) -> ast.expr:
         values = [operand()]
@@ -128,9 +138,9 @@ class _Parser(Reader):
         node = self._sum()
         if self.accept("=="):
             self._as_in_python("compare with '='")
-            return Apply(feel.equal, node, self._sum())
+            return _compared("=", node, self._sum())
         if self.token.text in feel.COMPARISONS:
-            return Apply(feel.COMPARISONS[self.take()], node, self._sum())
+            return _compared(self.take(), node, self._sum())
         if self.accept("between"):
             low = self._sum()
             self.expect("and")
@@ -173,7 +183,7 @@ class _Parser(Reader):
         node = self._primary()
         while True:
             if self.accept("."):
-                node = Apply(feel.path, node, _constant(self._words(after_dot=True)))
+                node = Path(node, self._words(after_dot=True))
             elif self.token.text == "[" and not self._closes_range():
                 self.take()
                 selector = self.expression()
@@ -251,7 +261,7 @@ class _Parser(Reader):
             return Now() if name == "now" else Apply(datetime.date, Now())
         if name in ("date", "time", "date and time", "duration"):
             return _folded(function(name), args)
-        return Apply(function(name), *args)
+        return Apply(function(name), *args, looks_up=name in ("count", "is empty", "is defined"))
 
     def _argument(self) -> ast.expr:
         node = self.expression()
@@ -309,17 +319,20 @@ class _Parser(Reader):
         self.expect("then")
         chosen = self.expression()
         self.expect("else")
-        return ast.IfExp(test, chosen, self.expression())
+        otherwise = self._conditional("if") if self.accept("if") else self.expression()
+        return ast.IfExp(test, chosen, otherwise)
 
     def _loop(self, word: str) -> ast.expr:
-        loops = []
+        loops: list[ast.comprehension] = []
         while not loops or self.accept(","):
             target = ast.Name(self._words(), ast.Store())
             self.expect("in")
-            items = self.expression()
+            start, items = self.token.start, self.expression()
             if self.accept(".."):
                 items = Apply(feel.count_from, items, self.expression())
-            loops.append(ast.comprehension(target, Apply(feel.loop_items, items), [], 0))
+            written = _constant(self.text[start : self.token.start].strip()[:60])
+            items = Apply(feel.loop_items, items, written, looks_up=True)
+            loops.append(ast.comprehension(target, items, [], 0))
         self.expect("return" if word == "for" else "satisfies")
         results = ast.ListComp(self.expression(), loops)
         if word == "for":

@@ -25,8 +25,10 @@ from engine_ext.core.expressions.limits import check_number
 from engine_ext.core.expressions.operators import NUMBERS, to_decimal
 
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_MONTHS = ("January", "February", "March", "April", "May", "June", "July", "August")
-_MONTHS_OF_YEAR = (*_MONTHS, "September", "October", "November", "December")
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July"),
+    *("August", "September", "October", "November", "December"),
+)
 
 
 def _date(year: Any, month: int | None = None, day: int | None = None) -> date:
@@ -189,7 +191,9 @@ def _distinct(*lists: Any) -> list[Any]:
     return list({_key(item): item for items in lists for item in as_list(items)}.values())
 
 
-def _sort(items: list[Any], precedes: Function = operators.less) -> list[Any]:
+def _sort(items: list[Any], precedes: Function | None = None) -> Any:
+    if precedes is None:
+        return functions.ordering(sorted)(items)
     return sorted(items, key=cmp_to_key(lambda a, b: -1 if precedes(a, b) is True else 1))
 
 
@@ -235,7 +239,7 @@ FUNCTIONS: dict[str, Function] = {
     "day of week": lambda day: _DAYS[_date(day).weekday()],
     "day of year": lambda day: _date(day).timetuple().tm_yday,
     "week of year": lambda day: _date(day).isocalendar().week,
-    "month of year": lambda day: _MONTHS_OF_YEAR[_date(day).month - 1],
+    "month of year": lambda day: _MONTHS[_date(day).month - 1],
     "last day of month": lambda day: Months(1) + _date(day).replace(day=1) - timedelta(days=1),
     # Text
     "substring": _part,

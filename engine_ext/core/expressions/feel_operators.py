@@ -161,16 +161,20 @@ def passes(value: Any, result: Any) -> bool | None:
 
 
 def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list):
+        return value
+    return list(value) if isinstance(value, tuple) else [value]
 
 
-def loop_items(value: Any) -> list[Any]:
+def loop_items(value: Any, written: str) -> list[Any]:
     if value is None:
-        raise TypeError("cannot loop over null")
+        raise TypeError(f"cannot loop over {written!r}, which is null or not set")
     return as_list(value)
 
 
 def count_from(first: Any, last: Any) -> Any:
+    if first is None or last is None:
+        return None
     step = 1 if first <= last else -1
     return functions.FUNCTIONS["range"](int(first), int(last) + step, step)
 

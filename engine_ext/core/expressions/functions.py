@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from functools import cmp_to_key, reduce
 from typing import Any
 
-from engine_ext.core.durations import parse_duration
+from engine_ext.core.durations import parse_duration, time_zone
 from engine_ext.core.expressions import operators
 from engine_ext.core.expressions.limits import (
     Refused,
@@ -82,7 +82,8 @@ def decimal(value: Any = 0) -> Decimal:
 def format_value(value: Any, specification: str = "") -> str:
     if len(specification) > _MAX_PATTERN:
         raise Refused(f"a format is longer than {_MAX_PATTERN} characters")
-    operators.check_widths(specification)
+    if not isinstance(value, date | time):  # strftime has its own limit
+        operators.check_widths(specification)
     return format(value, specification)
 
 
@@ -146,6 +147,7 @@ FUNCTIONS: dict[str, Function] = {
     **{f.__name__: f for f in (date, datetime, time, timedelta, timezone)},
     **{f.__name__: f for f in (math.ceil, math.floor, math.sqrt, math.log, math.exp, math.isnan)},
     "Decimal": decimal,
+    "ZoneInfo": time_zone,
     "date.fromisoformat": date.fromisoformat,
     "datetime.combine": datetime.combine,
     "datetime.fromisoformat": datetime.fromisoformat,

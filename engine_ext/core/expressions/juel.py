@@ -182,7 +182,7 @@ def _as_boolean(node: ast.expr) -> ast.expr:
 
 class _Parser(Reader):
     def expression(self) -> ast.expr:
-        node = self._junction(ast.Or(), ("||", "or"), self._conjunction)
+        node = self.nested(lambda: self._junction(ast.Or(), ("||", "or"), self._conjunction))
         if not self.accept("?"):
             return node
         chosen = self.expression()

@@ -9,6 +9,7 @@ from typing import Any
 
 MAX_SOURCE = 100_000  # characters of an expression or script
 MAX_NESTING = 100  # levels of its tree
+MAX_BRACKETS = 30  # inside each other, in FEEL and JUEL
 MAX_DIGITS = 1000  # of a number
 MAX_REPEAT = 1_000_000  # characters or items made by one repetition, width or range
 ITEM = 16  # what an item adds to a value's size; a character adds 1

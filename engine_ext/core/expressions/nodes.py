@@ -60,6 +60,16 @@ class Let(ast.expr):
         self.body = body
 
 
+class Path(ast.expr):
+    """FEEL's `owner.key`, which on a list gives that key of every item."""
+
+    _fields = ("owner",)
+
+    def __init__(self, owner: ast.expr, key: str) -> None:
+        self.owner = owner
+        self.key = key
+
+
 class Filter(ast.expr):
     """FEEL's `items[selector]`: a number picks one item, a condition keeps some."""
 
@@ -90,12 +100,12 @@ def check_nesting(tree: ast.AST) -> None:
 
 
 def free_names(node: ast.AST, bound: frozenset[str] = frozenset({INPUT})) -> Iterator[str]:
-    """The variables that a tree reads."""
+    """The variables that a tree reads. A name in a filter is taken for a key of the items."""
     children = list(ast.iter_child_nodes(node))
     match node:
         case ast.Name(id=name) if name not in bound and not isinstance(node.ctx, ast.Store):
             yield name
-        case ast.ListComp() | ast.DictComp():
+        case ast.ListComp() | ast.DictComp() | ast.SetComp() | ast.GeneratorExp():
             for loop in node.generators:
                 yield from free_names(loop.iter, bound)
                 bound |= {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
@@ -105,8 +115,7 @@ def free_names(node: ast.AST, bound: frozenset[str] = frozenset({INPUT})) -> Ite
                 bound |= {name}
             children = [node.body] if node.body else []
         case Filter():
-            yield from free_names(node.items, bound)
-            children, bound = [node.selector], bound | {"item"}
+            children = [node.items]
         case Closure():
             bound |= set(node.parameters)
     for child in children:

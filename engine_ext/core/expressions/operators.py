@@ -87,7 +87,9 @@ def _comparison(compare: Binary) -> Binary:
 def _arithmetic(symbol: str, calculate: Binary) -> Binary:
     def apply(left: Any, right: Any) -> Any:
         if type(left) is not type(right) or type(left) is datetime:
-            left, right = _operand(left, right), _operand(right, left)
+            right = _operand(right, left)
+            left = _operand(left, right)
+            right = _operand(right, left)  # text on the left may have become a time
         try:
             return calculate(left, right)
         except TypeError:
@@ -104,6 +106,9 @@ def _operand(value: Any, other: Any) -> Any:
         return to_decimal(value)
     if kind is Decimal and beside is timedelta:
         return float(value)
+    if kind is str and beside in (date, datetime, timedelta):
+        with suppress(InvalidInput):
+            return _like(parse_moment(value), other)
     if kind is date and beside is datetime:
         return datetime.combine(value, time(), other.tzinfo or UTC)
     return aware(value) if kind is datetime and beside in (date, datetime) else value
@@ -131,7 +136,7 @@ def _modulo(left: Any, right: Any) -> Any:
     if isinstance(left, str):
         if "(" in left:  # named fields can repeat one value
             check_size(left.count("%(") * size_of(right, {}))
-        fields = re.findall(r"%(?:\([^()%]*\))?[-+ #]*([\d.*(]*)", left)
+        fields = re.findall(r"%%|%(?:\([^()%]*\))?[-+ #]*([\d.*(]*)", left)
         if any("*" in field or "(" in field for field in fields):
             raise ValueError("write the width as a number, and the field's name as a word")
         check_widths(" ".join(fields))

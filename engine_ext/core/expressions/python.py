@@ -25,6 +25,7 @@ from engine_ext.core.expressions.operators import OPERATORS
 
 INPUT_NAME = "dmninputexpr"  # stands for `?`, as in SpiffWorkflow's own tables
 
+_STRING_OR_INPUT = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|\?""")
 _UNCHANGED = (
     *(ast.Module, ast.Assign, ast.If, ast.Pass, ast.Delete),
     *(ast.BoolOp, ast.UnaryOp, ast.IfExp, ast.Subscript, ast.Slice, ast.Dict, ast.DictComp),
@@ -69,9 +70,8 @@ def parse_script(text: str) -> ast.Module:
 
 def parse_tests(text: str) -> ast.expr:
     """A cell of a Python decision table: `3`, `> 3`, `1 < ? < 5`, `9, 10` or `not(3)`."""
-    source = "".join(
-        f" {INPUT_NAME} " if part == "?" else part
-        for part in re.findall(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", text, re.DOTALL)
+    source = _STRING_OR_INPUT.sub(
+        lambda m: f" {INPUT_NAME} " if m[0] == "?" else m[0], text
     ).strip()
     if re.match(r"[<>]|[=!]=|(not\s+in|in|is)\b", source):
         source = f"{INPUT_NAME} {source}"
@@ -97,9 +97,9 @@ def _tokens(text: str) -> list[str]:
 
 
 def restrict(tree: ast.AST) -> Any:
-    """A copy of the tree for the evaluator, with every call bound to an allowed function."""
+    """Rewrites the tree for the evaluator, with every call bound to an allowed function."""
     check_nesting(tree)
-    return _Restrictor().visit(copy.deepcopy(tree))
+    return _Restrictor().visit(tree)
 
 
 def dotted_name(node: ast.expr) -> str:
@@ -210,7 +210,12 @@ class _Restrictor(ast.NodeTransformer):
             ):
                 is_set = IsSet(name, ast.Load())
                 return is_set if isinstance(operator, ast.In) else ast.UnaryOp(ast.Not(), is_set)
-        return ast.Compare(self.visit(node.left), node.ops, [*map(self.visit, node.comparators)])
+        operands = [*map(self.visit, node.comparators)]
+        for kind, operand in zip(node.ops, operands, strict=True):
+            value = operand.value if isinstance(operand, ast.Constant) else None
+            if isinstance(kind, ast.Is | ast.IsNot) and not isinstance(value, bool | None):
+                self._refuse("'is' is for None, True and False; compare with '=='")
+        return ast.Compare(self.visit(node.left), node.ops, operands)
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         if node.is_async:
@@ -236,7 +241,7 @@ class _Restrictor(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = dotted_name(node.func)
         if name not in functions.FUNCTIONS and name not in functions.CLOCK_FUNCTIONS:
-            name = re.sub(r"^(datetime|decimal|math)\.", "", name)
+            name = re.sub(r"^(datetime|decimal|math|zoneinfo)\.", "", name)
         if name in functions.CLOCK_FUNCTIONS:
             function, args = functions.CLOCK_FUNCTIONS[name], [Now()]
         elif name in functions.FUNCTIONS:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from engine_ext.core.expressions.limits import check_number
+from engine_ext.core.expressions.limits import MAX_BRACKETS, Refused, check_number
 from engine_ext.core.expressions.nodes import Apply
 
 _Item = TypeVar("_Item")
@@ -34,6 +34,7 @@ class Reader:
 
     def __init__(self, text: str, start: int = 0) -> None:
         self.text = text
+        self._depth = 0
         self.move_to(start)
 
     def token_at(self, position: int) -> Token:
@@ -68,6 +69,14 @@ class Reader:
         raise SyntaxError(
             f"expected {expected} but found {found} at position {self.token.start + 1}"
         )
+
+    def nested(self, read: Callable[[], ast.expr]) -> ast.expr:
+        if self._depth > MAX_BRACKETS:
+            raise Refused(f"it is nested more than {MAX_BRACKETS} levels deep")
+        self._depth += 1
+        node = read()
+        self._depth -= 1
+        return node
 
     def listed(self, read: Callable[[], _Item], closing: str) -> list[_Item]:
         items: list[_Item] = []

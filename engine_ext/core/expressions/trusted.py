@@ -1,23 +1,26 @@
 """Full Python, for diagrams that the operator trusts."""
 
 import ast
+import builtins
 import copy
+import math
 import traceback
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, datetime
 from decimal import Decimal
 from types import ModuleType
 from typing import Any
 
 from engine_ext.core.clock import SystemClock
+from engine_ext.core.expressions.functions import CONSTANTS, FUNCTIONS
+from engine_ext.core.expressions.nodes import free_names
 from engine_ext.core.expressions.python import INPUT_NAME
 
 _GIVEN = {
-    **{kind.__name__: kind for kind in (date, datetime, timedelta, timezone, Decimal)},
-    "UTC": UTC,
-    "true": True,
-    "false": False,
-    "null": None,
+    **{name: f for name, f in FUNCTIONS.items() if "." not in name and not hasattr(builtins, name)},
+    **{name: value for name, value in CONSTANTS.items() if "." not in name},
+    "Decimal": Decimal,
+    "math": math,
 }
 
 
@@ -30,6 +33,12 @@ class _DottedKeys(ast.NodeTransformer):
         self.generic_visit(node.func)
         node.args = [*map(self.visit, node.args)]
         node.keywords = [*map(self.visit, node.keywords)]
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        """A pattern's dotted names must stay as they are."""
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = [*map(self.visit, node.body)]
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -63,8 +72,7 @@ class FullPython:
     """Runs on copies of the variables, so that a failure leaves them as they were."""
 
     def __init__(self, tree: ast.expr | ast.Module) -> None:
-        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-        self.names = frozenset(name.id for name in names)
+        self.names = frozenset(free_names(tree)) - {*_GIVEN, *dir(builtins), INPUT_NAME}
         tree = ast.fix_missing_locations(_DottedKeys().visit(tree))
         self._code = (
             compile(tree, "<script>", "exec")
@@ -74,9 +82,8 @@ class FullPython:
 
     def _namespace(self, variables: Mapping[str, Any], now: datetime | None) -> dict[str, Any]:
         moment = now or SystemClock().now()
-        used = {name: copy.deepcopy(variables[name]) for name in self.names if name in variables}
-        clock = {"now": lambda: moment, "today": moment.date}
-        return {**_GIVEN, **clock, **variables, **used, "__parts__": _Parts}
+        clock = {"now": lambda tz=UTC: moment.astimezone(tz), "today": moment.date}
+        return {**_GIVEN, **clock, **copy.deepcopy(dict(variables)), "__parts__": _Parts}
 
     def evaluate(self, variables: Mapping[str, Any], now: datetime | None, tested: Any) -> Any:
         return eval(self._code, self._namespace({**variables, INPUT_NAME: tested}, now))
@@ -90,7 +97,7 @@ class FullPython:
             if name.startswith("__") or callable(value) or isinstance(value, ModuleType):
                 continue
             replaced = name not in given or value is not given[name]
-            if replaced or (name in variables and name in self.names and value != variables[name]):
+            if replaced or (name in variables and value != variables[name]):
                 written[name] = value
         return written
 

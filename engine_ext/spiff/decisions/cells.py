@@ -1,5 +1,6 @@
 """Finding out which language a decision's cells are in, and compiling them."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -9,6 +10,14 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, Language, compile_cell
 
 _LANGUAGES: tuple[Language, ...] = ("feel", "python", "juel")
+# To FEEL and Python alike, `> 1,500` is "more than 1, or 500".
+_GROUPED_NUMBER = re.compile(
+    r"(?:[<>]=?\s*-?\d{1,3}(?:,\d{3})+|-?\d{1,3},0\d\d(?:,\d{3})*)(?:\.\d+)?"
+)
+
+
+def _text(element: _Element) -> str:
+    return str(element.xpath("string(*[local-name()='text'])")).strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +29,7 @@ class Source:
     @classmethod
     def of(cls, element: _Element | None, tested: str | None = None) -> "Source | None":
         """None for a cell that is empty or holds a dash."""
-        if element is None or (text := (element.findtext("{*}text") or "").strip()) in ("", "-"):
+        if element is None or (text := _text(element)) in ("", "-"):
             return None
         declared = element.get("expressionLanguage")
         if not declared:  # modelers write FEEL here whatever the cells hold, so that says nothing
@@ -66,6 +75,11 @@ class Compiler:
         return self._attempts[source, language]
 
     def compile(self, source: Source) -> Expression:
+        if _GROUPED_NUMBER.fullmatch(source.text):
+            raise InvalidInput(
+                f"`{source.text[:60]}` is ambiguous. Write a number without commas, "
+                "or put a space after the comma in a list."
+            )
         languages = self._order
         if source.declared:
             languages = tuple(name for name in _LANGUAGES if name in source.declared.lower())

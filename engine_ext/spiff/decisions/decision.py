@@ -1,5 +1,6 @@
 """A decision, and what comes of making it."""
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import Any, Protocol, cast
 from msgspec import Struct
 
 from engine_ext.core.expressions import Expression, ExpressionError
+
+_NULL = re.compile(r"\b(null|None|is defined|get or else)\b")
 
 
 class FiredRule(Struct, frozen=True):
@@ -23,6 +26,27 @@ class Outcome(Struct, frozen=True):
     result: Any  # as DMN defines it: a value, a dict of several outputs, or a list of either
 
 
+def tests_for_null(text: str) -> bool:
+    return _NULL.search(text) is not None
+
+
+def require(expression: Expression, variables: Mapping[str, Any]) -> None:
+    """FEEL would read a missing variable, or text that lacks its quotes, silently as null."""
+    if expression.names and not tests_for_null(expression.text):
+        expression.require(variables)
+
+
+def result_of(
+    expression: Expression | None, variables: Mapping[str, Any], now: datetime | None
+) -> Any:
+    if expression is None:
+        return None
+    result = expression.evaluate(variables, now)
+    if result is None:
+        require(expression, variables)
+    return result
+
+
 class Logic(Protocol):
     def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome: ...
 
@@ -33,7 +57,7 @@ class LiteralExpression:
     expression: Expression
 
     def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome:
-        result = self.expression.evaluate(variables, now)
+        result = result_of(self.expression, variables, now)
         return Outcome([], {self.variable: result}, result)
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from engine_ext.core.expressions import Expression, ExpressionError, compile_expression
-from engine_ext.spiff.decisions.decision import FiredRule, Outcome
+from engine_ext.spiff.decisions.decision import FiredRule, Outcome, require, result_of
 
 SINGLE_HIT = ("UNIQUE", "FIRST", "PRIORITY", "ANY")
 MULTIPLE_HIT = ("COLLECT", "RULE ORDER", "OUTPUT ORDER")
@@ -78,6 +78,7 @@ class _Matcher:
         if cell.texts is not None and type(value) is str:
             return value in cell.texts
         if cell not in self._verdicts:
+            require(cell.tests, self._variables)
             self._verdicts[cell] = cell.tests.accepts(value, self._variables, self._now)
         return self._verdicts[cell]
 
@@ -86,7 +87,7 @@ class _Matcher:
             return None
         value = column.expression.evaluate(self._variables, self._now)
         if value is None and not column.optional:
-            column.expression.require(self._variables)
+            require(column.expression, self._variables)
         if column.from_text and isinstance(value, str):
             return column.from_text(value)
         return value
@@ -140,7 +141,7 @@ class Table:
         now: datetime | None,
     ) -> dict[str, Any]:
         return {
-            output.name: entry.evaluate(variables, now) if entry else None
+            output.name: result_of(entry, variables, now)
             for output, entry in zip(self.outputs, entries, strict=True)
         }
 
@@ -160,7 +161,7 @@ class Table:
         """The result by output name, and as one value."""
         names = [output.name for output in self.outputs]
         if self.policy in SINGLE_HIT:
-            named = dict(rows[0]) if rows else dict.fromkeys(names)
+            named: dict[str, Any] = dict(rows[0]) if rows else dict.fromkeys(names)
             whole: Any = named if rows else None
         else:
             named = {name: [row[name] for row in rows] for name in names}

@@ -10,6 +10,7 @@ from lxml.etree import _Element
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.expressions import Expression
 from engine_ext.spiff.decisions.cells import Compiler, Source
+from engine_ext.spiff.decisions.decision import tests_for_null
 from engine_ext.spiff.decisions.table import (
     AGGREGATIONS,
     BY_PRIORITY,
@@ -119,7 +120,7 @@ class TableReader:
         return Input(
             self._compile(source, column, f"Input {index + 1}"),
             _FROM_TEXT.get(kind),
-            optional=any(re.search(r"\b(null|None|is defined|get or else)\b", t) for t in tests),
+            optional=any(map(tests_for_null, tests)),
         )
 
     def _output(self, column: _Element, policy: str) -> Output:
