@@ -87,6 +87,7 @@ def test_refused_scripts_name_the_line(script, reason):
         "[1 for a in xs for b in xs for c in xs if a < 0]",
         "[a for a in xs for b in xs if -1 in xs]",
         "=for i in 1..n return i",
+        "[('{0}' * 9000).format(1) for i in xs]",
         "=xs[count(xs[count(xs[item < 0]) > 0]) > 0]",
         '=replace(text, "a", text)',
         '=string join(for x in xs return "b", text)',

@@ -116,12 +116,12 @@ class Evaluator(EvalWithCompoundTypes):
     def _eval_apply(self, node: nodes.Apply) -> Any:
         args = [self._eval(argument) for argument in node.args]
         if node.looks_up:
-            for key in args[1:2]:
-                self._used(key)
+            if len(args) > 1 and not isinstance(node.args[1], ast.Constant):
+                self._used(args[1])
             return node.function(*args)
         for argument in args:
             if type(argument) not in SMALL:
-                self._used(argument, 1 if type(argument) is str else _BY_ITEM)
+                self._used(argument, node.effort if type(argument) is str else _BY_ITEM)
         if not node.keywords:
             return self._made(node.function(*args))
         named = {str(word.arg): self._used(self._eval(word.value)) for word in node.keywords}

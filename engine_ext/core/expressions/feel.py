@@ -116,7 +116,8 @@ class _Parser(Reader):
         before = self._inputs_read
         node = (value or self.expression)()
         if value or isinstance(node, ast.Constant | ast.Name):
-            return Apply(feel.satisfies, _name(INPUT), node)
+            literal = isinstance(node, ast.Constant)
+            return Apply(feel.satisfies, _name(INPUT), node, looks_up=literal)
         return node if self._inputs_read > before else Apply(feel.passes, _name(INPUT), node)
 
     def expression(self) -> ast.expr:
@@ -261,6 +262,8 @@ class _Parser(Reader):
             return Now() if name == "now" else Apply(datetime.date, Now())
         if name in ("date", "time", "date and time", "duration"):
             return _folded(function(name), args)
+        if name in ("split", "replace", "extract"):
+            return Apply(function(name), *args, effort=100)
         return Apply(function(name), *args, looks_up=name in ("count", "is empty", "is defined"))
 
     def _argument(self) -> ast.expr:

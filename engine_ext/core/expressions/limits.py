@@ -4,6 +4,7 @@ Work is counted, not timed, so that an expression fails or succeeds alike on eve
 """
 
 from collections.abc import Collection, Mapping
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -18,7 +19,7 @@ MAX_WORK = 100_000_000  # the sizes of all values handled, and STEP for each ste
 STEP = 50
 
 MAX_BITS = (10**MAX_DIGITS).bit_length()
-SMALL = frozenset({int, float, bool, type(None)})
+SMALL = frozenset({int, float, bool, type(None), date, datetime, timedelta})
 
 
 class Refused(Exception):

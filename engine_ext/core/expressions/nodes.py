@@ -20,11 +20,13 @@ class Apply(ast.expr):
         *args: ast.expr,
         keywords: Sequence[ast.keyword] = (),
         looks_up: bool = False,
+        effort: int = 1,
     ) -> None:
         self.function = function
         self.args = list(args)
         self.keywords = list(keywords)
         self.looks_up = looks_up  # takes constant time and makes nothing, so it is not measured
+        self.effort = effort  # for each character of text given to it, where a copy costs 1
 
 
 class Now(ast.expr):

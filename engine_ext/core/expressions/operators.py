@@ -58,7 +58,7 @@ def _like(value: Any, other: Any) -> Any:
     if kind is datetime:
         # Against a plain date only the day counts: noon on the deadline is not after it.
         return value.date() if wanted is date else aware(value)
-    if kind is str and wanted in _READERS:
+    if kind is str and wanted in _READERS and len(value) < 100:
         with suppress(InvalidInput, ValueError):  # JSON can only carry these as text
             return _like(_READERS[wanted](value), other)
     return value

@@ -40,6 +40,7 @@ _REASONS: dict[type, str] = {
 }
 _CHANGING = {"add", "append", "clear", "extend", "insert", "pop", "remove", "reverse"}
 _CHANGING |= {"discard", "setdefault", "sort", "update"}
+_EFFORT = {"format": 20, "datetime.strptime": 100, "sorted": 10}
 _CONVERSIONS: dict[int, functions.Function] = {ord("r"): repr, ord("a"): ascii, ord("s"): str}
 
 
@@ -254,10 +255,13 @@ class _Restrictor(ast.NodeTransformer):
             self._refuse(f"there is no function {name or ast.unparse(node.func)}()")
         args += map(self.visit, node.args)
         if node.keywords:
-            return Apply(function, *args, keywords=[self._keyword(name, k) for k in node.keywords])
+            keywords = [self._keyword(name, word) for word in node.keywords]
+            return Apply(function, *args, keywords=keywords, effort=_EFFORT.get(name, 1))
         if name in ("len", "get"):
             return Apply(function, *args, looks_up=True)
-        return Apply(function, *args) if name == "print" else self._apply(function, *args)
+        if name == "print":
+            return Apply(function, *args)
+        return self._apply(function, *args, effort=_EFFORT.get(name, 1))
 
     def _method(self, name: str) -> functions.Function:
         if name in _CHANGING:
@@ -279,9 +283,9 @@ class _Restrictor(ast.NodeTransformer):
         call = ast.Call(word.value, [ast.Name(INPUT, ast.Load())], [])
         return ast.keyword("key", Closure([INPUT], self.visit(call)))
 
-    def _apply(self, function: functions.Function, *args: ast.expr) -> ast.expr:
+    def _apply(self, function: functions.Function, *args: ast.expr, effort: int = 1) -> ast.expr:
         """Works constants out now: it saves time, and finds `9**9**9` at deployment."""
-        call = Apply(function, *args)
+        call = Apply(function, *args, effort=effort)
         if not all(map(_is_constant, args)):
             return call
         try:

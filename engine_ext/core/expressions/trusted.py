@@ -6,13 +6,14 @@ import copy
 import math
 import traceback
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from engine_ext.core.clock import SystemClock
-from engine_ext.core.expressions.functions import CONSTANTS, FUNCTIONS
+from engine_ext.core.expressions.functions import CLOCK_FUNCTIONS, CONSTANTS, FUNCTIONS
 from engine_ext.core.expressions.nodes import free_names
 from engine_ext.core.expressions.python import INPUT_NAME
 
@@ -82,7 +83,7 @@ class FullPython:
 
     def _namespace(self, variables: Mapping[str, Any], now: datetime | None) -> dict[str, Any]:
         moment = now or SystemClock().now()
-        clock = {"now": lambda tz=UTC: moment.astimezone(tz), "today": moment.date}
+        clock = {name: partial(CLOCK_FUNCTIONS[name], moment) for name in ("now", "today")}
         return {**_GIVEN, **clock, **copy.deepcopy(dict(variables)), "__parts__": _Parts}
 
     def evaluate(self, variables: Mapping[str, Any], now: datetime | None, tested: Any) -> Any:
