@@ -7,6 +7,10 @@ from typing import Self
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.runtime import Runtime
+from engine_ext.runtime.exports import Exports
+from engine_ext.runtime.imports import Imports
+from engine_ext.runtime.outside_cases import OutsideCases
+from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.worker import Worker
 
 
@@ -55,6 +59,10 @@ class Engine:
         self.run_due = runtime.run_due
 
         # Features.
+        outside_cases = OutsideCases(runtime)
+        self.imports = Imports(runtime, outside_cases)
+        self.posting = Posting(runtime, outside_cases)
+        self.exports = Exports(runtime)
 
     def start_worker(self, every: timedelta = timedelta(seconds=1)) -> None:
         """Calls `run_due` in background threads until `close`. A second call does nothing."""

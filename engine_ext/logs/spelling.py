@@ -52,7 +52,7 @@ def reads_back(value: Any) -> bool:
 
 def guard(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
-    return _FORMULA.sub("'", text)
+    return text if text == "-" else _FORMULA.sub("'", text)  # a lone dash is only a placeholder
 
 
 def unguard(cell: str) -> str:

@@ -82,7 +82,7 @@ def test_no_cell_can_become_a_formula_with_any_separator(trace):
     for separator in ",;\t":
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
             for cell in row:
-                is_number = re.fullmatch(r"-[\d.]+(e[-+]\d+)?", cell)
+                is_number = re.fullmatch(r"-[\d.]*(e[-+]\d+)?", cell)
                 assert is_number or not cell.lstrip().startswith(("=", "+", "-", "@"))
 
 
