@@ -6,6 +6,7 @@ from typing import Self
 
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
+from engine_ext.mining.service import Mining
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.exports import Exports
 from engine_ext.runtime.imports import Imports
@@ -63,6 +64,7 @@ class Engine:
         self.imports = Imports(runtime, outside_cases)
         self.posting = Posting(runtime, outside_cases)
         self.exports = Exports(runtime)
+        self.mining = Mining(runtime)
 
     def start_worker(self, every: timedelta = timedelta(seconds=1)) -> None:
         """Calls `run_due` in background threads until `close`. A second call does nothing."""

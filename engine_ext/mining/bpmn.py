@@ -17,20 +17,21 @@ def write_bpmn(net: Net, process: str, name: str) -> bytes:
     return diagram.to_xml()
 
 
-def _draw(diagram: Diagram, net: Net, start: str, end: str) -> None:
+def _draw(diagram: Diagram, net: Net, start: str, end: str, in_block: bool = False) -> None:
     entries, exits = {END: end}, {START: start}
     for node in dict.fromkeys(net.places.values()):
         if node in net.blocks:
             entries[node] = diagram.add("parallelGateway", id="fork")
             exits[node] = diagram.add("parallelGateway", id="wait_for_all")
             for branch in net.blocks[node]:
-                _draw(diagram, branch, entries[node], exits[node])
+                _draw(diagram, branch, entries[node], exits[node], in_block=True)
         else:
             entries[node] = exits[node] = diagram.add("userTask", node)
 
     choices = _choices(net)
     for node, ways_in in Counter(node for _, ways in choices for node in ways).items():
-        if ways_in > 1:
+        # A task takes whichever flow comes, but a parallel gateway would wait for all.
+        if ways_in > 1 and (node in net.blocks or (node == END and in_block)):
             merge = diagram.add("exclusiveGateway", id=f"before_{entries[node]}")
             diagram.connect(merge, entries[node])
             entries[node] = merge
@@ -38,14 +39,13 @@ def _draw(diagram: Diagram, net: Net, start: str, end: str) -> None:
         if len(ways) == 1:
             diagram.connect(exits[sources[0]], entries[next(iter(ways))])
             continue
-        split = meeting = diagram.add("exclusiveGateway", id=f"after_{exits[sources[0]]}")
-        if len(sources) > 1:
-            meeting = diagram.add("exclusiveGateway", id="merge")
-            diagram.connect(meeting, split)
+        split = diagram.add("exclusiveGateway", id=f"after_{exits[sources[0]]}")
         for source in sources:
-            diagram.connect(exits[source], meeting)
-        for node, count in ways.most_common():
-            diagram.connect(split, entries[node], _label(net, node, count / (ways.total() or 1)))
+            diagram.connect(exits[source], split)
+        for node, _ in ways.most_common():
+            # A flow to a task needs no name for someone to choose it.
+            name = "Done" if node == END else f"{node} and others" if node in net.blocks else ""
+            diagram.connect(split, entries[node], name)
 
 
 def _choices(net: Net) -> list[tuple[list[str], Counter[str]]]:
@@ -60,8 +60,3 @@ def _choices(net: Net) -> list[tuple[list[str], Counter[str]]]:
         sources.append(source)
         total.update(ways)
     return list(shared.values())
-
-
-def _label(net: Net, node: str, share: float) -> str:
-    name = "Done" if node == END else f"{node} and others" if node in net.blocks else node
-    return f"{name} ({share:.0%})" if share >= 0.01 else f"{name} (rare)"

@@ -37,7 +37,7 @@ def split_branches(members: set[str], runs: list[Case]) -> list[set[str]]:
 
 
 def _overlaps(runs: list[Case]) -> Beside:
-    """A few reversals are overlap too, unless the tasks so often trigger each other as to be noise."""
+    """A few reversals count too, unless they are noise between a task and its trigger."""
     swapped = reversals(runs)
     clear = {pair for pair, (rarer, both) in swapped.items() if rarer >= max(_SURE, NOISE * both)}
     triggers = _triggers(runs, undirected(clear))
@@ -93,8 +93,9 @@ def _untangled(links: list[Pair], beside: Beside) -> Iterator[Pair]:
 def _alternatives(firsts: list[str], runs: list[Case]) -> list[Pair]:
     """First tasks that exclude each other begin the same branch."""
     present = {task: {n for n, run in enumerate(runs) if task in run} for task in firsts}
-    return [
-        (a, b)
-        for a, b in combinations(firsts, 2)
-        if len(present[a] & present[b]) < len(present[a]) * len(present[b]) / len(runs) / 4 - 1
-    ]
+
+    def exclusive(a: str, b: str) -> bool:
+        by_chance = len(present[a]) * len(present[b]) / len(runs)
+        return by_chance >= 1 and len(present[a] & present[b]) <= max(by_chance / 4 - 1, 0)
+
+    return [pair for pair in combinations(firsts, 2) if exclusive(*pair)]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from engine_ext.mining.counts import DAY
 from engine_ext.mining.graph import Graph
-from engine_ext.mining.model import Change, Pair, Side
+from engine_ext.mining.model import Change, Pair, Side, times
 from engine_ext.mining.retirement import Absence
 
 Action = Literal["added", "retired", "returned"]
@@ -39,7 +39,7 @@ def changes(graph: Graph) -> list[Change]:
 def _steps(graph: Graph, pair: Pair) -> Iterator[_Step]:
     evidence = "Only tasks of parallel branches come between them."
     if edge := graph.observed.get(pair):
-        evidence = f"Taken {_times(edge.count)} in all; confidence {edge.confidence:.3f}."
+        evidence = f"Taken {times(edge.count)} in all; confidence {edge.confidence:.3f}."
     return _life(graph.first_seen(pair), evidence, graph.absences.get(pair, []))
 
 
@@ -71,7 +71,7 @@ def _task_changes(graph: Graph, steps: list[tuple[_Step, Pair]]) -> Iterator[_Da
         if task in graph.retired_tasks:
             last = graph.retired_tasks[task]
             absences[task] = [*(a for a in absences[task] if a.retired < last.retired), last]
-        evidence = f"Ran {_times(graph.seen.occurrences[task])} in all."
+        evidence = f"Ran {times(graph.seen.occurrences[task])} in all."
         for step in _life(graph.seen.first_seen(task), evidence, absences[task]):
             yield _dated(graph, step, "task", task, None)
 
@@ -114,7 +114,7 @@ def _participant_changes(graph: Graph) -> Iterator[_Dated]:
         work, appeared = graph.seen.work[task], graph.seen.first_seen(task)
         for name in sorted(name for name in work if name is not None):
             first = max(work[name].days[0] * DAY, appeared)
-            evidence = f"Did it {_times(work[name].count)} in all."
+            evidence = f"Did it {times(work[name].count)} in all."
             for step in _life(first, evidence, graph.participant_absences[task].get(name, [])):
                 yield _dated(graph, step, "participant", task, name)
 
@@ -128,7 +128,3 @@ def _dated(
 ) -> _Dated:
     date = graph.seen.date(step.time)
     return step.time, Change(date, step.action, what, task, subject, step.evidence)
-
-
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"

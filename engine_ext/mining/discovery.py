@@ -35,6 +35,10 @@ class Discovery:
         self._seen = seen
         self._thresholds = thresholds
 
+    @property
+    def empty(self) -> bool:
+        return not self._seen.tasks
+
     @cached_property
     def graph(self) -> Graph:
         return Graph(self._seen, self._thresholds)
@@ -83,7 +87,7 @@ class Discovery:
         return write_bpmn(self.net, process, name)
 
     def conformance(self, traces: Iterable[Trace] | None = None) -> Conformance:
-        """Of the BPMN's behaviour against finished cases; by default, the latest that were mined."""
+        """Of the BPMN against finished cases; by default, the latest that were mined."""
         if traces is None:
             return self._recent_conformance
         finished = (trace.activities for trace in traces if trace.status == "completed")

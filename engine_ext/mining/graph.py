@@ -152,10 +152,9 @@ class Graph:
         return any(self._splits_in_parallel(task, a, b) for task in splits)
 
     def _splits_in_parallel(self, task: str, a: str, b: str) -> bool:
-        return (
-            min(self.seen.count(task, a), self.seen.count(task, b)) >= STRAYS
-            and self._parallelism(task, "split", a, b) >= self.thresholds.parallel
-        )
+        seen = self.seen
+        usual = all(seen.count(task, t) >= max(STRAYS, seen.occurrences[t] / 5) for t in (a, b))
+        return usual and self._parallelism(task, "split", a, b) >= self.thresholds.parallel
 
     def _parallelism(self, task: str, side: Side, a: str, b: str) -> float:
         count = self.seen.count

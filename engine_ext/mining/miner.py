@@ -1,22 +1,28 @@
 """The incremental miner: events in, and a model out whenever it is asked for."""
 
 import zlib
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from itertools import islice
+from itertools import chain
 
 import msgspec
 import numpy as np
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
-from engine_ext.mining.counts import CANCEL, MINED_KINDS, Counts, Numbering, OpenCase, RecentCase
+from engine_ext.mining.counts import Counts, RecentCase
 from engine_ext.mining.discovery import Discovery
+from engine_ext.mining.intake import Intake, People, Tasks
 from engine_ext.mining.model import Thresholds
 from engine_ext.mining.observations import Observations
+from engine_ext.mining.tally import from_bytes, to_bytes
 
 FORMAT = 1
 _BATCH = 30_000  # events; large enough to spread the cost of merging, small enough to hold
+
+_Path = list[tuple[int, int]]  # the times and tasks of an open case
 
 
 class _Header(msgspec.Struct):
@@ -24,13 +30,16 @@ class _Header(msgspec.Struct):
 
 
 class _State(_Header):
-    tasks: list[str | None]
+    tasks: dict[str, int]
     people: list[str | None]
-    tallies: tuple[bytes, bytes, bytes]
+    cases: dict[str, int]
+    open: bytes
+    edges: bytes
+    timeline: bytes
+    workdays: bytes
     periods: list[int]
     coarseness: int
     recent: list[RecentCase]
-    open: dict[str, OpenCase]
     latest: int | None
     dated: bool
     sources: list[str]
@@ -46,120 +55,148 @@ class Miner:
     """
 
     def __init__(self) -> None:
+        self._intake = Intake(Tasks(), People(), {})
         self._counts = Counts()
-        self._pending: list[Event] = []
         self.sources: list[str] = []  # checksums of the files that were mined
 
     def update(self, events: Iterable[Event]) -> None:
         """Takes the events of interleaved cases, each case's in order. An "end" event closes it."""
-        mined = (event for event in events if event.kind in MINED_KINDS)
-        while True:
-            self._pending += islice(mined, _BATCH - len(self._pending))
-            if len(self._pending) < _BATCH:
-                return
+        events = iter(events)
+        # Each batch passes over the open cases once, so it grows with them.
+        while self._intake.take(events, max(_BATCH, self._counts.open.shape[1] // 4)):
             self._flush()
 
     def add(self, traces: Iterable[Trace]) -> None:
         """Takes whole cases, in any order. Those that have not finished stay open."""
-        self.update(event for trace in traces for event in _events(trace))
+        self.update(chain.from_iterable(map(_events, traces)))
 
     def extend(self, traces: Iterable[Trace]) -> None:
         """Takes the cases of an export that later ones may continue or repeat. All stay open."""
-        known = dict(self.open_cases)
+        known = self._paths()
         self.update(e for trace in traces for e in self._unseen(trace, known.get(trace.case)))
 
     def close(self, idle: timedelta = timedelta(0)) -> None:
         """Ends the open cases whose last event is at least so much older than the latest of all."""
-        cases = self.open_cases
+        paths = self._paths()
         limit = (self._counts.latest or 0) - idle // timedelta(milliseconds=1)
-        quiet = [case for case, (time, _, _) in cases.items() if time <= limit]
-        self.update(Event(case, "", None, "end") for case in quiet)
+        self.update(Event(case, "", None, "end") for case in paths if paths[case][-1][0] <= limit)
+
+    def resume(self, events: Iterable[Event]) -> None:
+        """Opens cases again from their earlier events, which are not counted a second time."""
+        self._weigh(events, 0)
+
+    def take_back(self, events: Iterable[Event]) -> None:
+        """Undoes the counting of whole cases, such as one whose events came in the wrong order."""
+        self._weigh(events, -1)
 
     @property
-    def open_cases(self) -> dict[str, OpenCase]:
-        """The live table, so that a caller may keep the cases elsewhere between batches."""
-        self._flush()
-        return self._counts.open
+    def activities(self) -> list[str]:
+        return list(self._intake.tasks)
+
+    @property
+    def open_cases(self) -> int:
+        return len(self._intake.cases)
 
     def discover(self, thresholds: Thresholds | None = None) -> Discovery:
         """A snapshot, which later events do not change."""
         self._flush()
-        return Discovery(Observations(self._counts), thresholds or Thresholds())
+        seen = Observations(self._counts, self.activities, list(self._intake.people))
+        return Discovery(seen, thresholds or Thresholds())
 
     def dump(self) -> bytes:
         self._flush()
-        counts = self._counts
+        counts, intake = self._counts, self._intake
         state = _State(
-            FORMAT,
-            list(counts.tasks),
-            list(counts.people),
-            (counts.edges.dump(), counts.timeline.dump(), counts.workdays.dump()),
-            counts.periods.tolist(),
-            counts.coarseness,
-            counts.recent,
-            counts.open,
-            counts.latest,
-            counts.dated,
-            self.sources,
+            miner_format=FORMAT,
+            tasks=dict(intake.tasks),
+            people=list(intake.people),
+            cases=intake.cases,
+            open=to_bytes(counts.open),
+            edges=to_bytes(counts.edges.columns),
+            timeline=to_bytes(counts.timeline.columns),
+            workdays=to_bytes(counts.workdays.columns),
+            periods=counts.periods.tolist(),
+            coarseness=counts.coarseness,
+            recent=counts.recent,
+            latest=counts.latest,
+            dated=counts.dated,
+            sources=self.sources,
         )
         return zlib.compress(msgspec.msgpack.encode(state), level=1)
 
     @classmethod
     def load(cls, saved: bytes) -> "Miner":
-        try:
-            raw = zlib.decompress(saved)
-            if (found := msgspec.msgpack.decode(raw, type=_Header).miner_format) > FORMAT:
-                raise InvalidInput(
-                    f"The miner's state has format {found}, and this release reads up to "
-                    f"{FORMAT}. Upgrade engine-ext."
-                )
-            state = msgspec.msgpack.decode(raw, type=_State)
-        except (zlib.error, msgspec.DecodeError):
-            raise InvalidInput("This is not a miner's saved state, or it is damaged.") from None
-        miner = cls()
+        state, miner = _decode(saved), cls()
+        people = People((name, number) for number, name in enumerate(state.people))
+        miner._intake, miner.sources = (
+            Intake(Tasks(state.tasks), people, state.cases),
+            state.sources,
+        )
         counts = miner._counts
-        counts.tasks = Numbering(CANCEL + 1, state.tasks)
-        counts.people = Numbering(0, state.people)
-        tallies = (counts.edges, counts.timeline, counts.workdays)
-        for tally, columns in zip(tallies, state.tallies, strict=True):
-            tally.load(columns)
+        counts.open = from_bytes(state.open, like=counts.open)
+        counts.edges.columns = from_bytes(state.edges, like=counts.edges.columns)
+        counts.timeline.columns = from_bytes(state.timeline, like=counts.timeline.columns)
+        counts.workdays.columns = from_bytes(state.workdays, like=counts.workdays.columns)
         counts.periods, counts.coarseness = np.array(state.periods, np.int64), state.coarseness
-        counts.recent, counts.open = state.recent, state.open
-        counts.latest, counts.dated, miner.sources = state.latest, state.dated, state.sources
+        counts.recent, counts.latest, counts.dated = state.recent, state.latest, state.dated
         return miner
 
-    def _flush(self) -> None:
-        batch, self._pending = self._pending, []
-        if batch:
-            self._counts.add(batch)
+    def _flush(self, weight: int = 1) -> None:
+        if (rows := self._intake.drain()).size:
+            self._counts.add(rows, weight)
 
-    def _unseen(self, trace: Trace, known: OpenCase | None) -> list[Event]:
+    def _weigh(self, events: Iterable[Event], weight: int) -> None:
+        self._flush()
+        events = iter(events)
+        while self._intake.take(events, _BATCH):
+            self._flush(weight)
+        self._flush(weight)
+
+    def _paths(self) -> dict[str, _Path]:
+        self._flush()
+        paths = defaultdict(list)
+        for case, task, time in zip(*self._counts.open.tolist(), strict=True):
+            paths[case].append((time, task))
+        return {case: paths[number] for case, number in self._intake.cases.items()}
+
+    def _unseen(self, trace: Trace, known: _Path | None) -> list[Event]:
         events = trace.activities
-        if known is None or not events or events[0].time is None:
+        if not known or not events or events[0].time is None:
             return events
-        last_time, length, path = known
-        times = [round(event.time.timestamp() * 1000) for event in events if event.time]
-        tasks = [self._counts.tasks.get(event.activity) for event in events]
-        # The export may repeat the case from any event on, or stop before the last one known.
-        for overlap in range(min(length, len(times)), 0, -1):
-            shared = min(overlap, len(path))
-            same = tuple(tasks[overlap - shared : overlap]) == path[-shared:]
-            if (
-                same
-                and times[overlap - 1] == last_time
-                and (overlap == length or times[0] < last_time)
-            ):
+        number = self._intake.tasks.get
+        path = [(round(e.time.timestamp() * 1000), number(e.activity)) for e in events if e.time]
+        times, last_time = [time for time, _ in path], known[-1][0]
+        # An export repeats a case from its beginning, or from where an overlap of dates begins.
+        for overlap in range(bisect_right(times, last_time), bisect_left(times, last_time), -1):
+            shared = min(overlap, len(known))
+            if path[overlap - shared : overlap] == known[-shared:]:
                 return events[overlap:]
-        if times[0] < last_time:
-            raise InvalidInput(
-                f"The case {trace.case!r} has events from before those already mined. Mine the "
-                "files from the oldest on, and give different cases different ids."
-            )
-        return events
+        if times[0] >= last_time:
+            return events
+        if set(path) <= set(known):
+            return []
+        raise InvalidInput(
+            f"The case {trace.case!r} has new events from before those already mined. Mine the "
+            "files from the oldest on, and give different cases different ids."
+        )
 
 
 def _events(trace: Trace) -> Iterator[Event]:
-    yield from trace.activities
+    yield from trace.events
     if trace.status in ("completed", "cancelled"):
-        ended = None if trace.events else trace.started
-        yield Event(trace.case, "", ended, "end" if trace.status == "completed" else "cancel")
+        yield Event(
+            trace.case, "", trace.started, "end" if trace.status == "completed" else "cancel"
+        )
+
+
+def _decode(saved: bytes) -> _State:
+    try:
+        raw = zlib.decompress(saved)
+        if (found := msgspec.msgpack.decode(raw, type=_Header).miner_format) > FORMAT:
+            raise InvalidInput(
+                f"The miner's state has format {found}, and this release reads up to {FORMAT}. "
+                "Upgrade engine-ext."
+            )
+        return msgspec.msgpack.decode(raw, type=_State)
+    except (zlib.error, msgspec.DecodeError):
+        raise InvalidInput("This is not a miner's saved state, or it is damaged.") from None

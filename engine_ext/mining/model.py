@@ -32,11 +32,11 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput(
                 f"The retirement rule must be sound, paper or never, not {self.retirement!r}."
             )
-        if not isinstance(self.observations, int) or self.observations < 1:
+        if type(self.observations) is not int or self.observations < 1:
             raise InvalidInput("The threshold observations must be a whole number, at least 1.")
         for name in sorted(set(self.__struct_fields__) - {"retirement", "observations"}):
             value = getattr(self, name)
-            if not isinstance(value, int | float) or not 0 <= value <= 1:
+            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
                 raise InvalidInput(f"The threshold {name} must be from 0 to 1, not {value!r}.")
 
 
@@ -126,3 +126,7 @@ class Difference(Struct):
     elements: list[str]  # the BPMN ids to mark
     count: int
     text: str
+
+
+def times(count: int) -> str:
+    return "1 time" if count == 1 else f"{count:,} times"

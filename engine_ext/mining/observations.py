@@ -48,9 +48,9 @@ class Work:
 
 
 class Observations:
-    def __init__(self, counts: packed.Counts) -> None:
-        self._names = [START, END, "", *(label(str(name)) for name in counts.tasks)]
-        self._people = list(counts.people)
+    def __init__(self, counts: packed.Counts, tasks: list[str], people: list[str | None]) -> None:
+        self._names = [START, END, "", *map(label, tasks)]
+        self._people = people
         self._workdays = counts.workdays.columns
         self.dated = counts.dated
         self.latest = counts.latest or 0

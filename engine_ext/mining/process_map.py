@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Literal, TypeVar
 
+from lxml import etree
+
 from engine_ext.core.durations import format_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams.geometry import text_width, wrap
 from engine_ext.diagrams.markup import printable
 from engine_ext.mining.graph import Graph
 from engine_ext.mining.heuristics import connect
-from engine_ext.mining.model import END, START, Pair
+from engine_ext.mining.model import END, START, Pair, times
 
 View = Literal["frequency", "time"]
 Key = TypeVar("Key")
 
 # More than this cannot be read, and takes long to lay out.
-MOST_TASKS, MOST_EDGES = 60, 130
+MOST_TASKS, MOST_EDGES = 60, 110
 _FEWEST_TASKS = 6
 _SHADES = {
     "frequency": ("#f1f6fe", "#dbeafe", "#b5d3fb", "#2f6fe4", "#1e40af"),
@@ -50,7 +52,10 @@ def draw_map(graph: Graph, view: View, detail: float) -> str:
         *_task_statements(graph, view, tasks, ids),
         *_edge_statements(graph, view, edges, ids),
     ]
-    return _render('digraph "Process map" {' + "\n".join(lines) + "}")
+    titles = {"map": "Process map", ids[START]: "Start", ids[END]: "End"}
+    titles |= {ids[task]: f"{task}: ran {times(graph.seen.occurrences[task])}" for task in tasks}
+    titles |= {f"{ids[a]}->{ids[b]}": _edge_title(graph, (a, b)) for a, b in edges}
+    return _render("digraph map {" + "\n".join(lines) + "}", titles)
 
 
 def _tasks(graph: Graph, detail: float) -> list[str]:
@@ -94,11 +99,8 @@ def _task_statements(graph: Graph, view: View, tasks: list[str], ids: dict[str, 
             style = {"style": "rounded,dashed", "color": _RETIRED, "fontcolor": _RETIRED}
         width = (max(map(text_width, lines), default=0) + 28) / 72
         size = {"width": max(width, 1), "height": (len(lines) * 14.4 + 14) / 72}
-        tip = f"{task}: ran {seen.occurrences[task]:,} times"
         label = "\n".join(lines)
-        statements.append(
-            _statement(ids[task], style, shape="box", label=label, tooltip=tip, **size)
-        )
+        statements.append(_statement(ids[task], style, shape="box", label=label, **size))
     return statements
 
 
@@ -111,16 +113,20 @@ def _edge_statements(graph: Graph, view: View, edges: list[Pair], ids: dict[str,
         label = "" if untimed else f" {_figure(view, values[pair])}"
         colour = _SHADES[view][-1] if strength > 0.6 else _FAINT
         style: dict[str, object] = {"color": colour, "penwidth": round(0.7 + 3 * strength, 1)}
-        tip = f"{pair[0]} → {pair[1]}: taken {seen.count(*pair):,} times"
-        if absence := graph.gone(pair):
+        if graph.gone(pair):
             style = {"color": _RETIRED, "fontcolor": _RETIRED, "style": "dashed"}
-            tip = f"{pair[0]} → {pair[1]} was retired. {absence.evidence}"
         elif pair not in graph.edges:
             style["color"] = "#b6c0ce"
         weight = 1 + round(9 * math.sqrt(seen.count(*pair) / seen.count(*edges[0])))
         ends = f"{ids[pair[0]]} -> {ids[pair[1]]}"
-        statements.append(_statement(ends, style, label=label, tooltip=tip, weight=weight))
+        statements.append(_statement(ends, style, label=label, weight=weight))
     return statements
+
+
+def _edge_title(graph: Graph, pair: Pair) -> str:
+    if absence := graph.gone(pair):
+        return f"{pair[0]} → {pair[1]} was retired. {absence.evidence}"
+    return f"{pair[0]} → {pair[1]}: taken {times(graph.seen.count(*pair))}"
 
 
 def _strengths(values: Mapping[Key, float]) -> dict[Key, float]:
@@ -135,21 +141,27 @@ def _figure(view: View, value: float) -> str:
 
 def _terminal(node: str, name: str, colour: str, rank: str) -> str:
     style = {"shape": "circle", "width": 0.52, "fontsize": 10, "fillcolor": colour}
-    return f"{{rank={rank}; {_statement(node, style, label=name, tooltip=name)}}}"
+    return f"{{rank={rank}; {_statement(node, style, label=name)}}}"
 
 
-def _statement(subject: str, style: Mapping[str, object], **more: object) -> str:
+def _statement(subject: str, style: Mapping[str, object], /, **more: object) -> str:
     return subject + " [" + ", ".join(_quoted(*item) for item in {**style, **more}.items()) + "];"
 
 
 def _quoted(name: str, value: object) -> str:
     # Graphviz reads entities and backslashes in any text.
-    text = html.escape(printable(str(value))[:1000]).replace("\\", "\\\\").replace("\n", "\\n")
+    text = html.escape(printable(str(value))).replace("\\", "\\\\").replace("\n", "\\n")
     return f'{name}="{text}"'
 
 
-def _render(dot: str) -> str:
+def _render(dot: str, titles: Mapping[str, str]) -> str:
+    """Fit to be inlined in a page: without ids, scripts or styles."""
     import pygraphviz
 
-    svg: str = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot").decode()
-    return svg[svg.index("<svg") :]
+    drawn = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
+    svg = etree.fromstring(drawn, etree.XMLParser(remove_comments=True))
+    etree.strip_attributes(svg, "id")
+    for title in svg.iter("{*}title"):
+        title.text = printable(titles[str(title.text)])
+    svg.set("class", "process-map")
+    return etree.tostring(svg, encoding="unicode")

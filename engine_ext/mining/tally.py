@@ -12,6 +12,8 @@ Numbers = NDArray[np.int64]
 class Tally:
     """Each column merges by its own operation. All commute, so the order of rows is immaterial.
 
+    The first column counts, and a row whose count falls to 0 is dropped.
+
     >>> tally = Tally(np.add, np.maximum)
     >>> tally.add(np.array([7, 3, 7]), np.array([1, 1, 1]), np.array([20, 30, 10]))
     >>> list(tally)
@@ -31,15 +33,19 @@ class Tally:
             for merge, column in zip(self._merges, values, strict=True)
         )
         self.columns = np.stack([keys[order[starts]], *merged])
+        if not self.columns[1].all():
+            self.columns = self.columns[:, self.columns[1] != 0]
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         return zip(*self.columns.tolist(), strict=True)
 
-    def dump(self) -> bytes:
-        return self.columns.astype("<i8").tobytes()
 
-    def load(self, raw: bytes) -> None:
-        self.columns = np.frombuffer(raw, "<i8").reshape(len(self.columns), -1).astype(np.int64)
+def to_bytes(table: Numbers) -> bytes:
+    return table.astype("<i8").tobytes()
+
+
+def from_bytes(raw: bytes, like: Numbers) -> Numbers:
+    return np.frombuffer(raw, "<i8").reshape(len(like), -1).astype(np.int64)
 
 
 def differs(values: Numbers) -> NDArray[np.bool_]:
