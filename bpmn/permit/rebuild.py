@@ -17,7 +17,8 @@ import numpy as np
 from engine_ext.core.events import Trace
 from engine_ext.core.model import Field
 from engine_ext.diagrams import Diagram
-from engine_ext.logs import LogOptions, read_log
+from engine_ext.logs import read_log
+from engine_ext.simulation import replay
 
 HERE = Path(__file__).parent
 LOCAL = ZoneInfo("Europe/Amsterdam")
@@ -228,11 +229,10 @@ def durations(took: list[tuple[str, float]]) -> list[str]:
 
 
 def main(logs: Path, out: Path = HERE) -> None:
-    options = LogOptions(activity="activityNameEN", where=("activity=phase*",))
     kinds: Counter[str] = Counter()
     versions = ""
     for number in range(1, 6):
-        traces = list(read_log(logs / f"bpic2015_{number}.xes.gz", options))
+        traces = list(read_log(logs / f"bpic2015_{number}.xes.gz", replay.PHASES))
         permits = main_paths(traces)
         kinds.update(permit.kind for permit in permits)
         versions += describe(number, permits, len(traces))

@@ -1,0 +1,248 @@
+"""Rehearses an experiment: the same cases under each router, and on each version alone."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any
+
+from msgspec import Struct
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.ppis.checking import make_ppi, one_of
+from engine_ext.ppis.definition import Ppi
+from engine_ext.routing.plan import ROUTERS
+from engine_ext.routing.report import Report
+from engine_ext.simulation.playing import Play
+from engine_ext.simulation.scenario import MAX_CASES, Scenario
+from engine_ext.simulation.simulator import Progress, Simulator, part_of
+
+USUAL_ROUTERS = ("survival", "ltavgr", "thompson", "split")
+MAX_RUNS = 1000
+
+_STRETCHES = 20
+_CYCLE_TIME = {"name": "cycle_time", "measure": "duration", "better": "lower"}
+
+
+class Verdict(Struct):
+    winner: str
+    cases: int
+
+
+class Stretch(Struct):
+    """Consecutive cases, up to the one numbered `until`."""
+
+    until: int
+    shares: dict[str, float]
+
+
+class Outcome(Struct):
+    """One way to send cases to versions, over all runs. Times are in seconds."""
+
+    router: str | None
+    version: str | None  # that got every case
+    cases: dict[str, float]  # per version and run
+    unfinished: int
+    mean: float | None  # of the PPI
+    median: float | None
+    missed_share: float | None
+    verdicts: list[Verdict]  # of the runs that reached one
+    traffic: list[Stretch]
+
+
+class Rehearsal(Struct):
+    process: str
+    ppi: Ppi
+    cases: int
+    seeds: list[int]
+    best: str | None  # by the PPI's mean, if each version ran alone
+    outcomes: list[Outcome]
+
+    def chart(self) -> str:
+        """As SVG: each router's share to the best version, or else each version's share."""
+        from engine_ext.diagrams.charts import line_chart, percent
+
+        routed = {each.router: each for each in self.outcomes if each.router}
+        if self.best:
+            title = f"Cases sent to {self.best}, the best version"
+            lines = {router: (outcome, self.best) for router, outcome in routed.items()}
+        else:
+            title = "Cases sent to each version"
+            lines = {label: (self.outcomes[0], label) for label in self.outcomes[0].cases}
+        series = {
+            name: [(stretch.until, stretch.shares[label]) for stretch in outcome.traffic]
+            for name, (outcome, label) in lines.items()
+        }
+        return line_chart(series, title=title, x_title="Case", y_range=(0, 1), y_format=percent)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    process: str
+    traces: list[Trace]  # in order of arrival, without the history
+    report: Report | None
+
+
+def ppi_of(scenario: Scenario) -> Ppi:
+    """The case's duration, unless the scenario names another."""
+    place = scenario.source.get("ppi", {})
+    settings = {"name": "ppi", **(scenario.ppi or _CYCLE_TIME)}
+    try:
+        ppi = make_ppi(**settings)
+    except InvalidInput as error:
+        raise place.error(str(error)) from None
+    if ppi.measure == "reported":
+        raise place.error('nobody reports in a simulation. Set a variable, and measure "variable".')
+    return ppi
+
+
+def define_ppi(play: Play) -> Ppi:
+    ppi = ppi_of(play.scenario)
+    settings = {name: getattr(ppi, name) for name in ppi.__struct_fields__}
+    return play.simulator.engine.ppis.define(play.process, **settings)
+
+
+def start_experiment(play: Play, **chosen: Any) -> None:
+    """With the scenario's settings, except the `chosen` ones."""
+    settings = {
+        "versions": play.scenario.side_by_side,
+        "seed": play.seed,
+        **play.scenario.experiment,
+        **chosen,
+    }
+    if settings.get("router") != "split":
+        settings.pop("weights", None)
+    settings["ppi"] = define_ppi(play).name
+    try:
+        play.simulator.engine.experiments.start(play.process, **settings)
+    except InvalidInput as error:
+        raise play.scenario.source.get("experiment", {}).error(str(error)) from None
+
+
+def run_once(
+    scenario: Scenario,
+    *,
+    cases: int,
+    seed: int,
+    version: str | None = None,
+    progress: Progress | None = None,
+    **experiment: Any,
+) -> Run:
+    """In a scratch database. With a `router` among the settings, an experiment routes the cases."""
+    with Simulator() as simulator:
+        play, engine = Play(simulator, scenario, seed=seed), simulator.engine
+        history = scenario.history if experiment else 0
+        if experiment:
+            play.schedule(range(-history, 0))
+            simulator.run()
+            start_experiment(play, **experiment)
+        play.schedule(range(1, cases + 1), version=version, progress=progress)
+        simulator.run()
+        report = engine.experiments.report(play.process) if experiment else None
+        return Run(play.process, list(engine.log.traces(play.process))[history:], report)
+
+
+def rehearse(
+    scenario: Scenario,
+    routers: Sequence[str] | None = None,
+    *,
+    cases: int | None = None,
+    seed: int = 1,
+    runs: int = 1,
+    goal: str | None = None,
+    on_first_run: Callable[[list[Trace]], object] | None = None,
+    progress: Progress | None = None,
+) -> Rehearsal:
+    """Where routers are compared, each version also runs alone, as the yardstick.
+
+    A scenario with no two versions side by side is simply played.
+    """
+    cases = scenario.cases if cases is None else cases
+    if not (1 <= cases <= MAX_CASES and 1 <= runs <= MAX_RUNS):
+        raise InvalidInput(f"Ask for 1 to {MAX_CASES:,} cases, and 1 to {MAX_RUNS:,} runs.")
+    ppi, seeds = ppi_of(scenario), list(range(seed, seed + runs))
+    plans = _plans(scenario, routers, goal)
+    outcomes, process = [], ""
+    for number, plan in enumerate(plans):
+        tally = _Tally(ppi, list(scenario.versions))
+        for each in seeds:
+            part = part_of(progress, number * runs + each - seed, len(plans) * runs)
+            run = run_once(scenario, cases=cases, seed=each, progress=part, **plan)
+            if on_first_run and not process:
+                on_first_run(run.traces)
+            process = run.process
+            tally.add(run)
+        outcomes.append(tally.outcome(plan.get("router"), plan.get("version"), runs))
+    alone = {each.version: each.mean for each in outcomes if each.version and each.mean is not None}
+    pick = min if ppi.better == "lower" else max
+    best = pick(alone, key=alone.__getitem__) if alone else None
+    return Rehearsal(process, ppi, cases, seeds, best, outcomes)
+
+
+def traffic_of(versions: Sequence[Sequence[str | None]], labels: Iterable[str]) -> list[Stretch]:
+    """From each run's versions, in order of arrival."""
+    cases, stretches, begin = len(versions[0]), [], 0
+    for until in sorted({-(-cases * step // _STRETCHES) for step in range(1, _STRETCHES + 1)}):
+        counts = Counter(version for run in versions for version in run[begin:until])
+        stretches.append(
+            Stretch(until, {label: counts[label] / counts.total() for label in labels})
+        )
+        begin = until
+    return stretches
+
+
+def _plans(
+    scenario: Scenario, routers: Sequence[str] | None, goal: str | None
+) -> list[dict[str, Any]]:
+    labels = scenario.side_by_side
+    if len(labels) < 2:
+        if routers:
+            raise scenario.source.require("versions").error("a router needs two to choose from.")
+        return [{}]
+    if not routers:
+        own = scenario.experiment.get("router")
+        routers = [str(own)] if own else USUAL_ROUTERS
+    names = dict.fromkeys(one_of("router", name.lower(), ROUTERS) for name in routers)
+    plans: list[dict[str, Any]] = [
+        {"router": name, **({"goal": goal} if goal else {})} for name in names
+    ]
+    return plans + [{"version": label} for label in labels if len(plans) > 1]
+
+
+class _Tally:
+    def __init__(self, ppi: Ppi, labels: list[str]) -> None:
+        self._ppi, self._labels = ppi, labels
+        self._versions: list[list[str | None]] = []
+        self._values: list[float] = []
+        self._missed: list[bool] = []
+        self._verdicts: list[Verdict] = []
+        self._unfinished = 0
+
+    def add(self, run: Run) -> None:
+        self._versions.append([trace.version for trace in run.traces])
+        for trace in run.traces:
+            reading = self._ppi.read(trace)
+            if reading.problem:
+                raise InvalidInput(f"The PPI fails on case {trace.key}: {reading.problem}")
+            self._unfinished += trace.ended is None
+            if reading.value is not None:
+                self._values.append(reading.value)
+            if reading.missed is not None:
+                self._missed.append(reading.missed)
+        if run.report and run.report.winner:
+            self._verdicts.append(Verdict(run.report.winner, run.report.cases_at_verdict or 0))
+
+    def outcome(self, router: str | None, version: str | None, runs: int) -> Outcome:
+        counts = Counter(version for run in self._versions for version in run)
+        return Outcome(
+            router,
+            version,
+            {label: counts[label] / runs for label in self._labels},
+            self._unfinished,
+            fmean(self._values) if self._values else None,
+            median(self._values) if self._values else None,
+            fmean(self._missed) if self._missed else None,
+            self._verdicts,
+            traffic_of(self._versions, self._labels),
+        )

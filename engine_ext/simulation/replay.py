@@ -1,0 +1,115 @@
+"""An event log as a version that can run: its transitions as a diagram, its times as samples."""
+
+import pathlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from random import Random
+from typing import Self
+
+from msgspec.structs import replace
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.diagrams import Diagram
+from engine_ext.logs import LogOptions, preview_log, read_log
+
+Path = tuple[str, ...]
+
+PROCESS = "replay"
+NEXT = "next"  # the variable that names the activity to come
+MAX_TRANSITIONS = 5000
+PHASES = LogOptions(activity="activityNameEN", where=("activity=phase*",))
+
+
+def options_for(files: Sequence[pathlib.Path], given: LogOptions) -> LogOptions:
+    """The paper's reading of the BPI Challenge 2015 logs, unless the user chose another."""
+    if given.activity is None and not given.where:
+        columns = ({column.name for column in preview_log(file, given).columns} for file in files)
+        if all({"activityNameEN", "action_code"} <= names for names in columns):
+            return replace(given, activity=PHASES.activity, where=PHASES.where)
+    return given
+
+
+@dataclass(slots=True)
+class _Prefix:
+    """A node of the prefix tree: the times that its last activity took, and what came next."""
+
+    seconds: list[float] = field(default_factory=list)
+    following: dict[str, "_Prefix"] = field(default_factory=dict)
+
+
+class TimedLog:
+    """As in Satyal et al. (2017), an activity lasts from the event before it to its own."""
+
+    def __init__(self, name: str, traces: Iterable[Trace]) -> None:
+        self.name = name
+        self.paths: list[Path] = []
+        self.durations: list[float] = []  # of each case, in seconds
+        self._tree = _Prefix()
+        # None stands for the start.
+        self._table: dict[tuple[str | None, str], list[float]] = defaultdict(list)
+        for trace in traces:
+            self._add(trace)
+        if not self.paths:
+            raise InvalidInput(f"{name} has no cases. If there is a filter, does it keep any?")
+        if len(self._table) > MAX_TRANSITIONS:
+            raise InvalidInput(
+                f"{name} has {len(self._table):,} different transitions, and a version can have "
+                f"{MAX_TRANSITIONS:,}. Keep only the main activities, with a filter."
+            )
+
+    @classmethod
+    def read(
+        cls,
+        file: pathlib.Path,
+        options: LogOptions,
+        progress: Callable[[float], None] | None = None,
+    ) -> Self:
+        return cls(file.name, read_log(file, replace(options, attributes=False), progress=progress))
+
+    def allows(self, path: Path) -> bool:
+        """Whether each of its transitions was seen in this log."""
+        return all(step in self._table for step in pairwise((None, *path)))
+
+    def sample(self, path: Path, random: Random) -> Iterator[float]:
+        """Seconds for each activity: from cases with the same past, else the same transition."""
+        prefix: _Prefix | None = self._tree
+        for before, activity in pairwise((None, *path)):
+            assert activity is not None
+            prefix = prefix and prefix.following.get(activity)
+            yield random.choice(prefix.seconds if prefix else self._table[before, activity])
+
+    def to_bpmn(self, *, layout: bool = False) -> bytes:
+        """A task for each activity, then a gateway to each that ever followed it, or to the end."""
+        diagram = Diagram(PROCESS, f"Replay of {self.name}")
+        start, end = diagram.add("startEvent"), diagram.add("endEvent")
+        steps = Counter({step: len(seconds) for step, seconds in self._table.items()})
+        tasks = {name: diagram.add("userTask", name) for name in dict.fromkeys(b for _, b in steps)}
+        gateways: dict[str | None, str] = {}
+        for name, node in ((None, start), *tasks.items()):
+            gateways[name] = diagram.add("exclusiveGateway", id=f"after_{node}")
+            diagram.connect(node, gateways[name])
+        for (before, name), _ in steps.most_common():
+            diagram.connect(gateways[before], tasks[name], condition=f"{NEXT} == {name!a}")
+        for gateway in gateways.values():
+            diagram.connect(gateway, end, default=True)
+        return diagram.to_xml(layout=layout)
+
+    def _add(self, trace: Trace) -> None:
+        events = trace.activities
+        times = [event.time for event in events if event.time]
+        if len(times) < len(events):
+            raise InvalidInput(f"{self.name} lacks timestamps, in case {trace.case!r} for one.")
+        if not events:
+            return
+        prefix, before, since = self._tree, None, times[0]
+        for event, time in zip(events, times, strict=True):
+            seconds = (time - since).total_seconds()
+            prefix = prefix.following.setdefault(event.activity, _Prefix())
+            prefix.seconds.append(seconds)
+            self._table[before, event.activity].append(seconds)
+            before, since = event.activity, time
+        self.paths.append(tuple(event.activity for event in events))
+        self.durations.append((times[-1] - times[0]).total_seconds())

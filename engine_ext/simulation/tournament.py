@@ -1,0 +1,177 @@
+"""Section 4.2 of Satyal et al. (2017): each log's process meets the last winner."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+from random import Random
+from statistics import fmean, median
+
+from msgspec import Struct
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.core.model import Wait
+from engine_ext.routing.calibration import MOST_CASES
+from engine_ext.runtime.records import Case
+from engine_ext.simulation.replay import NEXT, PROCESS, Path, TimedLog
+from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator, part_of
+
+PHASE = 1000  # the requests that the paper's Table 7 describes
+_PPI = "cycle_time"
+
+
+class Entrant(Struct):
+    version: str
+    log: str
+    traces: int
+    conforming: list[float]  # the share of each log's traces that this version allows
+
+
+class Side(Struct):
+    """One version in one round. The requests and times are of the first `PHASE` requests."""
+
+    version: str
+    requests: int
+    median_seconds: float | None
+    mean_seconds: float | None
+    all_requests: int
+    left_out: int  # sent here, but with a transition that this version's log never had
+
+
+class Round(Struct):
+    incumbent: Side
+    challenger: Side
+    winner: str
+
+
+class Tournament(Struct):
+    router: str
+    seed: int
+    entrants: list[Entrant]
+    rounds: list[Round]
+    winner: str
+
+
+def run_tournament(
+    logs: Sequence[TimedLog],
+    *,
+    router: str = "ltavgr",
+    seed: int = 1,
+    cases: int | None = None,
+    every: timedelta = timedelta(days=1),
+    progress: Progress | None = None,
+) -> Tournament:
+    """`cases` limits the requests of a round, and `every` is the time between two.
+
+    A round replays the logs of the versions that are not in it. With only two logs, it uses both.
+    """
+    if len(logs) < 2:
+        raise InvalidInput("A tournament needs at least two logs.")
+    if (cases is not None and cases < 1) or not timedelta(0) < every <= timedelta(days=366):
+        raise InvalidInput("Ask for at least one case, and for up to a year between two.")
+    versions = {f"P{number}": log for number, log in enumerate(logs, 1)}
+    winner, *challengers = versions
+    rounds = []
+    for number, challenger in enumerate(challengers):
+        pair = {label: versions[label] for label in (winner, challenger)}
+        others = [log for label, log in versions.items() if label not in pair] or logs
+        paths = [path for log in others for path in log.paths]
+        random = Random(f"{seed} {number}")
+        random.shuffle(paths)
+        with Simulator() as simulator:
+            contest = _Contest(simulator, pair, random, router)
+            contest.replay(paths, cases, every, part_of(progress, number, len(challengers)))
+            winner = contest.preferred()
+            incumbent, newcomer = map(contest.side, pair)
+        rounds.append(Round(incumbent, newcomer, winner))
+    entrants = [
+        Entrant(label, log.name, len(log.paths), [fmean(map(log.allows, o.paths)) for o in logs])
+        for label, log in versions.items()
+    ]
+    return Tournament(router, seed, entrants, rounds, winner)
+
+
+class _Contest:
+    """One experiment between two versions. The incumbent's log sets the scale of the reward."""
+
+    def __init__(
+        self, simulator: Simulator, versions: dict[str, TimedLog], random: Random, router: str
+    ) -> None:
+        self._simulator, self._engine = simulator, simulator.engine
+        self._versions, self._random = versions, random
+        self._routed: list[tuple[str, float]] = []  # each case's version, and its seconds
+        self._left_out = dict.fromkeys(versions, 0)
+        for label, log in versions.items():
+            self._engine.deploy((f"{label}.bpmn", log.to_bpmn()), label=label)
+        self._engine.ppis.define(PROCESS, _PPI, measure="duration", better="lower")
+        self._engine.experiments.start(
+            PROCESS,
+            list(versions),
+            _PPI,
+            history=_history(next(iter(versions.values())), random),
+            router=router,
+            goal="earn",
+            seed=random.getrandbits(32),
+        )
+
+    def replay(
+        self, paths: list[Path], cases: int | None, every: timedelta, progress: Progress | None
+    ) -> None:
+        wanted = min(cases or len(paths), len(paths))
+        waiting = iter(paths)
+
+        def arrive() -> None:
+            if len(self._routed) < wanted and (path := next(waiting, None)):
+                self._request(path)
+                self._simulator.at(self._simulator.clock.now() + every, arrive)
+                if progress:
+                    progress(len(self._routed) / wanted)
+
+        arrive()
+        self._simulator.run()
+
+    def preferred(self) -> str:
+        """Where the router would send the next case. A fixed split leaves it to the rewards."""
+        report = self._engine.experiments.report(PROCESS)
+        probe = self._engine.experiments.explain(self._engine.start(PROCESS, {NEXT: None}).id)
+        shares = probe.shares if probe else {}
+        return max(self._versions, key=lambda label: (shares.get(label), label == report.leader))
+
+    def side(self, label: str) -> Side:
+        early = [seconds for version, seconds in self._routed[:PHASE] if version == label]
+        return Side(
+            label,
+            len(early),
+            median(early) if early else None,
+            fmean(early) if early else None,
+            sum(version == label for version, _ in self._routed),
+            self._left_out[label],
+        )
+
+    def _request(self, path: Path) -> None:
+        engine = self._engine
+        engine.run_due()
+        case = engine.start(PROCESS, {NEXT: path[0]})
+        label = str(case.version)
+        if not self._versions[label].allows(path):
+            # Erased, because a cancelled case would count against its version.
+            self._left_out[label] += 1
+            if case.ended_at is None:
+                engine.cases.cancel(case.id)
+            engine.erasure.erase(case.id)
+            return
+        seconds = list(self._versions[label].sample(path, self._random))
+        self._routed.append((label, sum(seconds)))
+        self._simulator.follow(case, partial(_answer, zip(seconds, (*path[1:], None), strict=True)))
+
+
+def _answer(steps: Iterator[tuple[float, str | None]], case: Case, wait: Wait) -> Answer:
+    seconds, following = next(steps)
+    return Answer(timedelta(seconds=seconds), {NEXT: following})
+
+
+def _history(log: TimedLog, random: Random) -> list[Trace]:
+    """A fair sample of the log's durations, as cases that ended before the experiment."""
+    durations = random.sample(log.durations, min(len(log.durations), MOST_CASES))
+    started = EPOCH - timedelta(days=1, seconds=max(durations))
+    return [Trace("", [], started=started, ended=started + timedelta(seconds=s)) for s in durations]
