@@ -97,7 +97,7 @@ class Trial:
             if until_verdict and self.findings.winner is not None:
                 return self.result
             context = world.context(kind)
-            shares = allocator.shares(context, number)
+            shares, _ = allocator.shares(context, number)
             version = pick(shares, world.draws[number])
             seconds, values = world.outcomes[version]
             row = ledger.add(version, now, shares, context)

@@ -7,6 +7,8 @@ from typing import Self
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.mining.service import Mining
+from engine_ext.ppis.service import Ppis
+from engine_ext.routing.service import Experiments
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.exports import Exports
 from engine_ext.runtime.imports import Imports
@@ -60,6 +62,8 @@ class Engine:
         self.run_due = runtime.run_due
 
         # Features.
+        self.ppis = Ppis(runtime)
+        self.experiments = Experiments(runtime, self.ppis)
         outside_cases = OutsideCases(runtime)
         self.imports = Imports(runtime, outside_cases)
         self.posting = Posting(runtime, outside_cases)

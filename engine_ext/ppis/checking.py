@@ -1,4 +1,4 @@
-"""Turns an owner's settings, from a call, a form or a diagram, into a PPI, or says what is wrong."""
+"""Turns settings from a call, a form or a diagram into a PPI, or says what is wrong."""
 
 import re
 from collections import defaultdict
@@ -88,6 +88,8 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     if "target" in given:
         given["target"] = _target(given["target"], is_time)
     if "default" in given:
+        if measure == "reported":
+            raise InvalidInput("A value that is never reported is left out; it takes no default.")
         given["default"] = amount(given["default"], is_time)
     if "expression" in given:
         compile_expression(given["expression"])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -52,6 +52,10 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         return self.measure in ("duration", "between")
 
     @property
+    def elements(self) -> list[str]:
+        return [name for name in (self.start, self.end, self.element) if name]
+
+    @property
     def waiting_limit(self) -> timedelta:
         return _duration(self.wait) if self.wait else timedelta(0)
 
@@ -69,16 +73,29 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
             return Reading()
         value = target = problem = None
         try:
-            value = self._measure(trace)
             target = self._target(trace)
         except EngineError as error:
+            problem = f"The target: {error}"
+        try:
+            value = self._measure(trace)
+        except EngineError as error:
             problem = str(error)
-        if value is None and self.measure != "reported":
-            value = self.default
+        value = self.default if value is None else value
         return Reading(value, target, self.misses(value, target), problem)
 
     def value(self, trace: Trace) -> float | None:
         return self.read(trace).value
+
+    def known_at(self, trace: Trace) -> datetime | None:
+        """When an ended case's value became known. None while it may still be reported."""
+        if self.measure != "reported" or trace.ended is None:
+            return trace.ended
+        report = self.report_in(trace.events)
+        return max(trace.ended, report.time or trace.ended) if report else None
+
+    def report_in(self, events: Iterable[Event]) -> Event | None:
+        reports = (event for event in events if event.kind == "note" and event.activity == REPORTED)
+        return next((event for event in reports if self.name in event.data), None)
 
     def missed(self, trace: Trace) -> bool | None:
         return self.read(trace).missed
@@ -104,8 +121,11 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         if self.measure == "count":
             return float(sum(_completes(event, self.element) for event in trace.events))
         if self.measure == "reported":
-            reports = (event.data for event in trace.events if event.activity == REPORTED)
-            return as_number(next((data[self.name] for data in reports if self.name in data), None))
+            report = self.report_in(trace.events)
+            if report and report.time and trace.ended:
+                is_late = report.time > trace.ended + self.waiting_limit
+                return None if is_late else as_number(report.data[self.name])
+            return None
         if self.expression:
             return as_number(_evaluate(self.expression, trace))
         return as_number(final_variables(trace).get(self.variable or self.name))

@@ -4,12 +4,15 @@ import hashlib
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Literal
 
 from engine_ext.routing.beliefs import Estimate, Router
 from engine_ext.routing.context import features_of
 from engine_ext.routing.ledger import ContextValue
 from engine_ext.routing.plan import Findings, Plan
 from engine_ext.routing.routers import Split
+
+Basis = Literal["early", "router", "weights", "verdict", "guardrail", "cap"]
 
 # Under the goal "decide", this much of the traffic is spread evenly whatever the router thinks.
 RESERVED_FOR_VERDICT = 0.3
@@ -26,21 +29,28 @@ class Allocator:
         self._undecided = [version for version in self._in_play if version not in beaten]
         self._estimates: dict[tuple[int, ...], dict[int, Estimate]] = {}
 
-    def shares(self, context: Sequence[ContextValue], number: int) -> list[float]:
-        """Each version's chance of getting the experiment's case of this number."""
+    def shares(self, context: Sequence[ContextValue], number: int) -> tuple[list[float], Basis]:
+        """Each version's chance of getting the experiment's case of this number, and why."""
         plan, winner = self._plan, self._findings.winner
         estimates = self._estimates_for(context)
-        if plan.goal == "decide" and winner is not None:
-            wanted = {self._best_given(winner, estimates): 1.0}
+        basis: Basis
+        if len(estimates) == 1:
+            wanted, basis = dict.fromkeys(estimates, 1.0), "guardrail"
+        elif plan.goal == "decide" and winner is not None:
+            wanted, basis = {self._best_given(winner, estimates): 1.0}, "verdict"
+        elif isinstance(plan.router, Split):
+            wanted, basis = self._router.shares(estimates, number), "weights"
         else:
+            basis = "router" if self._findings.belief else "early"
             wanted = self._router.shares(estimates, number)
-            if plan.goal == "decide" and not isinstance(plan.router, Split):
+            if plan.goal == "decide":
                 wanted = self._with_floor(wanted)
         shares = [wanted.get(version, 0.0) for version in range(len(plan.versions))]
         challengers = sum(shares[1:])
-        if challengers > plan.cap:
+        if challengers > plan.cap + 1e-12:
             shares = [1 - plan.cap, *(share * plan.cap / challengers for share in shares[1:])]
-        return shares
+            basis = "cap"
+        return shares, basis
 
     def _estimates_for(self, context: Sequence[ContextValue]) -> dict[int, Estimate]:
         belief, segments = self._findings.belief, self._findings.segments

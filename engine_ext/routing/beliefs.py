@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.evidence import Evidence
@@ -30,7 +31,7 @@ class Belief(Struct, frozen=True):
     covariance: list[list[list[float]]]
 
     @classmethod
-    def of(cls, coefficients: Floats, covariance: Floats) -> Self:
+    def of(cls, coefficients: NDArray[np.floating], covariance: NDArray[np.floating]) -> Self:
         return cls(coefficients.tolist(), covariance.tolist())
 
     def estimates(self, features: Floats) -> list[Estimate]:

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -69,7 +70,7 @@ class Segments(Struct, frozen=True):
     def labels(self) -> list[str]:
         tops = [f"{top:.10g}" for top in self.band_tops]
         if not self.exact and len(tops) > 1:
-            inner = [f"over {low} to {high}" for low, high in zip(tops, tops[1:-1], strict=False)]
+            inner = [f"over {low} to {high}" for low, high in pairwise(tops[:-1])]
             tops = [f"up to {tops[0]}", *inner, f"over {tops[-2]}"]
         return [*self.levels, *tops, "other or missing"]
 

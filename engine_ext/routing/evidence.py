@@ -78,6 +78,11 @@ class Evidence:
         return self.ledger.version
 
     @cached_property
+    def rows(self) -> list[Ints]:
+        """Each version's."""
+        return [np.flatnonzero(self.version == each) for each in range(self.ledger.versions)]
+
+    @cached_property
     def reward(self) -> Floats:
         """The weighted mix, once every part is in. A part without a value counts as average."""
         if len(self.parts) == 1:
@@ -116,10 +121,7 @@ def outcomes_at(
     value, known, ppi = ledger.values(index), ledger.known(index), criterion.ppi
     if ppi.measure == "reported":
         limit = ledger.ended + ppi.waiting_limit.total_seconds()
-        lapsed = np.isnan(known) & (limit < now)
-        default = criterion.value_of(Reading(ppi.default, ppi.fixed_target))
-        known = np.where(lapsed, limit, known)
-        value = np.where(lapsed, math.nan if default is None else default, value)
+        known = np.where(np.isnan(known) & (limit < now), limit, known)
     running_time = np.fmin(ledger.ended, now) - ledger.started
     failed = ledger.cancelled | (running_time > patience)
     age = np.where(failed, np.minimum(running_time, patience), np.fmin(known, now) - ledger.started)

@@ -37,7 +37,7 @@ def _prior_precision(level: float, trend: float, wiggle: float, memory: float) -
     return np.asarray(np.linalg.inv(covariance), dtype=np.float64)
 
 
-_PRECISION = _prior_precision(level=0.4, trend=0.5, wiggle=0.5, memory=0.75)
+_PRECISION = _prior_precision(level=0.4, trend=1.2, wiggle=0.8, memory=0.85)
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Outlook:
     variance: Floats  # of each mean
     surprise: Floats  # per case: its reward, or what its age suggests, minus its version's mean
     information: Floats  # per case: from 0 for one just begun to 1 for one whose reward is known
+    unusual: Floats  # per ended case: the part of its reward that its duration does not explain
 
 
 class HazardModel:
@@ -93,7 +94,8 @@ class HazardModel:
         total = np.bincount(self._version, weight * expected, self._versions)
         mean = (total + _MODEL_WORTH * onward[:, 0]) / (cases.sum(axis=1) + _MODEL_WORTH)
         surprise = weight * (expected - mean[self._version])
-        return Outlook(mean, variance, surprise, weight * information)
+        unusual = (self._reward - band_reward.ravel()[self._group]) * (settled > 0)
+        return Outlook(mean, variance, surprise, weight * information, unusual)
 
     def _sums(self, values: Floats) -> Floats:
         """By version and band."""

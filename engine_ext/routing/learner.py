@@ -32,7 +32,8 @@ def refit_is_due(ledger: Ledger, findings: Findings, now: float) -> bool:
     enough = max(min(routed / 8, 40), routed / 100, 1)
     age = now - ledger.started[ledger.past]
     return bool(
-        ledger.changes - findings.fitted_changes >= enough or now - findings.fitted_at > age / 8
+        abs(ledger.changes - findings.fitted_changes) >= enough
+        or now - findings.fitted_at > age / 8
     )
 
 
@@ -52,7 +53,7 @@ class Look:
             for criterion, outcomes, scale in zip(plan.criteria, self.outcomes, scales, strict=True)
         )
         self.rewards = [
-            scale and rewards_of(outcomes, criterion, scale.reward)
+            rewards_of(outcomes, criterion, scale.reward) if scale else None
             for criterion, outcomes, scale in zip(plan.criteria, self.outcomes, scales, strict=True)
         ]
         self.findings = replace(earlier, scales=scales)

@@ -31,6 +31,10 @@ class Plan(Struct, frozen=True):
     auto_promote: bool = False
     seed: int = 0
 
+    @property
+    def router_name(self) -> str:
+        return type(self.router).__name__.lower()
+
 
 class Findings(Struct, frozen=True):
     """All that routing a case needs to know. What has been proved is never taken back."""

@@ -1,5 +1,6 @@
 """The router that counts running cases, so that slow ones weigh in before they end."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -8,18 +9,18 @@ from msgspec import Meta
 
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.beliefs import Belief, Estimate, chances_of_best
+from engine_ext.routing.changes import Pace, outdated
 from engine_ext.routing.evidence import Evidence
 from engine_ext.routing.hazards import HazardModel, Outlook
-from engine_ext.routing.ledger import Ints
+from engine_ext.routing.ledger import Flags
 from engine_ext.routing.routers import Positive, StoredRouter
 
 # How far a segment's mean reward is expected to stray, in standard deviations of one case:
 # for all versions alike, and for one version alone.
 _SHARED_EFFECT = 0.2
-_OWN_EFFECT = 0.2
+_OWN_EFFECT = 0.35
 
-_CHANGE_SIGMAS = 4.0
-_FEWEST_AROUND_CHANGE = 10
+_TRACE_OF_HISTORY = 1e-6  # enough to tell what a case of each age gets
 _MOST_CHANGES = 8
 
 
@@ -30,27 +31,50 @@ class Survival(StoredRouter, frozen=True):
     history: Annotated[int, Meta(ge=0, le=1000)] = 300  # the past counts as this many cases at most
 
     def learn(self, evidence: Evidence) -> Belief:
-        ledger = evidence.ledger
-        weight = np.ones(ledger.size)
-        weight[: ledger.past] = min(1.0, self.history / max(ledger.past, 1))
-        models = [(part.weight, HazardModel(evidence, part)) for part in evidence.parts]
-        for _ in range(_MOST_CHANGES):
-            outlook = _mixed([(share, model.outlook(weight)) for share, model in models])
-            spread = _spread(outlook)
-            belief, explained = _by_context(evidence, outlook, spread)
-            # A few very slow cases are no change, so each case's say is limited.
-            unexplained = ((outlook.surprise - explained) / spread).clip(-2.5, 2.5)
-            outdated = [
-                _before_change(np.flatnonzero(evidence.version == version), unexplained, outlook)
-                for version in range(ledger.versions)
-            ]
-            if not any(map(len, outdated)):
-                break
-            weight[np.concatenate(outdated)] = 0
-        return belief
+        coefficients, covariance, spread = long_run_rewards(evidence, self.history)
+        return Belief.of(coefficients / spread, covariance / spread**2)
 
     def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
-        return chances_of_best(estimates, self.boldness)
+        # The doubt about a version grows while it gets few of the cases, as in Lai (1987), so a
+        # good version with an unlucky start is tried again. 1/error² is about its count of cases.
+        cases = 1 << number.bit_length()
+        widened = {
+            version: Estimate(mean, error * math.sqrt(1 + _WIDEN * math.log1p(cases * error**2)))
+            for version, (mean, error) in estimates.items()
+        }
+        return chances_of_best(widened, self.boldness)
+
+
+_WIDEN = 1.0
+
+
+def long_run_rewards(evidence: Evidence, history: int) -> tuple[Floats, Floats, float]:
+    """Per version, a linear model of the reward and its covariance; and one case's spread."""
+    weight, past = _current_cases(evidence).astype(np.float64), evidence.ledger.past
+    weight[:past] *= min(1.0, max(history / max(past, 1), _TRACE_OF_HISTORY))
+    models = [(part.weight, HazardModel(evidence, part)) for part in evidence.parts]
+    for _ in range(_MOST_CHANGES):
+        outlook = _mixed([(share, model.outlook(weight)) for share, model in models])
+        spread = _spread(outlook)
+        # A few very poor cases are no change, so each case's say is limited.
+        score = (outlook.unusual / spread).clip(-2.5, 2.5)
+        old = outdated(evidence, score, (score != 0).astype(np.float64))
+        if not old.any():
+            break
+        weight[old] = 0
+    return *_by_context(evidence, outlook, spread), spread
+
+
+def _current_cases(evidence: Evidence) -> Flags:
+    """Those since their version's pace last changed."""
+    kept = np.ones(evidence.ledger.size, dtype=bool)
+    pace = Pace(evidence, max(evidence.parts, key=lambda part: part.weight))
+    for _ in range(_MOST_CHANGES):
+        old = outdated(evidence, *pace.scores(kept))
+        if not old.any():
+            break
+        kept &= ~old
+    return kept
 
 
 def _mixed(parts: list[tuple[float, Outlook]]) -> Outlook:
@@ -61,6 +85,7 @@ def _mixed(parts: list[tuple[float, Outlook]]) -> Outlook:
         np.sum([share**2 * part.variance for share, part in parts], axis=0),
         np.sum([share * part.surprise for share, part in parts], axis=0),
         np.sum([share * part.information for share, part in parts], axis=0),
+        np.sum([share * part.unusual for share, part in parts], axis=0),
     )
 
 
@@ -71,11 +96,11 @@ def _spread(outlook: Outlook) -> float:
     return float(np.sqrt((squares.sum() + 1) / (information.sum() + 2)))
 
 
-def _by_context(evidence: Evidence, outlook: Outlook, spread: float) -> tuple[Belief, Floats]:
-    """Adds each segment's effect, shrunk toward none. Also gives the surprise that they explain."""
+def _by_context(evidence: Evidence, outlook: Outlook, spread: float) -> tuple[Floats, Floats]:
+    """Adds each segment's effect, shrunk toward none."""
     size = evidence.features.shape[1]
     if size == 1:
-        return Belief.of(outlook.mean[:, None], outlook.variance[:, None, None]), np.zeros(1)
+        return outlook.mean[:, None], outlook.variance[:, None, None]
     gram, totals = evidence.moments(outlook.information > 0, outlook.information, outlook.surprise)
     # Centring within each version leaves its overall mean to the hazard model.
     cases = gram[:, 0, 0] + 1
@@ -89,21 +114,7 @@ def _by_context(evidence: Evidence, outlook: Outlook, spread: float) -> tuple[Be
 
     centring = np.concatenate([-mix[:, None, :], np.broadcast_to(identity, doubt.shape)], axis=1)
     coefficients = (centring @ effects[..., None])[..., 0]
-    explained = (coefficients @ evidence.features.T)[evidence.version, evidence.cell]
     covariance = spread**2 * centring @ doubt @ centring.transpose(0, 2, 1)
     coefficients[:, 0] += outlook.mean
     covariance[:, 0, 0] += outlook.variance
-    return Belief.of(coefficients, covariance), explained * outlook.information
-
-
-def _before_change(rows: Ints, surprise: Floats, outlook: Outlook) -> Ints:
-    """Of one version's cases, those before the point where its rewards clearly shifted."""
-    total, before = surprise[rows].cumsum(), outlook.information[rows].cumsum()
-    if not len(rows) or before[-1] < 2 * _FEWEST_AROUND_CHANGE:
-        return rows[:0]
-    after = before[-1] - before
-    gap = total - total[-1] * before / before[-1]
-    squared_sigmas = gap**2 * before[-1] / np.maximum(before * after, 1)
-    squared_sigmas[np.minimum(before, after) < _FEWEST_AROUND_CHANGE] = 0
-    last = int(squared_sigmas.argmax())
-    return rows[: last + 1] if squared_sigmas[last] > _CHANGE_SIGMAS**2 else rows[:0]
+    return coefficients, covariance

@@ -1,0 +1,67 @@
+"""How a case's trace becomes an entry in an experiment's ledger."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from engine_ext.core.clock import to_micros
+from engine_ext.core.events import Trace
+from engine_ext.routing.context import context_of
+from engine_ext.routing.learner import new_ledger
+from engine_ext.routing.ledger import ContextValue, Ledger
+from engine_ext.routing.plan import Plan
+
+SECOND = 1e6  # stored times are microseconds
+
+
+class Outcome(Struct, array_like=True):
+    ended_at: int
+    cancelled: bool
+    # Per criterion, the value and when it became known. None while it may still be reported.
+    values: list[tuple[float | None, int] | None]
+
+    def enter(self, ledger: Ledger, row: int) -> None:
+        ledger.close(row, self.ended_at / SECOND, cancelled=self.cancelled)
+        for index, found in enumerate(self.values):
+            if found:
+                ledger.record(row, index, found[0], found[1] / SECOND)
+
+
+class PastCase(NamedTuple):
+    case_id: int | None
+    started_at: int
+    context: list[ContextValue]
+    outcome: Outcome
+
+
+def outcome_of(plan: Plan, trace: Trace) -> Outcome | None:
+    """None for a case that is still running."""
+    if trace.ended is None:
+        return None
+    values: list[tuple[float | None, int] | None] = []
+    for criterion in plan.criteria:
+        known = criterion.ppi.known_at(trace)
+        value = criterion.value_of(criterion.ppi.read(trace))
+        values.append((value, to_micros(known)) if known else None)
+    return Outcome(to_micros(trace.ended), trace.status == "cancelled", values)
+
+
+def past_cases(plan: Plan, traces: Iterable[Trace], *, stored: bool) -> list[PastCase]:
+    """The ended ones, in the order of their start. `stored` says that they are the engine's."""
+    cases = []
+    for trace in traces:
+        if trace.started and (outcome := outcome_of(plan, trace)):
+            # Nothing reported later is added to the history, so nothing is waited for.
+            outcome.values = [found or (None, outcome.ended_at) for found in outcome.values]
+            case_id = int(trace.case) if stored else None
+            context = context_of(plan.context, trace.attributes)
+            cases.append(PastCase(case_id, to_micros(trace.started), context, outcome))
+    return sorted(cases, key=lambda case: case.started_at)
+
+
+def ledger_with(plan: Plan, history: Iterable[PastCase]) -> Ledger:
+    ledger = new_ledger(plan)
+    for case in history:
+        case.outcome.enter(ledger, ledger.add_past(case.started_at / SECOND, case.context))
+    return ledger

@@ -1,0 +1,237 @@
+"""The figures of an experiment's report. They are worked out in the background and stored."""
+
+import math
+from datetime import UTC, datetime
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from engine_ext.routing.learner import Look
+from engine_ext.routing.ledger import Flags
+from engine_ext.routing.statistics import Z95, Interval, mann_whitney, mean_duration, mean_of
+from engine_ext.routing.survival import long_run_rewards
+
+_TRAFFIC_POINTS = 40
+_TRAIL_POINTS = 80
+
+
+class PpiResult(Struct):
+    name: str
+    unit: Literal["seconds", "number", "missed_share"]  # the last for a guardrail with a target
+    guardrail: bool
+    measured: int
+    without_value: int
+    estimate: Interval | None
+
+
+class VersionResult(Struct):
+    label: str
+    cases: int
+    open: int  # running, or waiting for a reported value
+    cancelled: int
+    stuck: int
+    share: float
+    reward: Interval | None  # in the long run, with open cases counted
+    ppis: list[PpiResult]
+    progress: float = 0.0  # toward the evidence that it needs to win, from 0 to 1
+    removed_by: str | None = None  # a guardrail's name
+
+
+class Traffic(Struct):
+    """A run of consecutive cases."""
+
+    until: datetime
+    cases: int  # so far
+    shares: dict[str, float]
+
+
+class Estimates(Struct):
+    """The first PPI as it looked at one time."""
+
+    at: datetime
+    by_version: dict[str, Interval | None]
+
+
+class SegmentResult(Struct):
+    variable: str
+    segment: str
+    cases: dict[str, int]
+    estimates: dict[str, Interval | None]  # of the first PPI
+
+
+class MannWhitney(Struct):
+    """The incumbent against one challenger, on the first PPI's values."""
+
+    challenger: str
+    u: float
+    p_value: float
+    incumbent_cases: int
+    challenger_cases: int
+
+
+class Results(Struct):
+    as_of: datetime
+    versions: list[VersionResult]
+    traffic: list[Traffic]
+    trail: list[Estimates]
+    segments: list[SegmentResult]
+    mann_whitney: list[MannWhitney]  # once the experiment has stopped and no case is open
+
+    @property
+    def open(self) -> int:
+        return sum(version.open for version in self.versions)
+
+
+def results_of(look: Look, earlier: Results | None, *, stopped: bool) -> Results:
+    tables = _Tables(look)
+    now, versions = datetime.fromtimestamp(look.now, UTC), tables.versions()
+    point = Estimates(now, {each.label: each.ppis[0].estimate for each in versions})
+    trail = _extended(earlier.trail if earlier else [], point)
+    results = Results(now, versions, tables.traffic(), trail, tables.segments(), [])
+    if stopped and not results.open:
+        results.mann_whitney = tables.mann_whitney()
+    return results
+
+
+def _extended(trail: list[Estimates], point: Estimates) -> list[Estimates]:
+    """The last point is always the present one. Earlier ones thin out as time goes by."""
+    if len(trail) > 1 and trail[-1].at - trail[-2].at <= (point.at - trail[0].at) / _TRAIL_POINTS:
+        trail = trail[:-1]
+    return [*(trail[::2] if len(trail) >= _TRAIL_POINTS else trail), point]
+
+
+class _Sample:
+    """One PPI's values, sorted once for all the groups of cases that are estimated."""
+
+    def __init__(self, look: Look, index: int, weights: np.ndarray) -> None:
+        criterion, outcomes = look.plan.criteria[index], look.outcomes[index]
+        self.measured = ~np.isnan(outcomes.value) & ~outcomes.failed
+        self.without_value = ~(self.measured | outcomes.open | outcomes.failed)
+        self.values = outcomes.value
+        self._is_clock = criterion.ppi.measure == "duration" and not criterion.by_target
+        usable = self.measured
+        if self._is_clock:
+            self.values = np.where(self.measured, outcomes.value, outcomes.age)
+            usable = ~look.ledger.cancelled
+        elif criterion.by_target:
+            missed = self.values > 0 if criterion.ppi.better == "lower" else self.values < 0
+            self.values = missed.astype(np.float64)
+        rows = np.flatnonzero(usable[look.ledger.past :]) + look.ledger.past
+        self._order = rows[np.lexsort((~self.measured[rows], self.values[rows]))]
+        self._weights = weights
+
+    def estimate(self, among: Flags) -> Interval | None:
+        rows = self._order[among[self._order]]
+        if self._is_clock:
+            return mean_duration(self.values[rows], self.measured[rows], self._weights[rows])
+        return mean_of(self.values[rows], self._weights[rows])
+
+
+class _Tables:
+    def __init__(self, look: Look) -> None:
+        self._look, self._ledger, self._labels = look, look.ledger, look.plan.versions
+        version = look.ledger.version
+        version[: look.ledger.past] = -1
+        self._of = [version == index for index in range(len(self._labels))]
+        weights = np.ones(look.ledger.size)
+        if look.plan.context:
+            # A version that is sent the easy cases must not look better for it.
+            weights /= np.maximum(look.ledger.shares[version, np.arange(len(version))], 0.02)
+        self._samples = [_Sample(look, index, weights) for index in range(len(look.outcomes))]
+
+    def versions(self) -> list[VersionResult]:
+        look, findings, cancelled = self._look, self._look.findings, self._ledger.cancelled
+        is_open = np.logical_or.reduce([outcomes.open for outcomes in look.outcomes])
+        stuck = look.outcomes[0].failed & ~cancelled
+        routed = self._ledger.size - self._ledger.past
+        return [
+            VersionResult(
+                self._labels[index],
+                cases=_count(own),
+                open=_count(own & is_open),
+                cancelled=_count(own & cancelled),
+                stuck=_count(own & stuck),
+                share=_count(own) / max(routed, 1),
+                reward=reward if (own & ~is_open).any() else None,
+                ppis=[self._ppi(place, own) for place in range(len(self._samples))],
+                progress=findings.progress[index] if findings.progress else 0.0,
+                removed_by=findings.removed.get(index),
+            )
+            for index, (own, reward) in enumerate(zip(self._of, self._rewards(), strict=True))
+        ]
+
+    def _ppi(self, index: int, own: Flags) -> PpiResult:
+        criterion, sample = self._look.plan.criteria[index], self._samples[index]
+        return PpiResult(
+            criterion.ppi.name,
+            "missed_share"
+            if criterion.by_target
+            else "seconds"
+            if criterion.ppi.is_time
+            else "number",
+            guardrail=not criterion.weight,
+            measured=_count(own & sample.measured),
+            without_value=_count(own & sample.without_value),
+            estimate=sample.estimate(own),
+        )
+
+    def _rewards(self) -> list[Interval | None]:
+        """Whatever the router, by the survival model, on the experiment's own mix of cases."""
+        if not self._look.parts or self._ledger.size == self._ledger.past:
+            return [None] * len(self._labels)
+        evidence = self._look.evidence
+        coefficients, covariance, _ = long_run_rewards(evidence, history=0)
+        cases = np.bincount(evidence.cell[self._ledger.past :], minlength=len(evidence.features))
+        typical = cases @ evidence.features / cases.sum()
+        means = (coefficients @ typical).tolist()
+        errors = np.sqrt(np.maximum(covariance @ typical @ typical, 0)).tolist()
+        return [
+            Interval(mean, mean - Z95 * error, mean + Z95 * error)
+            for mean, error in zip(means, errors, strict=True)
+        ]
+
+    def traffic(self) -> list[Traffic]:
+        past, size = self._ledger.past, self._ledger.size
+        if past == size:
+            return []
+        starts = np.arange(past, size, max(20, math.ceil((size - past) / _TRAFFIC_POINTS)))
+        ends = np.append(starts[1:], size)
+        shares = np.add.reduceat(self._of, starts, axis=1, dtype=np.float64) / (ends - starts)
+        return [
+            Traffic(
+                datetime.fromtimestamp(self._ledger.started[end - 1], UTC),
+                end - past,
+                dict(zip(self._labels, column, strict=True)),
+            )
+            for end, column in zip(ends.tolist(), shares.T.tolist(), strict=True)
+        ]
+
+    def segments(self) -> list[SegmentResult]:
+        found = []
+        for index, variable in enumerate(self._look.segments):
+            segment = variable.of_all(self._ledger, index)
+            for place, name in enumerate(variable.labels):
+                groups = dict(zip(self._labels, self._of & (segment == place), strict=True))
+                cases = {label: _count(rows) for label, rows in groups.items()}
+                if any(cases.values()):
+                    estimates = {
+                        key: self._samples[0].estimate(rows) for key, rows in groups.items()
+                    }
+                    found.append(
+                        SegmentResult(self._look.plan.context[index], name, cases, estimates)
+                    )
+        return found
+
+    def mann_whitney(self) -> list[MannWhitney]:
+        sample = self._samples[0]
+        incumbent, *challengers = (sample.values[own & sample.measured] for own in self._of)
+        return [
+            MannWhitney(label, *mann_whitney(incumbent, values), len(incumbent), len(values))
+            for label, values in zip(self._labels[1:], challengers, strict=True)
+            if len(incumbent) and len(values)
+        ]
+
+
+def _count(flags: Flags) -> int:
+    return int(np.count_nonzero(flags))

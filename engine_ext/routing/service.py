@@ -1,0 +1,198 @@
+"""Plugs experiments into the runtime, and gives the owner the controls."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
+from engine_ext.core.events import Trace
+from engine_ext.ppis.checking import one_of
+from engine_ext.ppis.service import Ppis
+from engine_ext.routing.calibration import MOST_CASES
+from engine_ext.routing.dispatch import Dispatcher
+from engine_ext.routing.entries import PastCase, ledger_with, past_cases
+from engine_ext.routing.learner import Look
+from engine_ext.routing.plan import Findings, Plan
+from engine_ext.routing.refresh import LIVE, Refresher
+from engine_ext.routing.report import Explanation, Report, explanation_of, report_of
+from engine_ext.routing.results import results_of
+from engine_ext.routing.settings import checked_cap, checked_goal, make_plan
+from engine_ext.routing.store import Experiment, Store
+from engine_ext.runtime import Runtime
+from engine_ext.runtime.records import check_case_id
+from engine_ext.spiff import Definition
+
+MOST_GIVEN_HISTORY = 5000
+
+
+class Experiments:
+    """A process runs one experiment at a time."""
+
+    def __init__(self, runtime: Runtime, ppis: Ppis) -> None:
+        self._runtime, self._db, self._ppis = runtime, runtime.db, ppis
+        self._store = Store(runtime.db)
+        self._refresher = Refresher(runtime, self._store, self.promote)
+        dispatcher = Dispatcher(runtime, self._store)
+        self.route = dispatcher.route
+        self.finish = dispatcher.finish
+        runtime.versions.on_activation.append(self._give_way)
+        runtime.erasure.holds.append(self._needs_cases_from)
+
+    def start(
+        self,
+        process: str,
+        versions: Sequence[str],
+        ppi: str | Mapping[str, float],
+        *,
+        history: Iterable[Trace] | None = None,
+        by: str | None = None,
+        **settings: Any,
+    ) -> Report:
+        """`settings` are the fields of `Setup`. `history` replaces the incumbent's stored cases."""
+        runtime = self._runtime
+        active = runtime.processes.get(process).active
+        given = {"versions": versions or (), "ppi": ppi or {}, **settings}
+        plan = make_plan(given, lambda name: self._ppis.get(process, name), active)
+        if active is not None:
+            for label in plan.versions:
+                runtime.versions.get(process, label)
+        past, now = self._history(process, plan, history), runtime.clock.now()
+        look = Look(plan, ledger_with(plan, past), Findings(), now.timestamp())
+        experiment = Experiment(
+            process=process, plan=plan, findings=look.refit(), outside=not active, started_at=now
+        )
+        results = results_of(look, None, stopped=False)
+        with self._db.transaction():
+            runtime.processes.lock(process)
+            if self._live(process):
+                raise Conflict(f"{process!r} has an experiment already. Stop that one first.")
+            experiment = replace(experiment, id=self._store.create(experiment, results, past))
+            self._refresher.publish(experiment)
+            self._audit("start experiment", experiment, by, plan=replace(plan, seed=0))
+        return report_of(experiment, results)
+
+    def report(self, process: str, experiment: int | None = None) -> Report:
+        """Of the latest experiment, or the one with this id, as of the last `run_due`."""
+        self._runtime.processes.get(process)
+        ids = [each for each in self._store.ids(process) if experiment in (None, each)]
+        if not ids:
+            which = "" if experiment is None else f" {experiment!r:.40}"
+            raise NotFound(f"{process!r} has no experiment{which}.")
+        return self._report(ids[0])
+
+    def explain(self, case_id: int) -> Explanation | None:
+        """Why a case got its version. None if it was pinned, or no experiment was running."""
+        check_case_id(case_id)
+        decision = self._store.decision(case_id)
+        return explanation_of(self._store.get(decision.experiment), decision) if decision else None
+
+    def pause(self, process: str, *, by: str | None = None) -> Report:
+        """New cases go to the active version. Those already routed still count."""
+        with self._db.transaction():
+            return self._change("pause", replace(self._lock(process), status="paused"), by)
+
+    def resume(self, process: str, *, by: str | None = None) -> Report:
+        with self._db.transaction():
+            return self._change("resume", replace(self._lock(process), status="running"), by)
+
+    def adjust(
+        self,
+        process: str,
+        *,
+        cap: float | None = None,
+        goal: str | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """Changes what can change in mid-experiment without harm to the verdict."""
+        with self._db.transaction():
+            experiment = self._lock(process)
+            cap = experiment.plan.cap if cap is None else checked_cap(cap)
+            plan = replace(
+                experiment.plan, cap=cap, goal=checked_goal(goal or experiment.plan.goal)
+            )
+            adjusted = replace(experiment, plan=plan)
+            return self._change("adjust", adjusted, by, cap=plan.cap, goal=plan.goal)
+
+    def stop(self, process: str, *, by: str | None = None) -> Report:
+        """For good. The report keeps up until the last routed case has ended."""
+        with self._db.transaction():
+            experiment = self._lock(process)
+            self._change("stop", self._stopped(experiment), by)
+            self._db.after_commit(lambda: self._refresh_now(experiment.id))
+        return self._report(experiment.id)
+
+    def promote(self, process: str, version: str | None = None, *, by: str | None = None) -> Report:
+        """Makes the winner, or this version, the active one, and stops the experiment."""
+        with self._db.transaction():
+            self._runtime.processes.lock(process)
+            report = self.report(process)
+            if (version := version or report.winner) is None:
+                raise Conflict("There is no verdict yet. To promote a version anyway, name it.")
+            experiment = self._store.get(report.id)
+            label = one_of("version in the experiment called", version, experiment.plan.versions)
+            promoted = replace(self._stopped(experiment), promoted=label)
+            report = self._change("promote", promoted, by, version=label)
+            if not experiment.outside:
+                self._runtime.versions.activate(process, label, by=by)
+            return report
+
+    def _history(self, process: str, plan: Plan, given: Iterable[Trace] | None) -> list[PastCase]:
+        if given is None:
+            case_ids = self._store.latest_ended_cases(process, plan.versions[0], MOST_CASES)
+            return past_cases(plan, self._runtime.log.traces_of(case_ids), stored=True)
+        traces = list(given) if isinstance(given, Iterable) else [given]
+        if not all(isinstance(trace, Trace) for trace in traces):
+            raise InvalidInput("history takes traces, as `read_log` gives them.")
+        return past_cases(plan, traces, stored=False)[-MOST_GIVEN_HISTORY:]
+
+    def _live(self, process: str) -> Experiment | None:
+        return self._runtime.processes.settings(process).get(LIVE, Experiment)
+
+    def _lock(self, process: str) -> Experiment:
+        self._runtime.processes.lock(process)
+        if (live := self._live(process)) is None:
+            raise Conflict(f"{process!r} has no running or paused experiment.")
+        return self._store.get(live.id)
+
+    def _stopped(self, experiment: Experiment) -> Experiment:
+        at = experiment.stopped_at or self._runtime.clock.now()
+        return replace(experiment, status="stopped", stopped_at=at)
+
+    def _change(self, verb: str, experiment: Experiment, by: str | None, **detail: Any) -> Report:
+        self._store.save(experiment)
+        self._refresher.publish(experiment)
+        self._refresher.schedule(experiment)
+        self._audit(f"{verb} experiment", experiment, by, **detail)
+        return report_of(experiment, self._store.results(experiment.id))
+
+    def _refresh_now(self, number: int) -> None:
+        with suppress(Unavailable):  # the scheduled job makes up for it
+            self._refresher.refresh(number)
+
+    def _audit(self, action: str, experiment: Experiment, by: str | None, **detail: Any) -> None:
+        self._runtime.audit.record(
+            action, by=by, process=experiment.process, experiment=experiment.id, **detail
+        )
+
+    def _report(self, number: int) -> Report:
+        return report_of(self._store.get(number), self._store.results(number))
+
+    def _give_way(self, definition: Definition, by: str | None) -> None:
+        """Whoever activates a version, perhaps to roll back, wants new cases to start on it."""
+        live = self._live(definition.process)
+        if live and not live.outside:
+            experiment = self._stopped(self._store.get(live.id))
+            self._change("stop", experiment, by, cause="another version was activated")
+
+    def _needs_cases_from(self, process: str) -> datetime | None:
+        reports = self.list(process)
+        needed = [each.started_at for each in reports if each.status != "stopped" or each.open]
+        return min(needed, default=None)
+
+    def list(self, process: str) -> list[Report]:
+        """Newest first."""
+        self._runtime.processes.get(process)
+        return [self._report(number) for number in self._store.ids(process)]

@@ -1,0 +1,195 @@
+"""The SQL of experiments: their state, and the append-only decisions and outcomes."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.errors import EngineError
+from engine_ext.db import Database, placeholders
+from engine_ext.routing.allocation import Basis
+from engine_ext.routing.entries import Outcome, PastCase
+from engine_ext.routing.ledger import ContextValue
+from engine_ext.routing.plan import Findings, Plan
+from engine_ext.routing.results import Results
+
+FORMAT = 1
+
+Status = Literal["running", "paused", "stopped"]
+
+_context_of = msgspec.json.Decoder(list[ContextValue]).decode
+_shares_of = msgspec.json.Decoder(list[float]).decode
+_outcome_of = msgspec.json.Decoder(Outcome).decode
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: int = 0
+    revision: int = 0
+    process: str
+    plan: Plan
+    findings: Findings
+    outside: bool  # its versions run in another system
+    status: Status = "running"
+    started_at: datetime
+    stopped_at: datetime | None = None
+    promoted: str | None = None
+    verdict_at: datetime | None = None
+    cases_at_verdict: int | None = None
+
+
+class Decision(NamedTuple):
+    experiment: int
+    number: int
+    version: int
+    shares: list[float]
+    basis: Basis
+    started_at: datetime
+    context: list[ContextValue]
+
+    def as_row(self) -> dict[str, object]:
+        texts = {"shares": _text(self.shares), "context": _text(self.context)}
+        return self._asdict() | texts | {"started_at": to_micros(self.started_at)}
+
+
+class _Format(Struct):
+    format: int
+
+
+class Store:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def create(self, experiment: Experiment, results: Results, history: Iterable[PastCase]) -> int:
+        number: int = self._db.value(
+            """INSERT INTO experiments (process, revision, state, results) VALUES (?, 0, ?, ?)
+               RETURNING id""",
+            (experiment.process, _text(experiment), _text(results)),
+        )
+        self._db.execute_many(
+            """INSERT INTO experiment_history (experiment, case_id, started_at, context, outcome)
+               VALUES (?, ?, ?, ?, ?)""",
+            [
+                (number, c.case_id, c.started_at, _text(c.context), _text(c.outcome))
+                for c in history
+            ],
+        )
+        return number
+
+    def save(self, experiment: Experiment, results: Results | None = None) -> bool:
+        """False, and nothing saved, if another writer has been first."""
+        changed = self._db.execute(
+            """UPDATE experiments SET state = ?, results = COALESCE(?, results),
+                   revision = revision + 1 WHERE id = ? AND revision = ?""",
+            (_text(experiment), results and _text(results), experiment.id, experiment.revision),
+        )
+        return changed > 0
+
+    def get(self, number: int) -> Experiment:
+        sql = "SELECT revision, state FROM experiments WHERE id = ?"
+        [(revision, state)] = self._db.rows(sql, (number,))
+        if msgspec.json.decode(state, type=_Format).format > FORMAT:
+            raise EngineError(f"Experiment {number} was stored by a newer release of engine-ext.")
+        stored = msgspec.json.decode(state, type=Experiment)
+        return msgspec.structs.replace(stored, id=number, revision=revision)
+
+    def results(self, number: int) -> Results:
+        text = self._db.value("SELECT results FROM experiments WHERE id = ?", (number,))
+        return msgspec.json.decode(text, type=Results)
+
+    def ids(self, process: str) -> list[int]:
+        """Newest first."""
+        sql = "SELECT id FROM experiments WHERE process = ? ORDER BY id DESC"
+        return self._db.column(sql, (process,))
+
+    def latest_ended_cases(self, process: str, version: str, limit: int) -> list[int]:
+        # By their end: of the latest to start, only the quick ones have ended.
+        return self._db.column(
+            """SELECT id FROM cases
+               WHERE process = ? AND ended_at IS NOT NULL AND (version = ? OR version IS NULL)
+               ORDER BY ended_at DESC, id DESC LIMIT ?""",
+            (process, version, limit),
+        )
+
+    def next_number(self, experiment: int) -> int:
+        """Cases that start at once on several nodes may share one, which does no harm."""
+        last: int | None = self._db.value(
+            "SELECT number FROM experiment_decisions WHERE experiment = ? ORDER BY id DESC LIMIT 1",
+            (experiment,),
+        )
+        return 0 if last is None else last + 1
+
+    def decision(self, case_id: int) -> Decision | None:
+        row = self._db.row(
+            f"SELECT {', '.join(Decision._fields)} FROM experiment_decisions WHERE case_id = ?",
+            (case_id,),
+        )
+        if row is None:
+            return None
+        experiment, number, version, shares, basis, started, context = row
+        started_at = from_micros(started)
+        return Decision(
+            experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
+        )
+
+    def experiments_of(self, case_ids: Sequence[int]) -> dict[int, int]:
+        """For those of the cases that were routed."""
+        among = placeholders(case_ids)
+        sql = f"SELECT case_id, experiment FROM experiment_decisions WHERE case_id IN ({among})"
+        return dict(self._db.rows(sql, case_ids))
+
+    def add_outcomes(self, experiment: int, outcomes: Iterable[tuple[int, Outcome]]) -> None:
+        self._db.execute_many(
+            "INSERT INTO experiment_outcomes (experiment, case_id, outcome) VALUES (?, ?, ?)",
+            [(experiment, case_id, _text(outcome)) for case_id, outcome in outcomes],
+        )
+
+    def history(self, experiment: int) -> list[PastCase]:
+        rows = self._db.rows(
+            """SELECT case_id, started_at, context, outcome FROM experiment_history
+               WHERE experiment = ? ORDER BY id""",
+            (experiment,),
+        )
+        return [
+            PastCase(case_id, started, _context_of(context), _outcome_of(outcome))
+            for case_id, started, context, outcome in rows
+        ]
+
+    def count_cases(self, experiment: int, last_decision: int) -> int:
+        count: int = self._db.value(
+            """SELECT (SELECT COUNT(*) FROM experiment_history WHERE experiment = ?)
+                    + (SELECT COUNT(*) FROM experiment_decisions
+                       WHERE experiment = ? AND id <= ?)""",
+            (experiment, experiment, last_decision),
+        )
+        return count
+
+    def decisions_after(
+        self, experiment: int, position: int
+    ) -> Iterable[tuple[int, int, int, int, list[float], list[ContextValue]]]:
+        """Position, case, version, start, shares and context."""
+        rows = self._db.rows(
+            """SELECT id, case_id, version, started_at, shares, context FROM experiment_decisions
+               WHERE experiment = ? AND id > ? AND id <= ? ORDER BY id""",
+            (experiment, position, self._db.settled_id("experiment_decisions")),
+        )
+        return (
+            (number, case_id, version, started, _shares_of(shares), _context_of(context))
+            for number, case_id, version, started, shares, context in rows
+        )
+
+    def outcomes_after(self, experiment: int, position: int) -> Iterable[tuple[int, int, Outcome]]:
+        # One follower writes them all, so they commit in order.
+        rows = self._db.rows(
+            """SELECT id, case_id, outcome FROM experiment_outcomes
+               WHERE experiment = ? AND id > ? ORDER BY id""",
+            (experiment, position),
+        )
+        return ((row[0], row[1], _outcome_of(row[2])) for row in rows)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
