@@ -1,0 +1,7 @@
+"""The only importer of SpiffWorkflow: parse, check, step, and state to and from bytes."""
+
+from engine_ext.spiff.definition import Definition, parse
+from engine_ext.spiff.execution import Execution
+from engine_ext.spiff.workflow import Host
+
+__all__ = ["Definition", "Execution", "Host", "parse"]

@@ -1,0 +1,77 @@
+"""A deployed process: read and checked once, then shared by all its cases and threads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.model import Element, Flow, Trigger
+from engine_ext.spiff.parser.documents import Bundle, Library
+from engine_ext.spiff.parser.extensions import read_properties
+from engine_ext.spiff.parser.process import parse_processes
+from engine_ext.spiff.parser.reading import Reading
+from engine_ext.spiff.parser.xml import label
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.scopes import ProcessSpec
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Definition:
+    process: str
+    name: str
+    files: dict[str, bytes]  # all that it needs, those from the library included
+    diagram: str  # the name of the file that holds the process
+    # With those of subprocesses and called processes. A called process's id that is
+    # taken already becomes "process:id".
+    elements: dict[str, Element]
+    flows: list[Flow]
+    properties: dict[str, str]
+    triggers: list[Trigger]
+    notes: list[Problem]  # where the diagram runs, but not in the way its author may expect
+    spec: ProcessSpec
+    specs: dict[str, Node]
+
+    def __repr__(self) -> str:
+        return f"Definition({self.process!r})"
+
+
+def parse(
+    files: Mapping[str, bytes],
+    *,
+    process: str | None = None,
+    trusted: bool = False,
+    library: Library | None = None,
+) -> Definition:
+    """Reads BPMN and DMN files, or raises InvalidModel with every problem.
+
+    `library` gives the files of a called process that `files` does not hold.
+    """
+    bundle = Bundle(files, trusted)
+    main = bundle.main_process(process)
+    bundle.fetch_called(main, library)
+    reading = Reading(bundle, trusted)
+    spec = parse_processes(reading, main)
+    if problems := bundle.problems + reading.problems:
+        raise InvalidModel(dict.fromkeys(problems))
+    return Definition(
+        process=main.id,
+        name=label(main.node) or main.pool or main.id,
+        files=bundle.files,
+        diagram=main.file,
+        elements=reading.elements,
+        flows=reading.flows,
+        properties=read_properties(main.node),
+        triggers=_triggers(spec),
+        notes=bundle.notes_beside(main) + reading.notes,
+        spec=spec,
+        specs=reading.specs,
+    )
+
+
+def _triggers(spec: ProcessSpec) -> list[Trigger]:
+    triggers = []
+    for start in spec.bpmn_start_events:
+        if kind := start.wait_kind:
+            event = start.event_definition
+            name = event.expression if kind == "timer" else event.name
+            triggers.append(Trigger(start.name, kind, name))
+    return triggers

@@ -1,0 +1,159 @@
+"""One case on one definition. Every call runs on to the next waits."""
+
+import heapq
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, Self
+
+from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import ErrorEventDefinition
+from SpiffWorkflow.bpmn.util.event import BpmnEvent
+
+from engine_ext.core.clock import to_micros
+from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.model import Wait
+from engine_ext.spiff import migration
+from engine_ext.spiff import state as stored
+from engine_ext.spiff.definition import Definition
+from engine_ext.spiff.tokens import Failure, Token
+from engine_ext.spiff.workflow import Host, Workflow
+
+_by_token = attrgetter("token")
+
+
+class Execution:
+    """A failing element raises nothing: it becomes a wait of the kind "incident"."""
+
+    __slots__ = ("_workflow", "definition")
+
+    def __init__(self, definition: Definition, workflow: Workflow) -> None:
+        self.definition = definition
+        self._workflow = workflow
+
+    @classmethod
+    def start(
+        cls, definition: Definition, variables: dict[str, Any], host: Host, start: str | None = None
+    ) -> Self:
+        """`start` is the id of a start event; by default, the plain one or else the first."""
+        spec = definition.spec
+        entries = spec.entries
+        if start is not None:
+            entries = [event for event in spec.bpmn_start_events if event.name == start]
+            if not entries:
+                raise InvalidInput(f"{definition.process} has no start event {start!r}.")
+        workflow = Workflow(spec, variables, host)
+        spec.start.open(workflow.task_tree, entries)
+        workflow.do_engine_steps()
+        return cls(definition, workflow)
+
+    @classmethod
+    def load(
+        cls, definition: Definition, state: bytes, variables: dict[str, Any], host: Host
+    ) -> Self:
+        issued, rows = stored.read(state)
+        workflow = Workflow(definition.spec, variables, host, issued)
+        stored.restore(workflow, rows, definition.specs)
+        return cls(definition, workflow)
+
+    def dump(self) -> bytes:
+        return stored.dump(self._workflow)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self._workflow.data
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._workflow.completed)
+
+    def waits(self) -> list[Wait]:
+        """In the order of their tokens."""
+        waits = []
+        for token in self._workflow.tasks.values():
+            spec = token.task_spec
+            if incident := token.incident:
+                number, cause, _ = incident
+                waits.append(Wait(number, "incident", spec.element.id, cause, inputs=token.inputs))
+            elif spec.wait_kind and (wait := spec.wait(token)):
+                waits.append(wait)
+        waits.sort(key=_by_token)
+        return waits
+
+    def complete(self, token: int, variables: Mapping[str, Any], choice: str | None = None) -> None:
+        """Ends a wait for a person, a worker, a choice, a message or a signal."""
+        found = self._waiting(token)
+        spec = found.task_spec
+        if choice is not None and spec.wait_kind != "choice":
+            raise InvalidInput(f"{spec.element.name!r} is not a choice.")
+        try:
+            spec.receive(found, dict(variables), choice)
+        except Failure as failure:
+            raise InvalidInput(str(failure)) from None
+        found.ended_wait = token
+        self._run()
+
+    def throw_error(self, token: int, code: str, variables: Mapping[str, Any]) -> bool:
+        """Fails a task with a business error. False, with nothing changed, if none catches it."""
+        found = self._waiting(token)
+        event = BpmnEvent(ErrorEventDefinition(code, code), dict(variables), target=found)
+        catcher = self._workflow.nearest_catcher(event)
+        if catcher is None:
+            return False
+        try:
+            catcher.task_spec.catch(catcher, event)
+        except Failure as failure:
+            raise InvalidInput(str(failure)) from None
+        catcher.ended_wait = token
+        self._run()
+        return True
+
+    def fire_timers(self) -> None:
+        """Fires all that are due, earliest first, each after the one before has run its course."""
+        workflow = self._workflow
+        workflow.renew_allowance()
+        now = to_micros(workflow.host.now)
+        armed = workflow.event_manager.tasks
+        workflow.new_timers = list(armed.values())
+        due: list[tuple[int, int]] = []
+        while not workflow.runaway:
+            for token in workflow.new_timers:
+                moment = token.internal_data.get("due")
+                if moment is not None and moment <= now:
+                    heapq.heappush(due, (moment, token.id))
+            workflow.new_timers.clear()
+            if not due:
+                break
+            if timer := armed.get(heapq.heappop(due)[1]):
+                timer.ended_wait = timer.id
+                timer.task_spec.receive(timer, {}, None)
+                workflow.do_engine_steps()
+
+    def retry(self, token: int, variables: Mapping[str, Any] | None = None) -> None:
+        """Tries an incident's element again, with `variables` written in its own scope."""
+        for found in self._workflow.tasks.values():
+            if found.incident and found.incident.number == token:
+                break
+        else:
+            raise Conflict(f"The case has no incident with the token {token}.")
+        try:
+            found.write(dict(variables or {}))
+        except Failure as failure:
+            raise InvalidInput(str(failure)) from None
+        found.task_spec.record_writes(found)
+        found._set_state(found.incident.resume)
+        found.incident = None
+        self._workflow.queue.append(found)
+        self._run()
+
+    def migrate(self, target: Definition, mapping: Mapping[str, str]) -> "Execution":
+        """The same case on another version; this one is left as it is. Raises Conflict."""
+        return Execution(target, migration.migrate(self._workflow, target, mapping))
+
+    def _waiting(self, number: int) -> Token:
+        token = self._workflow.tasks.get(number)
+        if token is None or token.incident or token.task_spec.wait_kind in (None, "timer"):
+            raise Conflict(f"The case has no open task, message or signal with the token {number}.")
+        return token
+
+    def _run(self) -> None:
+        self._workflow.renew_allowance()
+        self._workflow.do_engine_steps()

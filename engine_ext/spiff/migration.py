@@ -1,0 +1,156 @@
+"""Moves a case's tokens onto another version of its process."""
+
+from collections.abc import Mapping
+
+from SpiffWorkflow.util.task import TaskState
+
+from engine_ext.core.errors import Conflict
+from engine_ext.core.model import Flow
+from engine_ext.spiff import state
+from engine_ext.spiff.definition import Definition
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.gateways import EventGateway, Join, ParallelGateway
+from engine_ext.spiff.specs.loops import Loop, MultiInstance
+from engine_ext.spiff.specs.scopes import Scope
+from engine_ext.spiff.tokens import Token
+from engine_ext.spiff.workflow import Workflow
+
+
+def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Workflow:
+    """Works on a copy. Events that the target lacks are dropped, and its new ones are armed."""
+    for name in mapping.values():
+        if name not in target.elements:
+            raise Conflict(f"The mapping names {name!r}, which the target version does not have.")
+    issued, rows = state.read(state.dump(old))
+    placed: dict[int, Node] = {0: target.spec.start}
+    kept = []
+    for row in rows:
+        token = old.tasks[row.number]
+        if row.parent in placed and (spec := _place(token, placed[row.parent], target, mapping)):
+            placed[row.number], row.spec = spec, spec.name
+            _translate_flows(row, token.task_spec, spec, mapping)
+            kept.append(row)
+    new = Workflow(target.spec, old.data, old.host, issued)
+    state.restore(new, kept, target.specs)
+    holders = [] if new.completed else list(new.tasks.values())
+    for token in holders:
+        if isinstance(token.task_spec, Scope):
+            _check_parallel_paths(token, old)
+    for token in holders:
+        _arm_new_events(token, old.tasks[token.id].task_spec, mapping)
+    new.do_engine_steps()
+    return new
+
+
+def _place(
+    token: Token, holder: Node, target: Definition, mapping: Mapping[str, str]
+) -> Node | None:
+    """The token's spec in the target, inside `holder`. None drops a listener."""
+    old = token.task_spec
+    name = mapping.get(old.name, old.name)
+    spec = target.specs.get(name)
+    if token.listening:
+        fits = spec in _listeners(holder) and spec.wait_kind == old.wait_kind
+        if not fits and old.name in mapping:
+            raise Conflict(f"The event {old.name!r} cannot become {name!r}.")
+        return spec if fits else None
+    where = f"The case is at {old.element.id!r}"
+    if isinstance(holder, Loop):
+        spec = holder.activity
+    elif spec is None:
+        raise Conflict(f"{where}, which the target version does not have. Map it to an element.")
+    elif not isinstance(holder, Scope) or spec._wf_spec is not holder.content:
+        raise Conflict(f"{where}, and {name!r} is in another process or subprocess.")
+    if not _alike(token, spec):
+        raise Conflict(f"{where}, and {spec.element.id!r} is another kind of element.")
+    return spec
+
+
+def _alike(token: Token, spec: Node) -> bool:
+    old = token.task_spec
+    if token.incident and token.incident.resume == TaskState.FUTURE and not token.internal_data:
+        return all(child.listening for child in token.held.values())  # it has not begun
+    if token.incident and "leaving" in token.internal_data and spec.wait_kind != "choice":
+        return True  # its work is done
+    if type(old) is not type(spec) or old.wait_kind != spec.wait_kind:
+        return False
+    return not isinstance(old, MultiInstance) or (
+        (old.sequential, bool(old.results_variable))
+        == (spec.sequential, bool(spec.results_variable))
+    )
+
+
+def _translate_flows(row: state.Row, old: Node, new: Node, mapping: Mapping[str, str]) -> None:
+    if "chosen" in row.memory and all(r.flow.id != row.memory["chosen"] for r in new.routes):
+        raise Conflict(f"The flow chosen at {old.name!r} is not in the target version.")
+    if "arrived" not in row.memory:
+        return
+    arrived: dict[str, int] = {}
+    for flow in old.incoming:
+        if count := row.memory["arrived"].get(flow.id):
+            source = mapping.get(flow.source, flow.source)
+            twins = [f for f in new.incoming if f.source == source and f.id not in arrived]
+            twins = twins or _on_same_branch(old._wf_spec.task_specs[flow.source], new)
+            if not twins or twins[0].id in arrived:
+                raise Conflict(
+                    f"A token has reached {old.name!r} from {flow.source!r}, and the target "
+                    "version has no such flow. Map that element."
+                )
+            arrived[twins[0].id] = count
+    row.memory["arrived"] = arrived
+
+
+def _on_same_branch(source: Node, join: Node) -> list[Flow]:
+    specs = join._wf_spec.task_specs
+    flows = [flow for flow in join.incoming if specs[flow.source].branch == source.branch]
+    return flows if len(flows) == 1 else []
+
+
+def _check_parallel_paths(scope: Token, old: Workflow) -> None:
+    """Refuses a move after which a join would wait for ever, or a path would run twice."""
+    tokens = [token for token in scope.held.values() if not token.listening]
+    before: dict[tuple[str, ...], Node] = {}
+    for token in tokens:
+        was = old.tasks[token.id].task_spec
+        other = before.setdefault(token.task_spec.branch, was)
+        if other.branch != was.branch and not (isinstance(was, Join) or isinstance(other, Join)):
+            raise Conflict(
+                f"The case is at both {other.name!r} and {was.name!r}, which are not in parallel "
+                "in the target version."
+            )
+    for join in scope.task_spec.content.task_specs.values():
+        if isinstance(join, ParallelGateway) and len(join.incoming) > 1:
+            coming = 0
+            for token in tokens:
+                coming |= join.reach.get(token.task_spec.name, 0)
+                if token.task_spec is join:
+                    coming |= join.bits(token.internal_data.get("arrived", {}))
+            missing = [flow for i, flow in enumerate(join.incoming) if not coming >> i & 1]
+            if coming and missing:
+                raise Conflict(
+                    f"In the target version, {join.name!r} would wait for ever for a token from "
+                    f"{missing[0].source!r}."
+                )
+
+
+def _listeners(holder: Node) -> list[Node]:
+    if isinstance(holder, EventGateway):
+        return [route.target for route in holder.routes]
+    return [*holder.boundaries, *(holder.content.handlers if isinstance(holder, Scope) else ())]
+
+
+def _arm_new_events(token: Token, was: Node, mapping: Mapping[str, str]) -> None:
+    """An event that the old version had too is armed already, or has fired and is spent."""
+    if token.incident and token.incident.resume == TaskState.COMPLETED:
+        return
+    known = {(mapping.get(spec.name, spec.name), spec.wait_kind) for spec in _listeners(was)}
+    interrupted = any(
+        start.interrupting and start.opens is child.task_spec
+        for start in _listeners(token.task_spec)
+        if start.opens
+        for child in token.held.values()
+    )
+    for spec in _listeners(token.task_spec):
+        may_arm = spec.on_boundary or not (token.incident or interrupted)
+        if may_arm and (spec.name, spec.wait_kind) not in known:
+            token.workflow.listen(spec, token)

@@ -1,0 +1,101 @@
+"""What the parsers of all elements do, and the parsers of gateways."""
+
+from typing import Any, TypeVar
+
+from SpiffWorkflow.bpmn.parser.TaskParser import TaskParser
+from SpiffWorkflow.bpmn.specs.event_definitions.multiple import MultipleEventDefinition
+
+from engine_ext.core.model import Element
+from engine_ext.spiff.parser.extensions import read_data_handling, read_properties
+from engine_ext.spiff.parser.flows import condition_text
+from engine_ext.spiff.parser.forms import read_form
+from engine_ext.spiff.parser.loops import loop_of, read_loop
+from engine_ext.spiff.parser.reading import Place
+from engine_ext.spiff.parser.xml import Xml, flag, label, tag
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.gateways import Choice
+from engine_ext.spiff.specs.mappings import Constant, Value
+from engine_ext.spiff.specs.tasks import ServiceTask, UserTask
+
+Spec = TypeVar("Spec", bound=Node)
+
+
+class ElementParser(TaskParser):
+    """Reads one element and follows no flow, where Spiff's parser recurses along all of them."""
+
+    node: Xml
+    spec_class: type[Node]
+
+    def parse_node(self) -> Node:
+        node, process = self.node, self.process_parser
+        self.place = place = Place(process.reading, node, self.filename)
+        self.key = process.keys[self.bpmn_id]
+        loop = loop_of(place)
+        self.spec_name = self.key if loop is None else f"{self.key} [round]"
+        spec = self.create_task()
+        spec.element = element = Element(
+            id=self.key,
+            name=label(node) or self.key,
+            type=tag(node),
+            parent=self.spec.name,
+            lane=self.lane_name(),
+            attached_to=process.keys.get(node.get("attachedToRef")),
+            properties=read_properties(node),
+            form=read_form(place)
+            if isinstance(spec, UserTask) or tag(node) == "startEvent"
+            else (),
+        )
+        read_data_handling(place, spec)
+        if flag(node, "isForCompensation"):
+            place.refuse("Compensation is not supported.")
+        if any(node.get(name, "1") not in "01" for name in ("startQuantity", "completionQuantity")):
+            place.refuse("A start or completion quantity above 1 is not supported.")
+        process.reading.elements[self.key] = element
+        process.reading.specs[spec.name] = spec
+        if loop is not None:
+            spec = process.reading.specs[self.key] = read_loop(place, loop, spec)
+        return spec
+
+    def lane_name(self) -> str | None:
+        return " ".join((self._get_lane() or self.lane or "").split()) or None
+
+    @property
+    def bpmn_attributes(self) -> dict[str, Any]:
+        """Leaves out data associations: data objects document, and variables have one scope."""
+        return {"bpmn_name": self.node.get("name"), "lane": self.lane}
+
+    def create_task(self) -> Node:
+        return self.build(self.spec_class)
+
+    def build(self, spec_class: type[Spec], **arguments: Any) -> Spec:
+        return spec_class(self.spec, self.spec_name, **arguments, **self.bpmn_attributes)
+
+    def addressed(self, spec_class: type[UserTask | ServiceTask], addressee: Value | None) -> Node:
+        spec = self.build(spec_class)
+        if isinstance(addressee, Constant):
+            spec.addressee = addressee.value
+        else:
+            spec.addressee_expression = addressee
+        return spec
+
+
+class UnsupportedParser(ElementParser):
+    def create_task(self) -> Node:
+        self.place.refuse(f"The element {tag(self.node)} is not supported.")
+        return super().create_task()
+
+
+class ExclusiveGatewayParser(ElementParser):
+    def create_task(self) -> Node:
+        process = self.process_parser
+        flows = process.get_outgoing_sequence_flows(self.bpmn_id)
+        default = self.node.get("default")
+        conditional = any(condition_text(flow) for flow in flows if flow.get("id") != default)
+        return self.build(self.spec_class if conditional or len(flows) < 2 else Choice)
+
+
+class EventGatewayParser(ElementParser):
+    def create_task(self) -> Node:
+        if flag(self.node, "instantiate") or self.node.get("eventGatewayType") == "Parallel":
+            self.place.refuse("A gateway that starts cases is not supported. Use start events.")
+        return self.build(self.spec_class, event_definition=MultipleEventDefinition())

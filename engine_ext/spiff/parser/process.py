@@ -1,0 +1,245 @@
+"""Parsers of a file and of a process, plugged into SpiffWorkflow's."""
+
+from typing import Any, ClassVar
+
+from SpiffWorkflow.bpmn.parser.BpmnParser import BpmnParser
+from SpiffWorkflow.bpmn.parser.ProcessParser import ProcessParser
+
+from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.model import Flow
+from engine_ext.spiff.parser import activities, flows, nodes
+from engine_ext.spiff.parser.documents import Process
+from engine_ext.spiff.parser.events import CatchParser, ThrowParser
+from engine_ext.spiff.parser.extensions import refuse_listeners
+from engine_ext.spiff.parser.reading import Place, Reading
+from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag
+from engine_ext.spiff.specs import events, gateways, scopes, tasks
+from engine_ext.spiff.specs.base import Node, Route
+
+MAX_ELEMENTS = 50_000  # elements and flows together
+MAX_NESTING = 25  # of subprocesses
+
+_CLASSES: dict[str, tuple[type[nodes.ElementParser], type[Node]]] = {
+    "task": (activities.UserTaskParser, tasks.UserTask),
+    "userTask": (activities.UserTaskParser, tasks.UserTask),
+    "manualTask": (activities.UserTaskParser, tasks.UserTask),
+    "serviceTask": (activities.ServiceTaskParser, tasks.ServiceTask),
+    "scriptTask": (activities.ScriptTaskParser, tasks.ScriptTask),
+    "businessRuleTask": (activities.RuleTaskParser, tasks.RuleTask),
+    "sendTask": (ThrowParser, events.SendTask),
+    "receiveTask": (CatchParser, events.ReceiveTask),
+    "subProcess": (activities.SubprocessParser, scopes.Subprocess),
+    "transaction": (activities.SubprocessParser, scopes.Subprocess),
+    "callActivity": (activities.CallParser, scopes.CallActivity),
+    "exclusiveGateway": (nodes.ExclusiveGatewayParser, gateways.ExclusiveGateway),
+    "parallelGateway": (nodes.ElementParser, gateways.ParallelGateway),
+    "inclusiveGateway": (nodes.ElementParser, gateways.InclusiveGateway),
+    "eventBasedGateway": (nodes.EventGatewayParser, gateways.EventGateway),
+    "startEvent": (CatchParser, events.Start),
+    "intermediateCatchEvent": (CatchParser, events.IntermediateCatch),
+    "boundaryEvent": (CatchParser, events.Boundary),
+    "intermediateThrowEvent": (ThrowParser, events.IntermediateThrow),
+    "endEvent": (ThrowParser, events.End),
+    "adHocSubProcess": (nodes.UnsupportedParser, Node),
+    "complexGateway": (nodes.UnsupportedParser, Node),
+    "implicitThrowEvent": (nodes.UnsupportedParser, Node),
+    "choreographyTask": (nodes.UnsupportedParser, Node),
+    "subChoreography": (nodes.UnsupportedParser, Node),
+    "callChoreography": (nodes.UnsupportedParser, Node),
+    "event": (nodes.UnsupportedParser, Node),
+}
+
+
+class ScopeParser(ProcessParser):
+    """Reads a process or a subprocess in passes over its children, without following flows."""
+
+    node: Xml
+    spec: scopes.ProcessSpec
+
+    def __init__(
+        self, parser: "FileParser", node: Xml, key: str, process: str, lane: str | None = None
+    ) -> None:
+        self.reading = parser.reading
+        self.key = key
+        self.process = process  # the id of the outermost one
+        super().__init__(parser, node, parser.namespaces, {}, parser.file, lane)
+
+    def inner_parser(self, node: Xml, key: str, lane: str | None) -> "ScopeParser":
+        if sum(1 for _ in node.iterancestors()) > MAX_NESTING + 1:
+            message = f"Subprocesses are nested more than {MAX_NESTING} deep."
+            raise InvalidModel([Problem(message, key, self.filename)])
+        return ScopeParser(self.parser, node, key, self.process, lane)
+
+    def place(self, node: Xml) -> Place:
+        return Place(self.reading, node, self.filename)
+
+    def _index_process_nodes(self) -> None:
+        self.keys: dict[str, str] = {}  # by id in the file: the id in the definition
+        self.nodes: list[Xml] = []
+        self.flows: list[Xml] = []
+        for node in self.node.iterchildren(BPMN + "*"):
+            if tag(node) == "sequenceFlow":
+                if not node.get("id"):
+                    node.set("id", f"{self.key}-flow-{len(self.flows) + 1}")
+                if self._claim(node):
+                    self.flows.append(node)
+                    self.outgoing_sequence_flows.setdefault(node.get("sourceRef"), []).append(node)
+            elif tag(node) in _CLASSES and self._claim(node):
+                self.nodes.append(node)
+                self.nodes_by_id[node.get("id")] = node
+
+    def _claim(self, node: Xml) -> bool:
+        name, owners = node.get("id", ""), self.reading.owners
+        key = name if owners.get(name, self.process) == self.process else f"{self.process}:{name}"
+        if not name or " [" in name:
+            self.place(node).refuse("It has no valid id.")
+        elif key in owners:
+            self.place(node).refuse("Another element has the same id.")
+        elif len(owners) >= MAX_ELEMENTS:
+            message = f"A deployment takes at most {MAX_ELEMENTS:,} elements and flows."
+            raise InvalidModel([Problem(message, file=self.filename)])
+        else:
+            owners[key], self.keys[name] = self.process, key
+            return True
+        return False
+
+    def _parse(self) -> None:
+        """Whatever isExecutable says, since few modelers set it."""
+        self.spec = scopes.ProcessSpec(
+            name=self.key, description=self.get_name(), filename=self.filename
+        )
+        specs = {node: self.parse_node(node) for node in self.nodes}
+        by_id = {node.get("id"): spec for node, spec in specs.items()}
+        for flow in self.flows:
+            self._connect(flow, by_id)
+        self._connect_links(specs)
+        for node, spec in specs.items():
+            flows.check_gateway(self.place(node), spec)
+            if spec.on_boundary:
+                self._attach(node, spec, by_id)
+            if node.get("default") and spec.default is None and len(spec.routes) > 1:
+                self.place(node).refuse("Its default flow is not one of its outgoing flows.")
+        self._find_entries(specs)
+
+    def parse_node(self, node: Xml) -> Node:
+        parser_class, spec_class = self.parser._get_parser_class(node.tag)
+        spec: Node = parser_class(self, spec_class, node, self.nsmap, self.lane).parse_node()
+        return spec
+
+    def _connect(self, node: Xml, specs: dict[str | None, Node]) -> None:
+        place = self.place(node)
+        source, target = specs.get(node.get("sourceRef")), specs.get(node.get("targetRef"))
+        if source is None or target is None:
+            end = "sourceRef" if source is None else "targetRef"
+            place.refuse(f"Its {end} {node.get(end, '')!r} is no element of {self.bpmn_id}.")
+        elif scopes.EventSubprocess in (type(source), type(target)):
+            place.refuse("An event subprocess cannot have incoming or outgoing flows.")
+        else:
+            flow = Flow(self.keys[node.get("id", "")], source.name, target.name, label(node))
+            self.reading.flows.append(flow)
+            is_default = self.get_node_by_id(node.get("sourceRef")).get("default") == node.get("id")
+            flows.connect(place, flow, source, target, is_default)
+
+    def _connect_links(self, specs: dict[Xml, Node]) -> None:
+        """A link is a sequence flow that is not drawn."""
+        throws: list[tuple[str, Xml]] = []
+        catches: dict[str, list[Node]] = {}
+        for node, spec in specs.items():
+            if (link := node.find(BPMN + "linkEventDefinition")) is not None:
+                name = label(link) or label(node)
+                if tag(node) == "intermediateCatchEvent":
+                    catches.setdefault(name, []).append(spec)
+                else:
+                    throws.append((name, node))
+        for name, node in throws:
+            source, targets = specs[node], catches.get(name, [])
+            if len(targets) == 1:
+                flow = Flow(f"{source.name} [link]", source.name, targets[0].name)
+                source.add_route(Route(flow, targets[0]))
+            else:
+                self.place(node).refuse(f"The link {name!r} has {len(targets)} targets, not one.")
+
+    def _attach(self, node: Xml, boundary: Node, specs: dict[str | None, Node]) -> None:
+        activity = specs.get(node.get("attachedToRef"))
+        if activity is None or activity.element.type.endswith(("Event", "Gateway")):
+            self.place(node).refuse("The boundary event is not attached to an activity.")
+        else:
+            activity.boundaries += (boundary,)
+
+    def _find_entries(self, specs: dict[Xml, Node]) -> None:
+        place = self.place(self.node)
+        starts: list[Node] = self.spec.bpmn_start_events
+        if starts:
+            self.spec.entries = ([start for start in starts if not start.wait_kind] or starts)[:1]
+            is_handler = flag(self.node, "triggeredByEvent")
+            if not is_handler and sum(not start.wait_kind for start in starts) > 1:
+                place.note(f"Of its start events, {self.spec.entries[0].name} is the default.")
+        elif flag(self.node, "triggeredByEvent"):
+            place.refuse("The event subprocess has no start event.")
+        else:
+            starts = self.spec.entries = [
+                spec for node, spec in specs.items() if _may_begin(node, spec)
+            ]
+            if not starts:
+                place.refuse("It has no start event, and no element without an incoming flow.")
+            for spec in starts if len(starts) > 1 else ():
+                spec.branch = (spec.name,)
+        reached = flows.assign_branches(starts)
+        for node, spec in specs.items():
+            if isinstance(spec, scopes.EventSubprocess):
+                if not all(start.interrupting for start in spec.content.bpmn_start_events):
+                    spec.branch = (spec.name,)
+            elif spec not in reached:
+                self.place(node).note("No path from a start leads here, so it never runs.")
+
+
+def _may_begin(node: Xml, spec: Node) -> bool:
+    """In a process without a start event, every element without an incoming flow begins."""
+    return not (
+        spec.incoming
+        or spec.on_boundary
+        or isinstance(spec, scopes.EventSubprocess)
+        or (tag(node).endswith("CatchEvent") and not spec.wait_kind)
+    )
+
+
+class FileParser(BpmnParser):
+    OVERRIDE_PARSER_CLASSES: ClassVar[dict[str, Any]] = {
+        BPMN + name: classes for name, classes in _CLASSES.items()
+    }
+
+    def __init__(self, reading: Reading, root: Xml, file: str) -> None:
+        super().__init__()
+        self.reading, self.root, self.file = reading, root, file
+        self.declarations = {node.get("id"): node for node in root.iterchildren(BPMN + "*")}
+        self.operations = {
+            node.get("id", ""): label(node) for node in root.iter(BPMN + "operation")
+        }
+        self.operations.pop("", None)
+        self.document_lanes[id(root)] = {
+            reference.text: lane.get("name")
+            for lane in root.iter(BPMN + "lane")
+            for reference in lane.iterchildren(BPMN + "flowNodeRef")
+            if label(lane)
+        }
+
+
+def parse_processes(reading: Reading, main: Process) -> scopes.ProcessSpec:
+    """Reads the main process and all that it calls."""
+    parsers: dict[str, FileParser] = {}
+    specs: dict[str, scopes.ProcessSpec] = {}
+
+    def spec_of(process: Process) -> scopes.ProcessSpec:
+        if process.id not in specs:
+            if process.file not in parsers:
+                root = process.node.getroottree().getroot()
+                parsers[process.file] = FileParser(reading, root, process.file)
+            parser = ScopeParser(parsers[process.file], process.node, process.id, process.id)
+            refuse_listeners(parser.place(process.node))
+            specs[process.id] = parser.get_spec()
+        return specs[process.id]
+
+    spec = spec_of(main)
+    for call in reading.calls:  # which grows as the called processes are read
+        call.content = spec_of(reading.bundle.processes[call.spec])
+    return spec

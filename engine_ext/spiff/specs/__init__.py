@@ -1,0 +1,1 @@
+"""SpiffWorkflow's task specs, overridden where they are wrong or slow. Cases never change them."""

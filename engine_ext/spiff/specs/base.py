@@ -1,0 +1,191 @@
+"""The life of a token at any element: enter, work or wait, record, leave."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from SpiffWorkflow.bpmn.specs.mixins import BpmnSpecMixin
+from SpiffWorkflow.specs.base import TaskSpec
+
+from engine_ext.core.events import Kind
+from engine_ext.core.expressions import Expression, Script
+from engine_ext.core.model import Element, Flow, Wait, WaitKind
+from engine_ext.spiff.specs.mappings import Assignments
+from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+
+if TYPE_CHECKING:
+    from engine_ext.spiff.specs.loops import ItemRule
+
+
+class Route(NamedTuple):
+    """A sequence flow, ready to be followed."""
+
+    flow: Flow
+    target: "Node"
+    condition: Expression | None = None
+
+
+class Node(BpmnSpecMixin):
+    """Comes before Spiff's own class among the bases of each of our specs."""
+
+    name: str  # unique in the whole definition
+    element: Element
+    event_kind: Kind | None = None  # what its completion is recorded as
+    wait_kind: WaitKind | None = None
+    branch: tuple[str, ...] = ()  # within its own process or subprocess
+
+    default: Route | None = None
+    boundaries: tuple["Node", ...] = ()
+    on_boundary = False
+    opens: "Node | None" = None  # of a start event: the event subprocess that it begins
+
+    input_mappings = Assignments()
+    output_mappings = Assignments()
+    pre_script: Script | None = None
+    post_script: Script | None = None
+    result_variable: str | None = None  # takes all that the caller gives, as one value
+    keeps_writes = False  # only the output mappings leave the element
+    sealed = False  # tokens inside it cannot read the variables around it
+    item_rule: "ItemRule | None" = None  # of the activity inside a multi-instance loop
+
+    def __init__(self, wf_spec: Any, name: str, *args: Any, **kwargs: Any) -> None:
+        super().__init__(wf_spec, name, *args, **kwargs)
+        self.routes: list[Route] = []  # all outgoing flows, the default included
+        self.incoming: list[Flow] = []
+
+    def add_route(self, route: Route) -> None:
+        TaskSpec.connect(self, route.target)
+        self.routes.append(route)
+        route.target.incoming.append(route.flow)
+
+    @property
+    def forks(self) -> bool:
+        """Whether several of its outgoing flows may be taken at once."""
+        return len(self.routes) - (self.default is not None) > 1
+
+    # Entering.
+
+    def arrive(self, scope: Token, flow: Flow) -> None:
+        scope.workflow.spawn(self, scope)
+
+    def _update_hook(self, token: Token) -> bool:
+        if self.boundaries and not token.held:  # on a retry they are armed already
+            for boundary in self.boundaries:
+                token.workflow.listen(boundary, token)
+        if self.pre_script and "prepared" not in token.internal_data:
+            token.workflow.script_engine.execute(token, self.pre_script)
+            token.internal_data["prepared"] = True
+            self.record_writes(token)
+        if self.input_mappings:
+            self._map_inputs(token)
+        return self.begin(token)
+
+    def _map_inputs(self, token: Token) -> None:
+        for path, _ in self.input_mappings.targets:  # so that a retry reads them afresh
+            if not (self.item_rule and path[0] in self.item_rule.given):
+                token.data.pop(path[0], None)
+        token.keep(token.workflow.script_engine.call(self.input_mappings.evaluate, token))
+
+    def begin(self, token: Token) -> bool:
+        """Whether the token is ready. If not, this sets the state in which it waits."""
+        return True
+
+    def _on_ready(self, token: Token) -> None:
+        """The spec was tested at deployment, so not here, each time."""
+
+    def _run_hook(self, token: Token) -> bool | None:
+        return True
+
+    # Waiting.
+
+    def wait(self, token: Token) -> Wait | None:
+        """How the token shows to the outside while it stands here."""
+        return None
+
+    def restore(self, token: Token) -> None:
+        """Enters a loaded token in the workflow's indexes."""
+
+    def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
+        """Ends the wait with what the caller gave."""
+        token.write({self.result_variable: variables} if self.result_variable else variables)
+        token.workflow.finish(token)
+
+    def absorb(self, token: Token, variables: Variables) -> Variables:
+        """Keeps the writes that are local to the element, and returns the others."""
+        if self.keeps_writes:
+            token.keep(variables)
+            return {}
+        if token.data:
+            token.keep({name: variables[name] for name in variables.keys() & token.data.keys()})
+        return variables
+
+    # Completing. Each stage notes in `internal_data` when it fails, so a retry repeats no other.
+
+    def _on_complete(self, token: Token) -> None:
+        if "leaving" not in token.internal_data:
+            self._on_complete_hook(token)
+            if token.id not in token.workflow.tasks:  # it threw something that interrupted it
+                return
+            token.internal_data["leaving"] = True
+        token.parent.task_spec.pass_on(token.parent, token)
+
+    def _on_complete_hook(self, token: Token) -> None:
+        try:
+            self.deliver_outputs(token)
+        except Failure:
+            self._record_completion(token)  # the work is done, whatever follows
+            raise
+        self._record_completion(token)
+        if token.data and not self.item_rule:
+            token.data, token.data_text = {}, ""
+
+    def deliver_outputs(self, token: Token) -> None:
+        engine = token.workflow.script_engine
+        if self.output_mappings and "mapped" not in token.internal_data:
+            outputs = engine.call(self.output_mappings.evaluate, token)
+            to_text(outputs)
+            if token.data:
+                token.keep(outputs)
+            token.export(outputs)
+            token.internal_data["mapped"] = True
+        if self.post_script:
+            written = engine.call(self.post_script.run, token)
+            to_text(written)
+            token.export(written)
+
+    def _record_completion(self, token: Token) -> None:
+        kind = self.event_kind
+        if kind is None or "recorded" in token.internal_data:
+            self.record_writes(token)
+            return
+        token.internal_data["recorded"] = True
+        workflow, element = token.workflow, self.element
+        written, token.written = token.written or {}, None
+        workflow.host.record(kind, element, element.name, written, token.branch, token.ended_wait)
+        if kind != "event" and (steering := workflow.host.checkpoint(element)):
+            workflow.data.update(steering)
+
+    def record_writes(self, token: Token) -> None:
+        """Records writes that are not part of a completion."""
+        if written := token.written:
+            token.written = None
+            element = self.element
+            token.workflow.host.record("edit", element, element.name, written, token.branch, None)
+
+    # Leaving.
+
+    def choose(self, token: Token) -> list[Route]:
+        """Every flow whose condition holds or that has none; failing those, the default."""
+        routes = self.routes
+        if not routes or (len(routes) == 1 and routes[0].condition is None):
+            return routes
+        holds = token.workflow.script_engine.holds
+        taken = [
+            route
+            for route in routes
+            if route is not self.default and (not route.condition or holds(token, route.condition))
+        ]
+        return taken or self.fall_back()
+
+    def fall_back(self) -> list[Route]:
+        if self.default is None:
+            raise Failure("No outgoing flow's condition holds, and there is no default flow.")
+        return [self.default]

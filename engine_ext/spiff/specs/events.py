@@ -1,0 +1,214 @@
+"""Events that catch and events that throw."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from SpiffWorkflow.bpmn.specs import defaults as spiff
+from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
+    ErrorEventDefinition,
+    SignalEventDefinition,
+)
+from SpiffWorkflow.bpmn.specs.event_definitions.message import MessageEventDefinition
+from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
+    NoneEventDefinition,
+    TerminateEventDefinition,
+)
+from SpiffWorkflow.bpmn.specs.event_definitions.timer import TimerEventDefinition
+from SpiffWorkflow.bpmn.specs.mixins.events.event_types import CatchingEvent
+from SpiffWorkflow.bpmn.util.event import BpmnEvent
+from SpiffWorkflow.util.task import TaskState
+
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.durations import Schedule
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Kind
+from engine_ext.core.model import Wait, WaitKind
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+
+
+class Timer(TimerEventDefinition):
+    """Goes by the host's clock. Its `expression` is ISO 8601 text, or something to evaluate."""
+
+    def __init__(self, name: str, expression: str | Value) -> None:
+        super().__init__(name, expression)
+        self.schedule = Schedule.parse(expression) if isinstance(expression, str) else None
+
+    def update_task(self, token: Token) -> None:
+        memory, workflow = token.internal_data, token.workflow
+        if "due" not in memory:
+            text, schedule = self.expression, self.schedule
+            if schedule is None:
+                text = timer_text(workflow.script_engine.evaluate(token, self.expression))
+                try:
+                    schedule = Schedule.parse(text)
+                except InvalidInput as error:
+                    raise Failure(str(error)) from None
+            now = workflow.host.now
+            memory["due"] = to_micros(schedule.due(now, 0))
+            if schedule.repetitions != 1:
+                memory["cycle"] = [text, to_micros(now), 0]
+            elif memory["due"] is None:
+                del memory["due"]
+                raise Failure(f"The timer {text!r} would never fire.")
+        workflow.new_timers.append(token)
+
+    @staticmethod
+    def next_round(token: Token) -> dict[str, Any] | None:
+        """What the token that waits for a cycle's next round has to remember."""
+        if "cycle" not in token.internal_data:
+            return None
+        text, since, fired = token.internal_data["cycle"]
+        due = Schedule.parse(text).due(from_micros(int(since)), fired + 1)
+        return {"due": to_micros(due), "cycle": [text, since, fired + 1]} if due else None
+
+
+def timer_text(value: Any) -> str:
+    if isinstance(value, timedelta):
+        span = max(value, timedelta(0))
+        return f"P{span.days}DT{span.seconds}.{span.microseconds:06}S"
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, str):
+        return value
+    raise Failure(f"A timer needs a date, a duration or ISO 8601 text, not {value!r:.60}.")
+
+
+_WAIT_KINDS: dict[type, WaitKind] = {
+    Timer: "timer",
+    MessageEventDefinition: "message",
+    SignalEventDefinition: "signal",
+}
+
+
+class Catch(Node):
+    event_kind: Kind | None = "event"
+    code_variable: str | None = None  # takes the code of a caught error or escalation
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.wait_kind = _WAIT_KINDS.get(type(self.event_definition))
+
+    def begin(self, token: Token) -> bool:
+        return bool(CatchingEvent._update_hook(self, token))
+
+    def restore(self, token: Token) -> None:
+        if token.state == TaskState.WAITING:
+            token.workflow.event_manager.add_task(token)
+
+    def wait(self, token: Token) -> Wait | None:
+        if self.wait_kind == "timer":
+            due = from_micros(token.internal_data["due"])
+            return Wait(token.id, "timer", self.element.id, due=due) if due else None
+        if self.wait_kind:
+            name = self.event_definition.name
+            return Wait(token.id, self.wait_kind, self.element.id, name, inputs=token.inputs)
+        return None
+
+    def catch(self, token: Token, event: BpmnEvent) -> None:
+        self.receive(token, event.payload, None)
+        if self.code_variable:
+            token.write({self.code_variable: event.event_definition.code})
+
+    def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
+        token.workflow.event_manager.remove_task(token)
+        if token.listening:
+            token.listening = False
+            self.take_over(token)
+        super().receive(token, variables, choice)
+
+    def take_over(self, token: Token) -> None:
+        """Moves a listener that has fired onto its path. Here: from an event-based gateway."""
+        gateway = token.parent
+        token.move_into(gateway.parent)
+        gateway.cancel()
+
+    def listen_again(self, token: Token) -> None:
+        memory = Timer.next_round(token) if self.wait_kind == "timer" else {}
+        if memory is not None:
+            token.workflow.listen(self, token.parent, **memory)
+
+
+class IntermediateCatch(Catch, spiff.IntermediateCatchEvent):
+    pass
+
+
+class ReceiveTask(Catch, spiff.ReceiveTask):
+    event_kind = "task"
+
+
+class Boundary(Catch, spiff.BoundaryEvent):
+    on_boundary = True
+
+    def take_over(self, token: Token) -> None:
+        activity = token.parent
+        if not self.cancel_activity:
+            self.listen_again(token)
+        token.move_into(activity.parent)
+        if self.cancel_activity:
+            activity.cancel()
+
+
+class Start(Catch, spiff.StartEvent):
+    interrupting = True  # matters in an event subprocess
+
+    def begin(self, token: Token) -> bool:
+        return super().begin(token) if token.listening else True
+
+    def take_over(self, token: Token) -> None:
+        assert self.opens
+        scope = token.parent
+        if self.interrupting:
+            clear_scope(scope, but=token)
+        else:
+            self.listen_again(token)
+        token.move_into(token.workflow.spawn(self.opens, scope))
+
+
+def clear_scope(scope: Token, but: Token) -> None:
+    """Cancels what runs in a process or subprocess; events on its boundary are not inside it."""
+    for token in scope.children:
+        if token is not but and not (token.listening and token.task_spec.on_boundary):
+            token.cancel()
+
+
+class Throw(Node):
+    """Throws once its completion is recorded, so that the log has causes before effects."""
+
+    event_kind: Kind | None = "event"
+    payload: Value | None = None  # if there is none, its input mappings are sent
+
+    def _on_complete_hook(self, token: Token) -> None:
+        definition, workflow = self.event_definition, token.workflow
+        if isinstance(definition, NoneEventDefinition):
+            super()._on_complete_hook(token)
+        elif isinstance(definition, TerminateEventDefinition):
+            super()._on_complete_hook(token)
+            clear_scope(token.parent, but=token)
+        else:
+            event = BpmnEvent(definition, self._payload(token), target=token)
+            if isinstance(definition, ErrorEventDefinition) and not workflow.nearest_catcher(event):
+                raise Failure(f"Nothing catches the error {definition.code or definition.name!r}.")
+            super()._on_complete_hook(token)
+            workflow.catch(event)
+
+    def _payload(self, token: Token) -> Variables:
+        if self.payload is None:
+            return dict(token.data)
+        value = token.workflow.script_engine.evaluate(token, self.payload)
+        payload = value if isinstance(value, dict) else {"payload": value}
+        to_text(payload)
+        return payload
+
+
+class IntermediateThrow(Throw, spiff.IntermediateThrowEvent):
+    pass
+
+
+class SendTask(Throw, spiff.SendTask):
+    event_kind = "task"
+
+
+class End(Throw, spiff.EndEvent):
+    pass

@@ -1,0 +1,158 @@
+"""Activities that repeat. The loop's token holds the boundary events and each live round."""
+
+from collections import ChainMap
+from dataclasses import dataclass
+from typing import Any
+
+from SpiffWorkflow.util.task import TaskState
+
+from engine_ext.core import values
+from engine_ext.core.expressions import Expression
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+
+MAX_ITEMS = 10_000
+COUNTER = "loopCounter"
+
+
+class Loop(Node):
+    activity: Node
+    first_count = 1  # Camunda 7 counts from 0
+
+
+class StandardLoop(Loop):
+    condition: Expression | None = None
+    maximum: int | None = None
+    test_before = False
+
+    def begin(self, token: Token) -> bool:
+        if self.maximum == 0 or (self.test_before and not self._goes_on(token, 0)):
+            return True
+        token._set_state(TaskState.STARTED)
+        self._start_round(token, 0)
+        return False
+
+    def pass_on(self, loop: Token, done: Token) -> None:
+        rounds = loop.internal_data["rounds"]
+        again = self._goes_on(loop, rounds)
+        done.cancel()
+        if again:
+            self._start_round(loop, rounds)
+        else:
+            loop.workflow.finish(loop)
+
+    def _start_round(self, loop: Token, rounds: int) -> None:
+        loop.internal_data["rounds"] = rounds + 1
+        loop.keep({COUNTER: rounds + 1})
+        loop.workflow.spawn(self.activity, loop)
+
+    def _goes_on(self, loop: Token, rounds: int) -> bool:
+        if self.maximum is not None and rounds >= self.maximum:
+            return False
+        loop.keep({COUNTER: rounds})
+        return not self.condition or loop.workflow.script_engine.holds(loop, self.condition)
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRule:
+    """An item reads its own writes, whatever the other items write. Some also go outward."""
+
+    given: frozenset[str]  # the item and its counter
+    private: frozenset[str]  # those, and what its result is made of
+    collects: bool  # if results are collected, new variables stay in the item too
+
+    def absorb(self, item: Token, variables: Variables) -> Variables:
+        item.keep(variables)
+        outer = item.parent.variables if self.collects else variables
+        return {k: v for k, v in variables.items() if k not in self.private and k in outer}
+
+
+class MultiInstance(Loop):
+    sequential = False
+    collection: Value | None = None
+    cardinality: Value | None = None
+    item_variable: str | None = None
+    result: Value | None = None  # of one item
+    results_variable: str | None = None
+    completion: Expression | None = None
+
+    def begin(self, token: Token) -> bool:
+        items, memory = self._items(token), token.internal_data
+        # Kept as text, which costs little to load and store again at each step.
+        texts = [to_text(self._given(index, item)) for index, item in enumerate(items)]
+        memory.update(count=len(items), done=0)
+        if self.results_variable:
+            memory["results"] = [""] * len(items)
+        if not items:
+            return True
+        token._set_state(TaskState.STARTED)
+        if self.sequential:
+            texts, memory["queued"] = texts[:1], texts[:0:-1]
+        for index, text in enumerate(texts):
+            self._start_item(token, index, text)
+        return False
+
+    def _items(self, token: Token) -> list[Any]:
+        source = self.collection or self.cardinality
+        found = token.workflow.script_engine.evaluate(token, source)
+        if isinstance(found, dict):
+            found = list(found.values())
+        elif not self.collection and not isinstance(found, list):
+            if not str(found).removesuffix(".0").isdecimal():
+                raise Failure(f"The number of items must be a whole number, not {found!r:.60}.")
+            found = list(range(min(int(found), MAX_ITEMS + 1)))
+        if not isinstance(found, list):
+            raise Failure(f"The items must be a list, not {found!r:.60}.")
+        if len(found) > MAX_ITEMS:
+            raise Failure(f"A multi-instance activity takes at most {MAX_ITEMS:,} items.")
+        return found
+
+    def _given(self, index: int, item: Any) -> Variables:
+        given = {COUNTER: index + self.first_count}
+        return given | {self.item_variable: item} if self.item_variable else given
+
+    def _start_item(self, loop: Token, index: int, text: str) -> None:
+        item = loop.workflow.spawn(self.activity, loop)
+        item.data, item.data_text = values.loads(text), text
+        item.internal_data["index"] = index
+
+    def pass_on(self, loop: Token, done: Token) -> None:
+        memory, engine = loop.internal_data, loop.workflow.script_engine
+        finished = memory["done"] + 1
+        if self.result and "results" in memory:
+            result = to_text({"result": engine.evaluate(done, self.result)})
+            memory["results"][done.internal_data["index"]] = result
+        enough = self._is_enough(loop, done, finished) or finished == memory["count"]
+        memory["done"] = finished
+        done.cancel()
+        if enough:
+            for token in loop.children:
+                token.cancel()
+            loop.workflow.finish(loop)
+        elif memory.get("queued"):
+            self._start_item(loop, finished, memory["queued"].pop())
+
+    def _is_enough(self, loop: Token, done: Token, finished: int) -> bool:
+        if not (condition := self.completion):
+            return False
+        count = loop.internal_data["count"]
+        active = count - finished - len(loop.internal_data.get("queued", ()))
+        counts = {
+            f"{prefix}{name}Instances": number
+            for prefix in ("nrOf", "numberOf")
+            for name, number in (("", count), ("Completed", finished), ("Active", active))
+        }
+        scope = ChainMap(counts, *done.scopes())
+        return bool(
+            loop.workflow.script_engine.call(lambda _, now: condition.test(scope, now), done)
+        )
+
+    def deliver_outputs(self, token: Token) -> None:
+        if self.results_variable and "results" in token.internal_data:
+            texts = token.internal_data["results"]
+            results = [values.loads(text)["result"] if text else None for text in texts]
+            to_text({self.results_variable: results})
+            token.export({self.results_variable: results})
+            del token.internal_data["results"]
+        super().deliver_outputs(token)

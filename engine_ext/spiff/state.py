@@ -1,0 +1,83 @@
+"""A case's tokens as bytes. The case's own variables are stored apart from them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from engine_ext.core import values
+from engine_ext.core.errors import EngineError
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.tokens import Incident, Token
+from engine_ext.spiff.workflow import Workflow
+
+FORMAT = 1  # the first byte; MessagePack follows
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """One token. It comes after its parent."""
+
+    number: int
+    spec: str
+    parent: int
+    state: int
+    listening: bool
+    memory: dict[str, Any]
+    variables: str
+    incident: Incident | None
+
+
+_HEADER = bytes([FORMAT])
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[int, list[Row]]).decode
+
+
+def dump(workflow: Workflow) -> bytes:
+    tokens = list(workflow.task_tree.held.values())
+    rows = []
+    for token in tokens:
+        if token.held:
+            tokens += token.held.values()
+        rows.append(
+            Row(
+                token.id,
+                token.task_spec.name,
+                token.parent.id,
+                token._state,
+                token.listening,
+                token.internal_data,
+                token.data_text,
+                token.incident,
+            )
+        )
+    return _HEADER + _encode((workflow.issued, rows))
+
+
+def read(state: bytes) -> tuple[int, list[Row]]:
+    """The highest token number so far, and the tokens."""
+    if state and state[0] > FORMAT:
+        raise EngineError(
+            f"The case is stored in format {state[0]}, and this release reads up to format "
+            f"{FORMAT}. Upgrade engine-ext."
+        )
+    try:
+        return _decode(state[1:])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise EngineError(f"The case's stored state is damaged: {error}.") from None
+
+
+def restore(workflow: Workflow, rows: list[Row], specs: Mapping[str, Node]) -> None:
+    tokens = workflow.tasks
+    try:
+        for row in rows:
+            spec = specs[row.spec]
+            token = Token(workflow, spec, tokens[row.parent], row.state, row.number)
+            token.listening = row.listening
+            token.internal_data = row.memory
+            token.incident = row.incident
+            if row.variables:
+                token.data, token.data_text = values.loads(row.variables), row.variables
+            spec.restore(token)
+    except KeyError as error:
+        raise EngineError(f"The case's stored state does not fit its diagram: {error}.") from None
+    workflow.completed = not rows

@@ -1,0 +1,226 @@
+"""SpiffWorkflow's workflow, driven from a queue in place of walks through the task tree."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
+    CodeEventDefinition,
+    SignalEventDefinition,
+)
+from SpiffWorkflow.bpmn.util.event import BpmnEvent
+from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
+from SpiffWorkflow.util.task import TaskState
+
+from engine_ext.core.errors import EngineError
+from engine_ext.core.events import Kind
+from engine_ext.core.expressions import Expression, Script
+from engine_ext.core.model import Element
+from engine_ext.spiff.tokens import Failure, Incident, Token, Variables, to_text
+
+if TYPE_CHECKING:
+    from engine_ext.spiff.specs.base import Node
+
+MAX_STEPS = 100_000  # elements that one call may run
+MAX_SECONDS = 10  # of processor time in one call
+MAX_TOKENS = 50_000
+
+T = TypeVar("T")
+
+
+class Host(Protocol):
+    """What a running case needs from its surroundings."""
+
+    now: datetime
+
+    def record(
+        self,
+        kind: Kind,
+        element: Element,
+        activity: str,
+        data: dict[str, Any],
+        branch: str | None,
+        token: int | None,
+    ) -> None:
+        """Takes each event in order. `token` is the wait that ended with it, if any."""
+
+    def checkpoint(self, element: Element) -> Mapping[str, Any]:
+        """A task is done and its token has not moved. Returns variables to set in the case."""
+
+    def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
+        """Passes a message or a signal on to other cases."""
+
+
+class ScriptEngine:
+    """Runs what was compiled at deployment, at the host's time. Errors become failures."""
+
+    def call(self, function: Callable[[Mapping[str, Any], datetime], T], token: Token) -> T:
+        try:
+            return function(token.variables, token.workflow.host.now)
+        except EngineError as error:
+            raise Failure(str(error)) from None
+
+    def evaluate(self, token: Token, expression: Expression) -> Any:
+        return self.call(expression.evaluate, token)
+
+    def holds(self, token: Token, condition: Expression) -> bool:
+        return self.call(condition.test, token)
+
+    def execute(self, token: Token, script: Script) -> bool:
+        written = self.call(script.run, token)
+        to_text(written)
+        token.write(written)
+        return True
+
+
+_SCRIPT_ENGINE = ScriptEngine()
+
+
+class Workflow(BpmnWorkflow):
+    """One case. Subprocesses are branches of its one tree, and `data` is its variables."""
+
+    script_engine = _SCRIPT_ENGINE
+    task_tree: Token
+    tasks: dict[int, Token]
+
+    def __init__(self, spec: Any, variables: Variables, host: Host, issued: int = 0) -> None:
+        super().__init__(spec, script_engine=_SCRIPT_ENGINE, deserializing=True)
+        self.data = variables
+        self.host = host
+        self.issued = issued  # the highest token number so far
+        self.queue: deque[Token] = deque()
+        self.joins: dict[tuple[int, str], Token] = {}  # by scope and gateway
+        self.new_timers: list[Token] = []
+        self.task_tree = Token(self, spec.start, None, TaskState.STARTED, 0)
+        self.task_tree.data = variables
+        self.renew_allowance()
+
+    def renew_allowance(self) -> None:
+        self.steps = 0
+        self.deadline = 0.0
+        self.runaway: str | None = None
+
+    def issue(self) -> int:
+        self.issued += 1
+        return self.issued
+
+    def spawn(self, spec: "Node", parent: Token) -> Token:
+        """Puts a new token before an element."""
+        token = Token(self, spec, parent, TaskState.FUTURE, self.issue())
+        self.queue.append(token)
+        return token
+
+    def listen(self, spec: "Node", parent: Token, **memory: Any) -> None:
+        """Arms an event at once, so that it catches whatever its parent does next."""
+        token = Token(self, spec, parent, TaskState.FUTURE, self.issue())
+        token.listening = True
+        token.internal_data = memory
+        try:
+            spec._update(token)
+        except Failure as failure:
+            self.fail(token, str(failure))
+
+    def finish(self, token: Token) -> None:
+        """What the token waited for is over; it completes in its turn."""
+        token._set_state(TaskState.COMPLETED)
+        self.queue.append(token)
+
+    def fail(self, token: Token, cause: str) -> None:
+        done = token.state == TaskState.COMPLETED
+        if done:
+            for child in token.children:
+                child.cancel()
+        self.event_manager.remove_task(token)
+        token.incident = Incident(self.issue(), cause, token.state if done else TaskState.FUTURE)
+        token._set_state(TaskState.ERROR)
+
+    def _remove_task(self, task_id: int) -> None:
+        token = self.tasks.pop(task_id)
+        if token.held:
+            for child in token.children:
+                child.cancel()
+        del token.parent.held[task_id]
+        self.event_manager.tasks.pop(task_id, None)
+
+    def do_engine_steps(self) -> None:
+        """Runs until every token waits."""
+        queue = self.queue
+        while queue or (self.joins and self._review_joins()):
+            token = queue.popleft()
+            if token.id not in self.tasks:
+                continue
+            self.steps += 1
+            try:
+                if self.steps > 50:
+                    self._check_allowance()
+                if token._state == TaskState.FUTURE:
+                    token.task_spec._update(token)
+                    if token._state == TaskState.READY and not token.task_spec.manual:
+                        token.run()
+                else:
+                    token.complete()
+            except Failure as failure:
+                self.fail(token, str(failure))
+
+    def _check_allowance(self) -> None:
+        if not self.runaway:
+            self.deadline = self.deadline or time.thread_time() + MAX_SECONDS
+            if self.steps > MAX_STEPS:
+                self.runaway = f"ran {MAX_STEPS:,} elements without waiting"
+            elif len(self.tasks) > MAX_TOKENS:
+                self.runaway = f"has more than {MAX_TOKENS:,} tokens"
+            elif not self.steps % 16 and time.thread_time() > self.deadline:
+                self.runaway = f"computed for {MAX_SECONDS} seconds without waiting"
+        if self.runaway:
+            raise Failure(f"The case {self.runaway}. Look for an endless loop.")
+
+    def _review_joins(self) -> bool:
+        """Lets the joins that depend on where other tokens are decide, now that all stand still."""
+        for key, token in list(self.joins.items()):
+            if token.id not in self.tasks:
+                del self.joins[key]
+            elif token.incident is None:
+                token.task_spec.review(token)
+                if self.queue:
+                    return True
+        return False
+
+    def catch(self, event: BpmnEvent) -> None:
+        """Delivers a thrown event. Its `target` is the token that threw it."""
+        definition = event.event_definition
+        if isinstance(definition, CodeEventDefinition):
+            if catcher := self.nearest_catcher(event):
+                catcher.task_spec.catch(catcher, event)
+            return
+        is_signal = isinstance(definition, SignalEventDefinition)
+        for token in list(self.event_manager.tasks.values()):
+            # An earlier catcher of the same signal may have cancelled this one.
+            if token.id in self.event_manager.tasks and token.task_spec.catches(token, event):
+                token.ended_wait = token.id
+                token.task_spec.catch(token, event)
+                if not is_signal:
+                    return
+        self.host.throw("signal" if is_signal else "message", definition.name, event.payload)
+
+    def nearest_catcher(self, event: BpmnEvent) -> Token | None:
+        """For an error or an escalation: the closest fit in the innermost scope that has one."""
+        thrown = event.event_definition
+
+        def looseness(token: Token) -> tuple[bool, bool]:
+            caught = token.task_spec.event_definition
+            return caught.code is None, caught.name != thrown.name
+
+        for listeners in self._listeners_around(event.target):
+            if fits := [token for token in listeners if token.task_spec.catches(token, event)]:
+                return min(fits, key=looseness)
+        return None
+
+    def _listeners_around(self, token: Token) -> Iterator[list[Token]]:
+        handler = None  # an event subprocess does not catch what it throws itself
+        while token is not None:
+            armed = [t for t in token.held.values() if t.listening and t.incident is None]
+            yield [t for t in armed if t.task_spec.opens not in (None, handler)]
+            yield [t for t in armed if t.task_spec.on_boundary]
+            handler, token = token.task_spec, token.parent
