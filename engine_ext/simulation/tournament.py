@@ -76,6 +76,12 @@ def run_tournament(
         pair = {label: versions[label] for label in (winner, challenger)}
         others = [log for label, log in versions.items() if label not in pair] or logs
         paths = [path for log in others for path in log.paths]
+        for label, log in pair.items():
+            if not any(map(log.allows, paths)):
+                raise InvalidInput(
+                    f"No replayed case conforms to {label} ({log.name}), so it cannot be compared. "
+                    "Are all logs of one process, with the same names for its activities?"
+                )
         random = Random(f"{seed} {number}")
         random.shuffle(paths)
         with Simulator() as simulator:
