@@ -99,7 +99,7 @@ CREATE TABLE inbox (
     from_case BIGINT,
     sent_by TEXT,
     variables TEXT NOT NULL,
-    expires_at BIGINT
+    expires_at BIGINT NOT NULL
 );
 CREATE INDEX inbox_by_key ON inbox (key);
 CREATE INDEX inbox_by_case ON inbox (case_id);

@@ -29,6 +29,11 @@ def free_port():
 
 
 class Cluster:
+    """Without `fsync` it is faster, and still survives all but a crash of the machine."""
+
+    def __init__(self, fsync=False):
+        self.fsync = fsync
+
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="engine-ext-postgres-"))
         if OWNER:
@@ -45,6 +50,7 @@ class Cluster:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        options += f" -c fsync={self.fsync}"
         self._run("pg_ctl", "start", "--wait", f"--log={self.folder}/log", f"--options={options}")
 
     def crash(self):

@@ -35,13 +35,20 @@ def command(
         # A refused file must not leave a new database behind.
         exists = is_postgres(database) or Path(database).exists()
         with Engine(database if exists else ":memory:", trust_scripts=trust_scripts) as engine:
-            process = engine.versions.check(*files, process=process).process
+            definition = engine.versions.check(*files, process=process)
     except InvalidModel as error:
         if as_json:
             print_json({"problems": error.problems})
         raise
+    process = definition.process
+    for note in definition.notes:
+        click.echo(f"Note: {note}", err=True)
     if check:
-        print_result({"process": process, "problems": []}, f"{process} can be deployed.", as_json)
+        print_result(
+            {"process": process, "problems": [], "notes": definition.notes},
+            f"{process} can be deployed.",
+            as_json,
+        )
         return
     with Engine(database, trust_scripts=trust_scripts) as engine, engine.runtime.db.transaction():
         version = engine.deploy(*files, label=label, process=process, by="command line")

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from engine_ext.core.errors import EngineError, InvalidInput
 
-Row = tuple[Any, ...]
+Row = Any  # a tuple; what it holds depends on the query
 Result = TypeVar("Result")
 
 
@@ -62,9 +62,12 @@ class Database(ABC):
                 self._use(lambda link: link.cursor().executemany(self._translate(sql), rows))
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
-        return self._use(lambda link: link.execute(self._translate(sql), params).fetchall())
+        found: list[Row] = self._use(
+            lambda link: link.execute(self._translate(sql), params).fetchall()
+        )
+        return found
 
-    def row(self, sql: str, params: Sequence[Any] = ()) -> Row | None:
+    def row(self, sql: str, params: Sequence[Any] = ()) -> tuple[Any, ...] | None:
         found = self.rows(sql, params)
         return found[0] if found else None
 

@@ -1,11 +1,11 @@
 """Starting cases, finding them, and what an operator can do to one."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec import Struct
 
-from engine_ext.core import values
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Status
 from engine_ext.core.model import Trigger
@@ -14,6 +14,7 @@ from engine_ext.runtime.incidents import Incident
 from engine_ext.runtime.processes import Settings
 from engine_ext.runtime.queries import check_name, page_size, where
 from engine_ext.runtime.records import Case, check_case_id, no_such_case, split_task_id
+from engine_ext.runtime.search import matching_ids
 from engine_ext.runtime.steps import own_copy
 from engine_ext.spiff import Definition, Execution
 
@@ -99,18 +100,8 @@ class Cases:
         conditions, params = where(
             {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
         )
-        # The database narrows by the stored text; the exact test follows here.
-        conditions += " AND variables LIKE ? ESCAPE '!'" * len(wanted)
-        params += [_pattern(name, value) for name, value in wanted.items()]
-        sql = f"{conditions} AND id < ? ORDER BY id DESC LIMIT {page_size(limit)}"
-        found: list[Case] = []
-        while len(found) < limit:
-            page = self._steps.read(sql, [*params, 2**63 - 1 if before is None else before])
-            found += [case for case in page if _holds(case.variables, wanted)]
-            if len(page) < limit:
-                break
-            before = page[-1].id
-        return found[:limit]
+        found = matching_ids(self._db, conditions, params, wanted, before or 2**63 - 1)
+        return self._steps.read_many(list(islice(found, page_size(limit))))
 
     def counts(self, process: str) -> list[CaseCount]:
         rows = self._db.rows(
@@ -209,7 +200,7 @@ class Cases:
                 break
         return Choice(settings.active)
 
-    def _retry(self, incident: Incident, by: str | None) -> None:
+    def _retry(self, incident: Incident, variables: Mapping[str, Any], by: str | None) -> None:
         case_id, token = split_task_id(incident.subject)
         with self._steps.open(case_id, by) as step:
             execution, wait = step.running(), step.stored_waits.get(token)
@@ -217,7 +208,7 @@ class Cases:
                 raise Conflict(f"Incident {incident.id} is resolved already.")
             self._runtime.incidents.resolve("element", incident.subject, by)
             step.add("note", "Retried", participant=by, element=wait.element)
-            execution.retry(token)
+            execution.retry(token, own_copy(variables))
 
 
 def _commands_of(choice: Choice) -> Any:
@@ -230,22 +221,3 @@ def _start_event(definition: Definition, trigger: Trigger | None) -> str | None:
         if trigger and (own.kind, own.name) == (trigger.kind, trigger.name):
             return own.element
     return None
-
-
-def _pattern(name: str, value: Any) -> str:
-    """A LIKE pattern that the stored text of every equal value matches."""
-    if type(value) is float and value.is_integer():
-        value = int(value)  # "5" begins "5.0" too
-    if (
-        value is None
-        or type(value) in (str, bool, float)
-        or (type(value) is int and abs(value) < 1e15)
-    ):
-        text = values.dumps({name: value})[1:-1]
-    else:
-        text = values.dumps({name: 0})[1:-2]
-    return "%" + text.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
-
-
-def _holds(variables: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    return all(name in variables and variables[name] == value for name, value in wanted.items())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from engine_ext.core import values
@@ -10,13 +11,13 @@ from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.events import CLOSING_KINDS, Event, Status, Trace
 from engine_ext.db import Database, placeholders
 from engine_ext.runtime.queries import where
-from engine_ext.runtime.records import check_case_id, no_such_case
+from engine_ext.runtime.records import Origin, check_case_id, no_such_case
 
 _COLUMNS = """case_id, process, version, kind, activity, element, branch, participant,
               at, started_at, data"""
 _INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SELECT = f"SELECT id, {_COLUMNS} FROM events"
-_CASES = "SELECT id, key, version, status, started_at, ended_at FROM cases"
+_CASES = "SELECT id, key, version, status, started_at, ended_at, origin FROM cases"
 _CASES_PER_READ = 500
 
 EventRow = tuple[Any, ...]
@@ -113,8 +114,8 @@ class EventLog:
         events = defaultdict(list)
         for event in self._read(f"case_id IN ({placeholders(ids)}) ORDER BY case_id, id", ids):
             events[event.case].append(event)
-        for number, key, version, status, started_at, ended_at in cases:
-            attributes, between = split_history(events[str(number)])
+        for number, key, version, status, started_at, ended_at, origin in cases:
+            attributes, between = split_history(events[str(number)], origin)
             started, ended = from_micros(started_at), from_micros(ended_at)
             yield Trace(str(number), between, attributes, started, ended, status, version, key)
 
@@ -123,7 +124,10 @@ class EventLog:
         return [from_row(row[0], row[1:]) for row in rows]
 
 
-def split_history(history: list[Event]) -> tuple[dict[str, Any], list[Event]]:
+def split_history(history: list[Event], origin: Origin) -> tuple[dict[str, Any], list[Event]]:
     """A case's first variables, and its events but the start and the end."""
     attributes = next((event.data for event in history if event.kind == "start"), {})
-    return attributes, [e for e in history if e.kind != "start" and e.kind not in CLOSING_KINDS]
+    between = [e for e in history if e.kind != "start" and e.kind not in CLOSING_KINDS]
+    if origin != "engine":  # other systems' events can arrive late
+        between.sort(key=attrgetter("time"))
+    return attributes, between

@@ -1,13 +1,14 @@
 """Failures that wait for a person."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
-from engine_ext.core.errors import Conflict, EngineError, NotFound
+from engine_ext.core.errors import Conflict, EngineError, InvalidInput, NotFound
 from engine_ext.db import Database
 from engine_ext.runtime.audit import Audit
 from engine_ext.runtime.queries import page_size, where
@@ -28,7 +29,7 @@ class Incident(Struct):
     opened_at: datetime
     resolved_at: datetime | None
     resolved_by: str | None
-    can_retry: bool  # if so, something is stuck until a retry; if not, it can be dismissed
+    can_retry: bool = False  # if so, something is stuck until a retry; if not, it can be dismissed
 
 
 def describe(error: BaseException) -> str:
@@ -41,7 +42,7 @@ class Incidents:
         self._clock = clock
         self._audit = audit
         # By source: what sets the failed work going again. It must resolve the incident.
-        self.retriers: dict[str, Callable[[Incident, str | None], object]] = {}
+        self.retriers: dict[str, Callable[[Incident, Mapping[str, Any], str | None], object]] = {}
 
     def open(
         self,
@@ -75,13 +76,20 @@ class Incidents:
             (to_micros(self._clock.now()), by, subject, source),
         )
 
-    def retry(self, incident_id: int, *, by: str | None = None) -> None:
-        """Tries the failed work again. If it fails again, a new incident opens."""
+    def retry(
+        self, incident_id: int, variables: Mapping[str, Any] | None = None, *, by: str | None = None
+    ) -> None:
+        """Tries the failed work again. If it fails again, a new incident opens.
+
+        At an element, `variables` are written first, in its own scope, such as a called process's.
+        """
         with self._db.transaction():
             incident = self._take(incident_id, "retry incident", by)
             if not incident.can_retry:
                 raise Conflict(f"Incident {incident_id} holds nothing up. Dismiss it instead.")
-            self.retriers[incident.source](incident, by)
+            if variables and incident.source != "element":
+                raise InvalidInput("Only an incident at an element takes variables.")
+            self.retriers[incident.source](incident, variables or {}, by)
 
     def dismiss(self, incident_id: int, *, by: str | None = None) -> None:
         with self._db.transaction():
@@ -118,16 +126,14 @@ class Incidents:
                 FROM incidents WHERE {condition}""",
             params,
         )
-        return [
-            Incident(
-                *row[:7],  # type: ignore[call-arg]
-                from_micros(row[7]),
-                from_micros(row[8]),
-                row[9],
-                row[1] in self.retriers,
-            )
-            for row in rows
-        ]
+        return [self._incident(*row) for row in rows]
+
+    def _incident(self, *row: Any) -> Incident:
+        *fields, opened_at, resolved_at, resolved_by = row
+        fields += [from_micros(opened_at), from_micros(resolved_at), resolved_by]
+        incident = Incident(*fields)
+        incident.can_retry = incident.source in self.retriers
+        return incident
 
     def list(
         self,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from engine_ext.core import values
 from engine_ext.core.clock import Clock, to_micros
-from engine_ext.core.errors import Unavailable
+from engine_ext.core.errors import InvalidInput, Unavailable
 from engine_ext.db import Database, placeholders
 from engine_ext.runtime.incidents import Incident, Incidents, describe
 
@@ -18,11 +18,17 @@ logger = logging.getLogger(__name__)
 BATCH = 100
 
 
-class Retries(Struct, frozen=True):
+class Retries(Struct, frozen=True, forbid_unknown_fields=True):
     """How often failed work is tried again. Each wait is twice the one before."""
 
     times: int = 3
     first_wait: timedelta = timedelta(seconds=10)
+
+    def __post_init__(self) -> None:
+        if self.times < 0 or not timedelta(0) <= self.first_wait <= timedelta(days=30):
+            raise InvalidInput(
+                "Retries need times of 0 or more, and a first wait of up to 30 days."
+            )
 
     def next_try(self, failures: int, now: datetime) -> datetime | None:
         if failures > self.times:
@@ -176,7 +182,7 @@ class Jobs:
                     "job", str(job.id), message, process=job.process, case_id=job.case_id
                 )
 
-    def _retry(self, incident: Incident, by: str | None) -> None:
+    def _retry(self, incident: Incident, _: object, by: str | None) -> None:
         self._db.execute(
             "UPDATE jobs SET due = ?, failures = 0 WHERE id = ?",
             (to_micros(self._clock.now()), int(incident.subject)),

@@ -52,14 +52,19 @@ class Messages:
         """
         for what, text in {"A message's name": name, "A key": key, "A sender": by}.items():
             check_name(what, text)
-        if not timedelta(0) <= keep <= MAX_KEEP:
-            raise InvalidInput(f"A message can be kept for 0 to {MAX_KEEP.days} days.")
+        if not timedelta(seconds=1) <= keep <= MAX_KEEP:
+            raise InvalidInput(f"A message can be kept for a second to {MAX_KEEP.days} days.")
         variables = own_copy(variables)
         with self._db.transaction():
             if process is not None:
                 self._runtime.processes.get(process)
             if case_id is not None:
                 self._runtime.cases.get(case_id)
+            if self._db.row(
+                "SELECT 1 FROM cases WHERE (key = ? OR id = ?) AND status = 'suspended'",
+                (key, case_id),
+            ):
+                keep = MAX_KEEP  # it is not the sender who is early
             address = {"key": key, "case_id": case_id, "process": process, "from_case": from_case}
             number = self._keep("message", name, variables, address, keep, by)
             if case := self._hand_over(number):
@@ -119,9 +124,9 @@ class Messages:
         """Drops what has expired, and pairs messages and waits that passed each other."""
         if not self._db.row("SELECT 1 FROM inbox LIMIT 1"):
             return 0
-        expired = "FROM inbox WHERE expires_at < ?", (to_micros(self._runtime.clock.now()),)
-        if self._db.row(f"SELECT 1 {expired[0]} LIMIT 1", expired[1]):
-            self._db.execute(f"DELETE {expired[0]}", expired[1])
+        now = (to_micros(self._runtime.clock.now()),)
+        if self._db.row("SELECT 1 FROM inbox WHERE expires_at < ? LIMIT 1", now):
+            self._db.execute("DELETE FROM inbox WHERE expires_at < ?", now)
         matched = self._db.column(f"SELECT DISTINCT cases.id {_WAITING} LIMIT {BATCH}")
         return sum(self._runtime.timers.wake(case_id) for case_id in matched)
 
@@ -150,10 +155,7 @@ class Messages:
         waiting = f"SELECT DISTINCT cases.id {_WAITING} AND inbox.id = ? ORDER BY cases.id"
         for case_id in self._db.column(waiting, (number,)):
             with self._runtime.steps.open(case_id) as step:
-                self._db.execute(  # so that it cannot expire on the way
-                    "UPDATE inbox SET expires_at = expires_at + ? WHERE id = ?",
-                    (60_000_000, number),
-                )
+                pass  # every step takes what is kept for its case
             if not self._db.row("SELECT 1 FROM inbox WHERE id = ?", (number,)):
                 return step.case()
         return None

@@ -144,7 +144,7 @@ class Services:
             logger.exception("The handler of %r failed on task %s", work.task.topic, task)
             self.fail(task, describe(error), retries=registration.retries)
 
-    def _retry(self, incident: Incident, by: str | None) -> None:
+    def _retry(self, incident: Incident, _: object, by: str | None) -> None:
         self._db.execute(
             "UPDATE waits SET due = ?, failures = 0 WHERE case_id = ? AND token = ?",
             (to_micros(self._clock.now()), *split_task_id(incident.subject)),

@@ -277,7 +277,8 @@ class _View:
         return self._step.row.activity_count
 
     def trace(self) -> Trace:
-        attributes, events = split_history(self._step.runtime.log.events_of(self.id) + self.events)
+        history = self._step.runtime.log.events_of(self.id) + self.events
+        attributes, events = split_history(history, self.origin)
         started, ended = self.started_at, self.ended_at
         return Trace(
             str(self.id), events, attributes, started, ended, self.status, self.version, self.key

@@ -110,6 +110,11 @@ class Steps:
                 waits[case_id][wait[0]] = WaitRow(*wait)
         return [self._step(row, waits[row[0]], None).case() for row in rows]
 
+    def read_many(self, case_ids: Sequence[int]) -> list[Case]:
+        """Those that exist, newest first."""
+        among = f"id IN ({placeholders(case_ids)}) ORDER BY id DESC"
+        return self.read(among, case_ids) if case_ids else []
+
     def _step(self, found: Sequence[Any], waits: dict[int, WaitRow], by: str | None) -> Step:
         row = CaseRow(*found[:-1])
         settings = self._runtime.processes.settings(row.process, found[-1])

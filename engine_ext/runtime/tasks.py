@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.db import placeholders
 from engine_ext.runtime.queries import check_name, page_size, where
 from engine_ext.runtime.records import TASK_KINDS, Case, Task, split_task_id, task_id
 from engine_ext.runtime.step import Step
@@ -73,8 +72,7 @@ class Tasks:
 
     def get_many(self, waits: Sequence[tuple[int, ...]]) -> list[tuple[Case, Task]]:
         """For each case id and token, the task with its case, if it is still open."""
-        ids = list({case_id for case_id, _ in waits})
-        cases = self._steps.read(f"id IN ({placeholders(ids)})", ids) if ids else []
+        cases = self._steps.read_many(list({case_id for case_id, _ in waits}))
         by_id = {task.id: (case, task) for case in cases for task in case.tasks}
         return [found for wait in waits if (found := by_id.get(task_id(*wait)))]
 

@@ -25,6 +25,7 @@ class Version(msgspec.Struct):
     active: bool
     deployed_at: datetime
     deployed_by: str | None
+    notes: list[Problem] = []  # from `deploy` alone: what runs, but perhaps not as it was meant
 
 
 class Versions:
@@ -78,7 +79,7 @@ class Versions:
                 )
             if not digests:
                 self._activate(definition, label, by)
-            return self.get(process, label)
+            return msgspec.structs.replace(self.get(process, label), notes=list(definition.notes))
 
     def activate(self, process: str, label: str, *, by: str | None = None) -> Version:
         """New cases start on this version. Running cases stay on theirs."""
@@ -118,7 +119,7 @@ class Versions:
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
-        return label and self._files(process, label)  # type: ignore[no-any-return]
+        return self._files(process, label) if label else None
 
     def _files(self, process: str, label: str) -> dict[str, bytes]:
         packed = self._db.value(
