@@ -5,8 +5,9 @@ import os
 
 from flask import Flask
 
+from engine_ext.core.errors import EngineError, Unavailable
 from engine_ext.engine import Engine
-from engine_ext.web import access, browser, errors, pages
+from engine_ext.web import access, api, browser, errors, pages
 from engine_ext.web.accounts import Accounts
 from engine_ext.web.context import HostLogin, Site, current_engine
 
@@ -39,7 +40,8 @@ def build_app(
     app.static_url_path = "/static"  # Bootstrap-Flask builds its own on it
     app.extensions["engine_ext"] = Site(engine, accounts, host_login, max_log_bytes)
     app.secret_key = accounts.signing_key()
-    for part in (access, browser, errors, pages):
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+    for part in (access, browser, errors, api, pages):
         part.register(app)
     app.add_url_rule("/health", view_func=health)
     return app
@@ -67,5 +69,8 @@ def keep_worker_running(engine: Engine, *apps: Flask) -> None:
 @access.public
 def health() -> dict[str, str]:
     """200 while this node reaches its database, else 503."""
-    current_engine().runtime.db.value("SELECT 1 FROM processes LIMIT 1")
+    try:
+        current_engine().runtime.db.value("SELECT 1 FROM processes LIMIT 1")
+    except EngineError as error:
+        raise Unavailable(str(error)) from error
     return {"status": "ok"}

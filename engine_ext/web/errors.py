@@ -1,5 +1,7 @@
 """Turns every failure into a fitting status: JSON under /api, a page elsewhere."""
 
+import logging
+
 import msgspec
 from flask import Flask, Response, render_template, request
 from flask_wtf.csrf import CSRFError
@@ -8,7 +10,9 @@ from werkzeug.http import HTTP_STATUS_CODES
 
 from engine_ext.core.errors import Conflict, EngineError, NotFound, Problem, Unavailable
 from engine_ext.web.accounts import Throttled
-from engine_ext.web.context import is_api_request
+from engine_ext.web.context import current_user, is_api_request
+
+logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
 
@@ -34,7 +38,11 @@ def register(app: Flask) -> None:
 
 
 def _engine_error(error: EngineError) -> Response:
-    response = _answer(status_of(error), str(error), getattr(error, "problems", []))
+    message = str(error)
+    if isinstance(error, Unavailable) and current_user() is None:  # it may name paths and hosts
+        logger.warning("%s", error.__cause__ or error)
+        message = "The database is not available. Try again in a moment."
+    response = _answer(status_of(error), message, getattr(error, "problems", []))
     if isinstance(error, Throttled | Unavailable):
         response.headers["Retry-After"] = str(getattr(error, "seconds", RETRY_SECONDS))
     return response

@@ -1,0 +1,92 @@
+"""Routes for cases, tasks, messages and incidents."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from engine_ext.core.errors import Conflict
+from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.erasure import Erasure
+from engine_ext.runtime.event_log import EventLog
+from engine_ext.runtime.incidents import Incidents
+from engine_ext.runtime.messages import KEEP, Messages
+from engine_ext.runtime.records import Case, Task
+from engine_ext.runtime.services import Services
+from engine_ext.runtime.tasks import Tasks
+from engine_ext.web.api.processes import PROCESS
+from engine_ext.web.api.routes import Route
+
+CASE = "/cases/<int:case_id>"
+TASK = "/tasks/<task>"
+INCIDENT = "/incidents/<int:incident_id>"
+
+
+class Delivery(Struct):
+    """`case` took the message or was started by it. It is null if the message is kept."""
+
+    case: Case | None
+
+
+def send(
+    messages: Messages,
+    name: str,
+    variables: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    case_id: int | None = None,
+    process: str | None = None,
+    keep: timedelta = KEEP,
+    by: str | None = None,
+) -> Delivery:
+    """A message that comes early is kept until a case waits for it or `keep` has passed."""
+    return Delivery(
+        messages.send(name, variables, key=key, case_id=case_id, process=process, keep=keep, by=by)
+    )
+
+
+def release(tasks: Tasks, task: str, by: str) -> Task:
+    """Frees a task that the caller holds."""
+    if (holder := tasks.get(task).assignee) != by:
+        raise Conflict(f"Task {task} is held by {holder or 'nobody'}.")
+    return tasks.assign(task, None, by=by)
+
+
+# fmt: off
+CASES = [
+    Route(f"POST {PROCESS}/cases", "worker", "Start a case", Cases.start,
+          "variables key version", status=201),
+    Route("GET /cases", "viewer", "Search cases", Cases.search,
+          "process key version status variables"),
+    Route(f"GET {CASE}", "viewer", "Get a case", Cases.get),
+    Route(f"GET {CASE}/history", "viewer", "List a case's events", EventLog.history),
+    Route(f"PATCH {CASE}/variables", "owner", "Set a case's variables", Cases.set_variables,
+          "variables"),
+    Route(f"PUT {CASE}/priority", "owner", "Set a case's priority", Cases.set_priority, "priority"),
+    Route(f"POST {CASE}/suspend", "owner", "Suspend a case", Cases.suspend),
+    Route(f"POST {CASE}/resume", "owner", "Resume a case", Cases.resume),
+    Route(f"POST {CASE}/cancel", "owner", "Cancel a case", Cases.cancel, "reason"),
+    Route(f"DELETE {CASE}", "administrator", "Erase a case", Erasure.erase),
+    Route("POST /messages", "worker", "Send a message", send,
+          "name variables key case_id process keep"),
+    Route("POST /signals", "worker", "Send a signal", Messages.signal, "name variables case_id"),
+]
+TASKS = [
+    Route("GET /tasks", "viewer", "List people's tasks", Tasks.list, "process assignee element"),
+    Route(f"GET {TASK}", "viewer", "Get a task", Tasks.get),
+    Route(f"POST {TASK}/claim", "worker", "Claim a task", Tasks.claim),
+    Route(f"POST {TASK}/release", "worker", "Release a task", release),
+    Route(f"PUT {TASK}/assignee", "owner", "Assign a task", Tasks.assign, "assignee"),
+    Route(f"POST {TASK}/complete", "worker", "Complete a task", Tasks.complete, "variables choice"),
+    Route(f"POST {TASK}/error", "worker", "End a task by an error path", Tasks.throw_error,
+          "code variables"),
+    Route("POST /work", "worker", "Lease service tasks", Services.fetch, "topics limit lease"),
+    Route(f"POST {TASK}/fail", "worker", "Report a failed try", Services.fail, "message retries"),
+]
+INCIDENTS = [
+    Route("GET /incidents", "viewer", "List incidents", Incidents.list, "process case_id resolved"),
+    Route(f"GET {INCIDENT}", "viewer", "Get an incident", Incidents.get),
+    Route(f"POST {INCIDENT}/retry", "owner", "Retry an incident", Incidents.retry),
+    Route(f"POST {INCIDENT}/dismiss", "owner", "Dismiss an incident", Incidents.dismiss),
+]
+# fmt: on

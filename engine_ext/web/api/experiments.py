@@ -1,0 +1,72 @@
+"""Routes for PPIs and experiments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from engine_ext.core.errors import NotFound
+from engine_ext.engine import Engine
+from engine_ext.ppis.definition import Ppi
+from engine_ext.ppis.service import Ppis
+from engine_ext.routing.dispatch import Dispatcher
+from engine_ext.routing.report import Explanation
+from engine_ext.routing.service import Experiments
+from engine_ext.routing.settings import Setup
+from engine_ext.web.api.cases import CASE
+from engine_ext.web.api.processes import PROCESS
+from engine_ext.web.api.routes import Route
+
+PPI = f"{PROCESS}/ppis/<name>"
+EXPERIMENT = f"{PROCESS}/experiment"
+
+
+class Routed(Struct):
+    version: str
+
+
+def route(
+    experiments: Experiments,
+    process: str,
+    key: str,
+    variables: Mapping[str, Any] | None = None,
+    by: str | None = None,
+) -> Routed:
+    """The version for a case that runs elsewhere. The same key always gets the same one."""
+    return Routed(experiments.route(process, key, variables, by=by))
+
+
+def explain(engine: Engine, case_id: int) -> Explanation:
+    if explanation := engine.experiments.explain(engine.instance(case_id).id):
+        return explanation
+    raise NotFound(f"No experiment chose the version of case {case_id}.")
+
+
+# fmt: off
+PPIS = [
+    Route(f"GET {PROCESS}/ppis", "viewer", "List the PPIs", Ppis.list),
+    Route(f"GET {PPI}", "viewer", "Get a PPI", Ppis.get),
+    Route(f"PUT {PPI}", "owner", "Define a PPI", Ppis.define, settings=Ppi),
+    Route(f"DELETE {PPI}", "owner", "Remove a PPI", Ppis.remove),
+    Route(f"POST {PPI}/preview", "owner", "Try a PPI on past cases", Ppis.preview, settings=Ppi),
+    Route(f"GET {PPI}/summary", "viewer", "Summarise a PPI", Ppis.summary, "period"),
+    Route(f"PUT {CASE}/ppis/<name>", "worker", "Report a PPI's value", Ppis.report, "value"),
+]
+EXPERIMENTS = [
+    Route(f"GET {PROCESS}/experiments", "viewer", "List the experiments", Experiments.list),
+    Route(f"POST {PROCESS}/experiments", "owner", "Start an experiment", Experiments.start,
+          "versions ppi", Setup, status=201),
+    Route(f"GET {EXPERIMENT}", "viewer", "Get an experiment's report", Experiments.report,
+          "experiment"),
+    Route(f"PATCH {EXPERIMENT}", "owner", "Adjust the experiment", Experiments.adjust, "cap goal"),
+    Route(f"POST {EXPERIMENT}/pause", "owner", "Pause the experiment", Experiments.pause),
+    Route(f"POST {EXPERIMENT}/resume", "owner", "Resume the experiment", Experiments.resume),
+    Route(f"POST {EXPERIMENT}/stop", "owner", "Stop the experiment", Experiments.stop),
+    Route(f"POST {EXPERIMENT}/promote", "owner", "Promote a version", Experiments.promote,
+          "version"),
+    Route(f"POST {PROCESS}/route", "worker", "Route an outside case", route, "key variables"),
+    Route(f"POST {PROCESS}/finish", "worker", "Finish an outside case", Dispatcher.finish,
+          "key variables cancelled"),
+    Route(f"GET {CASE}/routing", "viewer", "Explain a case's version", explain),
+]
+# fmt: on

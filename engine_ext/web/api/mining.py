@@ -1,0 +1,49 @@
+"""Routes for the mined model."""
+
+from flask import Response
+
+from engine_ext.mining.model import Thresholds
+from engine_ext.mining.process_map import View
+from engine_ext.mining.service import Mining
+from engine_ext.web.api.downloads import SVG, XML, download
+from engine_ext.web.api.processes import PROCESS
+from engine_ext.web.api.routes import Route
+
+MINED = f"{PROCESS}/mining"
+
+
+def process_map(
+    mining: Mining,
+    process: str,
+    version: str | None = None,
+    view: View = "frequency",
+    detail: float = 0.5,
+) -> Response:
+    """`detail` runs from the main paths at 0, by the model at 0.5, to everything at 1."""
+    svg = mining.map(process, version, view=view, detail=detail)
+    return download(f"{process}-map.svg", SVG, svg)
+
+
+def bpmn(mining: Mining, process: str, version: str | None = None) -> Response:
+    return download(f"{process}-mined.bpmn", XML, mining.bpmn(process, version))
+
+
+# fmt: off
+MINING = [
+    Route(f"GET {MINED}/model", "viewer", "Get the mined model", Mining.model, "version"),
+    Route(f"GET {MINED}/changes", "viewer", "List the mined model's changes", Mining.changes,
+          "version since"),
+    Route(f"GET {MINED}/map", "viewer", "Draw the process map", process_map,
+          "version view detail", sends=(SVG,)),
+    Route(f"GET {MINED}/bpmn", "viewer", "Download the mined BPMN", bpmn, "version", sends=(XML,)),
+    Route(f"POST {MINED}/deploy", "owner", "Deploy the mined BPMN", Mining.deploy,
+          "version label", status=201),
+    Route(f"GET {MINED}/conformance", "viewer", "Get fitness and precision", Mining.conformance,
+          "version"),
+    Route(f"GET {MINED}/differences", "viewer", "List differences from a diagram",
+          Mining.differences, "version diagram"),
+    Route(f"GET {MINED}/thresholds", "viewer", "Get the mining thresholds", Mining.thresholds),
+    Route(f"PATCH {MINED}/thresholds", "owner", "Change the mining thresholds", Mining.configure,
+          settings=Thresholds),
+]
+# fmt: on

@@ -1,0 +1,173 @@
+"""Routes for processes, versions and event logs."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+from flask import Response
+from msgspec import Struct
+from werkzeug.datastructures import FileStorage
+
+from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.events import Status
+from engine_ext.core.model import Element, Flow
+from engine_ext.diagrams import Overlays, render_svg
+from engine_ext.engine import Engine
+from engine_ext.logs import LogOptions, LogPreview, log_text, preview_log
+from engine_ext.runtime.cases import CaseCount
+from engine_ext.runtime.erasure import Erasure
+from engine_ext.runtime.exports import Exports
+from engine_ext.runtime.imports import Imported, Imports
+from engine_ext.runtime.migration import Migration
+from engine_ext.runtime.outside_cases import OutsideCases
+from engine_ext.runtime.posting import Posting
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.versions import Version, Versions
+from engine_ext.web.api.downloads import CSV, SVG, XML, download
+from engine_ext.web.api.routes import Route
+
+PROCESS = "/processes/<process>"
+VERSION = f"{PROCESS}/versions/<path:label>"
+
+
+class Check(Struct):
+    process: str | None
+    problems: list[Problem]
+
+
+class Elements(Struct):
+    files: list[str]
+    elements: list[Element]
+    flows: list[Flow]
+    tokens: dict[str, int]  # how many waits are open at each element
+
+
+class Retention(Struct):
+    period: timedelta | None
+
+
+def deploy(
+    versions: Versions,
+    files: list[FileStorage],
+    label: str | None = None,
+    process: str | None = None,
+    by: str | None = None,
+) -> Version:
+    """The first version becomes active. The same files again give the version they made."""
+    return versions.deploy(*_sources(files), label=label, process=process, by=by)
+
+
+def check(versions: Versions, files: list[FileStorage], process: str | None = None) -> Check:
+    """Lists what would keep the files from being deployed, and stores nothing."""
+    try:
+        return Check(versions.check(*_sources(files), process=process).process, [])
+    except InvalidModel as error:
+        return Check(None, error.problems)
+
+
+def _sources(files: list[FileStorage]) -> list[tuple[str, bytes]]:
+    return [(file.filename or f"file {n}", file.read()) for n, file in enumerate(files, 1)]
+
+
+def counts(engine: Engine, process: str) -> list[CaseCount]:
+    return engine.cases.counts(engine.processes.get(process).id)
+
+
+def model(engine: Engine, process: str, label: str) -> Elements:
+    definition = engine.versions.definition(process, label)
+    tokens = engine.cases.token_counts(process, label)
+    return Elements(
+        list(definition.files), list(definition.elements.values()), definition.flows, tokens
+    )
+
+
+def bpmn(versions: Versions, process: str, label: str) -> Response:
+    return download(f"{process}-{label}.bpmn", XML, versions.diagram(process, label))
+
+
+def picture(engine: Engine, process: str, label: str) -> Response:
+    """The diagram, with the number of cases that wait at each element."""
+    diagram = engine.versions.diagram(process, label)
+    svg = render_svg(diagram, Overlays(tokens=engine.cases.token_counts(process, label)))
+    return download(f"{process}-{label}.svg", SVG, svg)
+
+
+def retention(erasure: Erasure, process: str) -> Retention:
+    return Retention(erasure.retention(process))
+
+
+def preview(engine: Engine, log: Path, options: LogOptions | None = None) -> LogPreview:
+    """The file's columns, with examples and the role that each would get."""
+    return preview_log(log, options)
+
+
+def import_log(
+    imports: Imports,
+    process: str,
+    log: Path,
+    options: LogOptions | None = None,
+    version: str | None = None,
+    end_activities: Iterable[str] | None = None,
+    key_prefix: str = "",
+    by: str | None = None,
+) -> Imported:
+    """Adds what the process lacks of an XES, CSV or xlsx file: all of it or nothing."""
+    return imports.add(
+        process,
+        log,
+        options,
+        version=version,
+        end_activities=end_activities,
+        key_prefix=key_prefix,
+        by=by,
+    )
+
+
+def export_log(
+    exports: Exports,
+    process: str,
+    format: Literal["xes", "csv"] = "xes",
+    version: str | None = None,
+    status: Status | None = None,
+    by: str | None = None,
+) -> Response:
+    traces = exports.traces(process, version=version, status=status, by=by)
+    return download(
+        f"{process}.{format}", CSV if format == "csv" else XML, log_text(traces, format)
+    )
+
+
+# fmt: off
+PROCESSES = [
+    Route("GET /processes", "viewer", "List the processes", Processes.list),
+    Route(f"GET {PROCESS}", "viewer", "Get a process", Processes.get),
+    Route(f"GET {PROCESS}/counts", "viewer", "Count cases by version and status", counts),
+    Route("POST /deployments", "owner", "Deploy BPMN and DMN files", deploy,
+          "files label process", status=201),
+    Route("POST /deployments/check", "owner", "Check BPMN and DMN files", check, "files process"),
+    Route(f"GET {PROCESS}/versions", "viewer", "List the versions", Versions.list),
+    Route(f"GET {VERSION}", "viewer", "Get a version", Versions.get),
+    Route(f"GET {VERSION}/elements", "viewer", "Get a version's elements", model),
+    Route(f"GET {VERSION}/bpmn", "viewer", "Download a version's BPMN", bpmn, sends=(XML,)),
+    Route(f"GET {VERSION}/svg", "viewer", "Draw a version", picture, sends=(SVG,)),
+    Route(f"POST {VERSION}/activate", "owner", "Activate a version", Versions.activate),
+    Route(f"POST {PROCESS}/migrations", "owner", "Migrate running cases", Migration.migrate,
+          "to cases source mapping dry_run"),
+    Route(f"GET {PROCESS}/retention", "viewer", "Get the retention period", retention),
+    Route(f"PUT {PROCESS}/retention", "administrator", "Set the retention period",
+          Erasure.set_retention, "period"),
+]
+LOGS = [
+    Route(f"POST {PROCESS}/events", "worker", "Post a batch of events", Posting.post_many,
+          "events"),
+    Route(f"GET {PROCESS}/ending", "viewer", "Get what ends a posted case", OutsideCases.ending),
+    Route(f"PUT {PROCESS}/ending", "owner", "Set what ends a posted case",
+          OutsideCases.set_ending, "activities idle_limit"),
+    Route("POST /logs/preview", "owner", "Preview a log", preview, "log options"),
+    Route(f"POST {PROCESS}/log", "owner", "Import a log", import_log,
+          "log options version end_activities key_prefix"),
+    Route(f"GET {PROCESS}/log", "owner", "Export the log", export_log, "format version status",
+          sends=(XML, CSV)),
+]
+# fmt: on

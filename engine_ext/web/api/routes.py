@@ -1,0 +1,163 @@
+"""A route names a function. Its signature gives the request's and the answer's shape."""
+
+import inspect
+import re
+from collections import abc
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, reduce
+from operator import or_
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import msgspec
+from werkzeug.datastructures import FileStorage
+
+from engine_ext.runtime.queries import MAX_PAGE
+from engine_ext.web.accounts import Role
+
+Item = TypeVar("Item")
+
+_LIMIT = Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE)]
+_OFFSET = Annotated[int, msgspec.Meta(ge=0)]
+# A Path is an uploaded log, saved for the length of the call.
+_FILE_TYPES = (Path, Path | None, list[FileStorage])
+_PATH_PART = re.compile(r"<(?:\w+:)?(\w+)>")
+
+
+class Page(msgspec.Struct, Generic[Item]):
+    """A part of a list. `next` is the address of the part that follows, if any may."""
+
+    items: list[Item]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Route:
+    """`function` is a service's method, or a function whose first parameter is a service.
+
+    Its other parameters come from the path. Those named in `takes` come from the query of a GET or
+    a DELETE, from a form if one is a file, or else from a JSON object. `by` is the caller's name.
+    """
+
+    address: str  # such as "POST /tasks/<task>/claim"
+    role: Role
+    summary: str
+    function: abc.Callable[..., Any]
+    takes: str = ""
+    settings: type[msgspec.Struct] | None = None  # whose fields the function takes as **kwargs
+    status: int = 200
+    sends: tuple[str, ...] = ()  # the media types of a function that returns a Response
+
+    @property
+    def method(self) -> str:
+        return self.address.split()[0]
+
+    @property
+    def rule(self) -> str:
+        return self.address.split()[1]
+
+    @property
+    def path(self) -> str:
+        """As OpenAPI writes it."""
+        return _PATH_PART.sub(r"{\1}", self.rule)
+
+    @property
+    def name(self) -> str:
+        words = re.findall(r"\w+", self.summary.lower().replace("'s", ""))
+        return "_".join(word for word in words if word not in ("a", "an", "the"))
+
+    @cached_property
+    def parameters(self) -> abc.Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @cached_property
+    def service(self) -> type:
+        first = next(iter(self.parameters))
+        owner = self.function.__qualname__.partition(".")[0]
+        kind: type = self.function.__globals__[owner] if first == "self" else self.hints[first]
+        return kind
+
+    @cached_property
+    def path_types(self) -> dict[str, type]:
+        names = _PATH_PART.findall(self.rule)
+        return {name: int if f"<int:{name}>" in self.rule else str for name in names}
+
+    @cached_property
+    def files(self) -> dict[str, Any]:
+        return {n: self.hints[n] for n in self.takes.split() if self.hints[n] in _FILE_TYPES}
+
+    @property
+    def takes_log(self) -> bool:
+        return any(kind != list[FileStorage] for kind in self.files.values())
+
+    @property
+    def source(self) -> Literal["query", "form", "json"]:
+        return "query" if self.method in ("GET", "DELETE") else "form" if self.files else "json"
+
+    @cached_property
+    def paging(self) -> Literal["before", "offset", "slice"] | None:
+        """The parameter by which the function turns pages; "slice" if it returns all at once."""
+        if self.method != "GET" or get_origin(self.hints["return"]) is not list:
+            return None
+        if "before" in self.parameters:
+            return "before"
+        return "offset" if "offset" in self.parameters else "slice"
+
+    @cached_property
+    def request_type(self) -> type[msgspec.Struct]:
+        fields = [self._field(name) for name in self.takes.split() if name not in self.files]
+        if self.settings:
+            fields += [
+                (field.name, _in_json(field.type) | msgspec.UnsetType, msgspec.UNSET)
+                for field in msgspec.structs.fields(self.settings)
+                if field.name not in self.parameters
+            ]
+        if self.paging:
+            cursor = ("before", int | None, None)
+            fields.append(cursor if self.paging == "before" else ("offset", _OFFSET, 0))
+            fields.append(("limit", _LIMIT, MAX_PAGE if self.paging == "slice" else 50))
+        name = self.name.title().replace("_", "")
+        return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=True)
+
+    @cached_property
+    def result_type(self) -> Any:
+        """None if the answer is empty or no JSON."""
+        result = self.hints["return"]
+        if result is NoneType or self.sends:
+            return None
+        return Page[get_args(result)[0]] if get_origin(result) is list else result  # type: ignore[misc]
+
+    def _field(self, name: str) -> tuple[Any, ...]:
+        kind, default = _in_json(self.hints[name]), self.parameters[name].default
+        if name == "limit":
+            kind = _LIMIT
+        return (name, kind) if default is inspect.Parameter.empty else (name, kind, default)
+
+
+def _in_json(kind: Any) -> Any:
+    """The JSON form of a parameter that Python callers may give in several."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        options = [_in_json(option) for option in arguments]
+        return reduce(or_, [one for one in options if one is not timedelta or str not in options])
+    if origin in (abc.Iterable, abc.Sequence):
+        return list[_in_json(arguments[0])]  # type: ignore[valid-type]
+    if origin is abc.Mapping:
+        return dict[str, _in_json(arguments[1])]  # type: ignore[misc]
+    return kind

@@ -1,0 +1,65 @@
+"""Answers a route's requests by calling its function."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+from flask import Response, request
+
+from engine_ext.web.access import requires
+from engine_ext.web.api.requests import read_arguments
+from engine_ext.web.api.routes import Page, Route
+from engine_ext.web.api.variables import to_wire
+from engine_ext.web.context import Site, user_name
+
+
+def services_of(site: Site) -> dict[type, object]:
+    """Everything whose methods a route may name, by its class."""
+    engine = site.engine
+    holders = (site, site.accounts, engine, engine.posting, engine.experiments)
+    offered = [one for holder in holders for name, one in vars(holder).items() if name[0] != "_"]
+    services = [getattr(one, "__self__", one) for one in offered]  # such as `engine.migrate`
+    return {type(service): service for service in services}
+
+
+def view_of(route: Route, service: object) -> Callable[..., Response]:
+    @requires(route.role, takes_log=route.takes_log)
+    def view(**path: Any) -> Response:
+        with ExitStack() as cleanup:
+            arguments = path | read_arguments(route, cleanup)
+            if "by" in route.parameters:
+                arguments["by"] = user_name()
+            if route.paging:
+                return _json(_page(route, service, arguments))
+            result = route.function(service, **arguments)
+        if isinstance(result, Response):
+            return result
+        if route.result_type is None:
+            return Response(status=204)
+        return _json(Page(result, None) if isinstance(result, list) else result, route.status)
+
+    return view
+
+
+def _page(route: Route, service: object, arguments: dict[str, Any]) -> Page[Any]:
+    offset, limit = arguments.get("offset", 0), arguments["limit"]
+    if route.paging == "slice":
+        del arguments["offset"], arguments["limit"]
+        everything = route.function(service, **arguments)
+        items, goes_on = everything[offset : offset + limit], len(everything) > offset + limit
+    else:
+        items = route.function(service, **arguments)
+        goes_on = len(items) == limit
+    if not goes_on:
+        return Page(items, None)
+    cursor = (
+        {"before": [items[-1].id]} if route.paging == "before" else {"offset": [offset + limit]}
+    )
+    query = urlencode(request.args.to_dict(flat=False) | cursor, doseq=True)
+    return Page(items, f"{quote(request.script_root + request.path)}?{query}")
+
+
+def _json(result: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(to_wire(result)), status, mimetype="application/json")

@@ -1,0 +1,43 @@
+"""An engine with something at every address, and markup wherever a user can write."""
+
+from datetime import timedelta
+from xml.sax.saxutils import quoteattr
+
+from engine_ext.runtime.posting import PostedEvent
+from tests.runtime.models import ENDS, model, tasks
+
+MARKUP = "<x-markup a='1'>"
+
+
+def diagram(second):
+    named = f'<userTask id="a" name={quoteattr(MARKUP)}/>'
+    return model(ENDS, named, tasks(second), f"start > a > {second} > end")
+
+
+def populate(engine, accounts):
+    """Returns a value for each name that stands in a route's address."""
+    engine.deploy(diagram("b"), label="A", by=MARKUP)
+    engine.deploy(diagram("c"), label=MARKUP)
+    engine.ppis.define("p", "time", measure="duration", better="lower", target="PT1H")
+    report = engine.experiments.start("p", ["A", MARKUP], "time", context=["region"], seed=1)
+    for number in range(12):
+        case = engine.start("p", {"region": MARKUP, MARKUP: 1}, key=f"{MARKUP}{number}")
+        while case.tasks and number < 10:
+            engine.clock.advance(timedelta(minutes=10 + 5 * number))
+            case = engine.complete(case.tasks[0].id, {"remark": MARKUP}, by=MARKUP)
+    engine.tasks.assign(case.tasks[0].id, MARKUP)
+    engine.posting.post_many("p", [PostedEvent("outside", MARKUP, participant=MARKUP, end=True)])
+    engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
+    engine.run_due()
+    accounts.users.add(MARKUP, "viewer")
+    accounts.users.add("time", "viewer")
+    return {
+        "process": "p",
+        "label": "A",
+        "name": "time",
+        "experiment": report.id,
+        "case_id": case.id,
+        "task": case.tasks[0].id,
+        "incident_id": engine.incidents.list()[0].id,
+        "token_id": accounts.tokens.create(MARKUP, MARKUP).token.id,
+    }
