@@ -1,7 +1,6 @@
 """`engine-ext predict`."""
 
 import csv
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -54,7 +53,7 @@ def command(
             rows = _rows(model, policy, read_log(log, options, progress=report))
             (_write_json if as_json else _write_csv)(rows, held)
         held.seek(0)
-        shutil.copyfileobj(held.buffer, sys.stdout.buffer)
+        sys.stdout.buffer.writelines(held.buffer)
 
 
 def _rows(model: Model, policy: Policy, traces: Iterable[Trace]) -> Iterator[Row]:

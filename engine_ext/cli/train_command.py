@@ -29,9 +29,7 @@ _DEFAULTS = Settings()
 @click.option("--members", default=_DEFAULTS.members, show_default=True, help="LSTMs that vote.")
 @click.option("--units", default=_DEFAULTS.units, show_default=True, help="The size of each.")
 @click.option("--seed", default=_DEFAULTS.seed, show_default=True)
-@click.option(
-    "--max-updates", default=_DEFAULTS.max_updates, help="Stop at the latest after these."
-)
+@click.option("--max-updates", default=_DEFAULTS.max_updates, help="The longest the fit may run.")
 @cost_options
 @click.option(
     "--policy", type=click.Choice(get_args(PolicyKind)), default=_DEFAULTS.policy, show_default=True

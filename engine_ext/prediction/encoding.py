@@ -21,7 +21,6 @@ END = "[end]"
 UNKNOWN = 0  # the token of whatever training did not see; it adds nothing to the input
 EVENT_TOKENS = 3  # activity, branch, participant; the variables follow
 _DAY = 86_400
-_LIMIT = 6.0  # in standard deviations; a wild value must not swamp the other inputs
 
 Floats = NDArray[np.float32]
 Tokens = NDArray[np.int32]
@@ -52,6 +51,8 @@ class Column(Struct, frozen=True, array_like=True):
     unit: float
     center: float
     spread: float
+    lowest: float = -6.0  # a wild value must not swamp the other inputs
+    highest: float = 6.0
 
 
 class Schema(Struct, frozen=True):
@@ -109,6 +110,8 @@ class Encoder:
         self._unit = np.array([column.unit for column in columns])
         self._center = np.array([column.center for column in columns])
         self._spread = np.array([column.spread for column in columns])
+        self._lowest = np.array([column.lowest for column in columns])
+        self._highest = np.array([column.highest for column in columns])
         self._optional = np.array(schema.optional, np.intp)
         self.slots = EVENT_TOKENS + len(schema.words)
         self.width = len(columns) + len(schema.optional)
@@ -178,7 +181,7 @@ class Encoder:
         values = readings.take(self._reading, 1) - readings.take(self._minus, 1)
         values = (np.arcsinh(values / self._unit) - self._center) / self._spread
         values[np.isnan(values)] = 0
-        values = np.minimum(np.maximum(values, -_LIMIT), _LIMIT)
+        values = np.minimum(np.maximum(values, self._lowest), self._highest)
         absent = np.isnan(readings.take(self._optional, 1))
         return Encoded(
             np.array([memory.tokens for memory in memories], np.int32),

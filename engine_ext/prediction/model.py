@@ -139,14 +139,16 @@ class Model:
             memories.append(memory := self.encoder.advance(memory, event))
             standing = self.watcher.advance(standing, event)
         rows = self.encoder.rows(memories)
-        at_once = not seen and len(events) > _FEW_EVENTS
-        if at_once:
+        fingerprint = zlib.crc32(
+            np.concatenate((rows[0], rows[1].view(np.int32)), 1).data, fingerprint
+        )
+        if len(events) == 1:
+            scores, hidden = self.ensemble.step(rows, hidden)
+        elif not seen and len(events) > _FEW_EVENTS:
             scores, hidden = self.ensemble.read(rows)
-        for at in range(len(events)):
-            row = Encoded(rows.tokens[at : at + 1], rows.numbers[at : at + 1])
-            fingerprint = zlib.crc32(row.tokens.tobytes() + row.numbers.tobytes(), fingerprint)
-            if not at_once:
-                scores, hidden = self.ensemble.step(row, hidden)
+        else:
+            for tokens, numbers in zip(*rows, strict=True):
+                scores, hidden = self.ensemble.step(Encoded(tokens[None], numbers[None]), hidden)
         seen += len(events)
         figures = scores.tolist()
         order = (-scores[NEXT:]).argsort(kind="stable")[:_LIKELIEST].tolist()

@@ -117,11 +117,12 @@ class Scored:
 
     @cached_property
     def checkpoint(self) -> Indices:
-        return np.arange(len(self.open)) - self.per_event(self.firsts) + 1
+        return np.arange(1, len(self.open) + 1) - np.repeat(self.firsts, self.lengths)
 
     @cached_property
     def last(self) -> Flags:
-        return np.equal(self.checkpoint, self.per_event(self.lengths))
+        last: Flags = self.checkpoint == self.per_event(self.lengths)
+        return last
 
     def per_event(self, per_case: NDArray[Any]) -> NDArray[Any]:
         return np.repeat(per_case, self.lengths)
@@ -150,18 +151,23 @@ class Scored:
 
     def tune(self, costs: Costs, kind: PolicyKind = "threshold") -> Policy:
         """The cheapest policy of a kind. "threshold" may also come out as never or always."""
-        risk = self.per_event(self.violated).astype(float)
+        violated = self.per_event(self.violated)
+        candidates = self._candidates(kind)
         if kind == "threshold":
             # A calibrated probability has the outcome's mean and far less noise, so a few hundred
-            # cases are enough. The outcome's half guards against poor calibration.
-            risk = (risk + self.probability) / 2
+            # cases are enough to place the threshold. The outcomes alone say whether it pays.
+            best = self._cheapest(candidates, (violated + self.probability) / 2, costs)
+            candidates = [Never(), Always(), best]
+        return self._cheapest(candidates, violated, costs)
+
+    def _cheapest(self, candidates: Sequence[Policy], risk: NDArray[Any], costs: Costs) -> Policy:
         savings = self._savings(risk, costs)
-        return max(self._candidates(kind), key=lambda policy: savings[self.alarms(policy)].sum())
+        return max(candidates, key=lambda policy: savings[self.alarms(policy)].sum())
 
     def _candidates(self, kind: PolicyKind) -> Sequence[Policy]:
         match kind:
             case "threshold":
-                return [Never(), Always(), *(Threshold(step / 100) for step in range(99, 0, -1))]
+                return [Threshold(step / 100) for step in range(99, 0, -1)]
             case "reliability":
                 return [Reliability(threshold) for threshold in reversed(RELIABILITIES)]
             case "static":

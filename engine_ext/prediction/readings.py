@@ -20,7 +20,7 @@ def known(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
     for name, value in variables.items():
         if type(value) is dict:
             yield from known(value, f"{prefix}{name}.")
-        elif value is not None and value != "" and value == value:
+        elif value is not None and (type(value) is not str or value):
             yield prefix + name, value
 
 

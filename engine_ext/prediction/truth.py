@@ -58,6 +58,7 @@ def label_unfinished(watcher: Watcher, traces: Iterable[Trace]) -> list[Example]
 class Truth:
     lengths: Indices  # per case
     violated: Flags  # per case
+    overdue: Numbers  # per case: seconds from its deadline to its end, or NaN
     shown: Numbers  # per event from here on: the outcome if it has shown, else NaN
     marked: Flags
     next_activity: Indices  # its place in the schema; one past the last for the end
@@ -66,7 +67,7 @@ class Truth:
     @classmethod
     def of(cls, examples: Sequence[Example], inputs: Inputs, watcher: Watcher) -> "Truth":
         places = {name: place for place, name in enumerate(inputs.schema.activities)}
-        lengths, following = [], []
+        lengths, overdue, following = [], [], []
         shown: list[bool | None] = []
         marked: list[bool] = []
         remaining: list[float] = []
@@ -74,7 +75,10 @@ class Truth:
             events = trace.activities
             ended = trace.ended if finished(trace) else None
             lengths.append(len(events))
-            shown += (standing.outcome for standing in watcher.walk(trace))
+            standings = watcher.walk(trace)
+            deadline = standings[-1].deadline
+            overdue.append((ended - deadline).total_seconds() if ended and deadline else nan)
+            shown += (standing.outcome for standing in standings)
             marked += map(inputs.marks, events)
             following += [places.get(event.activity, UNSEEN) for event in events[1:]]
             following.append(len(places) if finished(trace) else NOT_YET)
@@ -85,6 +89,7 @@ class Truth:
         return cls(
             np.array(lengths, np.intp),
             np.array([example.violated for example in examples], bool),
+            np.array(overdue, float),
             np.array(shown, float),
             np.array(marked, bool),
             np.array(following, np.intp),

@@ -7,7 +7,7 @@ import torch
 
 from engine_ext.prediction import evaluation, storage
 from engine_ext.prediction.card import Card, Period
-from engine_ext.prediction.encoding import Encoder
+from engine_ext.prediction.encoding import Encoder, Schema
 from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
@@ -20,6 +20,8 @@ from engine_ext.prediction.truth import Example, Truth
 from engine_ext.prediction.violation import Watcher
 
 MAX_VALIDATION_CASES = 5000
+HIDE_WORD = 0.1
+HIDE_CODE = 0.5  # else the network learns cases by their codes, and neglects the number itself
 
 
 def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
@@ -35,6 +37,7 @@ def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
         vocabulary=encoder.vocabulary,
         width=encoder.width,
         classes=len(encoder.schema.activities) + 1,
+        hiding=_hiding(encoder.schema),
         generator=torch.Generator().manual_seed(settings.seed),
     )
     return Fitter(network, cases, lessons.split, settings.seed)
@@ -90,6 +93,11 @@ def build(
     files[storage.CARD] = storage.to_json(card, readable=True)
     progress(1)
     return Model(storage.seal(files), violation)
+
+
+def _hiding(schema: Schema) -> list[float]:
+    variables = (HIDE_CODE if name in schema.numbers else HIDE_WORD for name in schema.words)
+    return [0, HIDE_WORD, HIDE_WORD, *variables]  # never the activity
 
 
 def _period(examples: Sequence[Example]) -> Period:

@@ -7,7 +7,7 @@ import numpy as np
 from engine_ext.prediction.policies import Numbers
 
 # As a precision: a few cases cannot move the probabilities far, and a thousand can.
-_TRUST_IN_NETWORK = 25.0
+_TRUST_IN_NETWORK = 10.0
 _MIN_TIMES = 50
 
 

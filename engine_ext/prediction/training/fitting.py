@@ -20,13 +20,16 @@ BOOTSTRAP_SHARE = 0.6  # the paper's
 MAX_STEPS = 400  # of a longer case, only the first events are learned from
 BATCH = 32
 LEARNING_RATE = 0.01
-WEIGHT_DECAY = 0.1
-NEXT_WEIGHT = 0.5
-REMAINING_WEIGHT = 1.0
+WEIGHT_DECAY = 0.3
+NEXT_WEIGHT = 0.3
+REMAINING_WEIGHT = 0.5
+NEAR_MISS = 0.8  # of the median margin
+GRADING = 0.35
 ROUND = 40  # updates between two looks at the validation cases
-PATIENCE = 4  # rounds
+PATIENCE = 6  # rounds
 MIN_GAIN = 0.001
 AVERAGED_UPDATES = 40
+CATCH_UP = 0.5  # further updates on all cases, as a share of those before
 _JUDGED_CASES = 1000
 
 
@@ -41,6 +44,17 @@ class Batch(NamedTuple):
     remaining: Tensor  # NaN where there is none to learn
 
 
+def _graded(truth: Truth) -> Numbers:
+    """Outcomes from 0 to 1. Just missing a deadline and just making it are nearly the same thing,
+    and saying so teaches more per case. Every outcome stays on its side of a half."""
+    margins = np.abs(truth.overdue)
+    if not (margins > 0).any():
+        return truth.violated.astype(float)
+    closeness = np.nan_to_num(1 - np.tanh(margins / (NEAR_MISS * np.median(margins[margins > 0]))))
+    graded: Numbers = np.abs(truth.violated - GRADING * closeness)
+    return graded
+
+
 class Cases:
     """The encoded events of all cases, and what to learn at each."""
 
@@ -50,7 +64,7 @@ class Cases:
         self.firsts = np.cumsum(truth.lengths) - truth.lengths
         self.lengths = np.minimum(truth.lengths, MAX_STEPS)
         remaining = np.arcsinh(truth.remaining / self.time_unit).astype(np.float32)
-        violated = np.repeat(truth.violated, truth.lengths).astype(np.float32)
+        violated = np.repeat(_graded(truth), truth.lengths).astype(np.float32)
         columns = (*rows, violated, in_doubt, truth.next_activity, remaining)
         paddings = (0, 0, 0, False, -1, np.nan)  # a last row, which teaches nothing
         self._columns = [
@@ -65,21 +79,25 @@ class Cases:
         padding = len(self._columns[0]) - 1
         rows = np.where(steps < lengths, self.firsts[chosen][:, None] + steps, padding)
         flat = torch.from_numpy(rows.ravel())
-        return Batch(*(c.index_select(0, flat).unflatten(0, rows.shape) for c in self._columns))
+        return Batch(
+            *(torch.unflatten(c.index_select(0, flat), 0, rows.shape) for c in self._columns)
+        )
 
-    def batches(self, samples: Indices, random: np.random.Generator) -> Iterator[Batch]:
-        """Without end. The cases of a batch are of like length, which saves most padding."""
+    def draws(
+        self, samples: Indices, random: np.random.Generator, size: int = BATCH
+    ) -> Iterator[Indices]:
+        """Cases for one batch after another. Like lengths go together, to save padding."""
         while True:
             shuffled = random.permuted(samples, axis=1)
-            for pool in np.array_split(shuffled, -(-samples.shape[1] // (8 * BATCH)), axis=1):
+            for pool in np.array_split(shuffled, -(-samples.shape[1] // (8 * size)), axis=1):
                 pool = np.take_along_axis(pool, self.lengths[pool].argsort(1, kind="stable"), 1)
-                parts = np.array_split(pool, -(-pool.shape[1] // BATCH), axis=1)
-                yield from (self.batch(parts[at]) for at in random.permutation(len(parts)))
+                parts = np.array_split(pool, -(-pool.shape[1] // size), axis=1)
+                yield from (parts[at] for at in random.permutation(len(parts)))
 
 
 def loss(scores: Tensor, batch: Batch) -> Tensor:
     """The sum of the three losses over all members, steps and cases."""
-    logit, quantiles, following = scores.split((1, len(QUANTILES), scores.shape[3] - HEADS), 3)
+    logit, quantiles, following = torch.split(scores, [1, HEADS - 1, scores.shape[3] - HEADS], 3)
     violation = functional.binary_cross_entropy_with_logits(
         logit[..., 0], batch.violated, batch.in_doubt.float(), reduction="sum"
     )
@@ -92,7 +110,7 @@ def loss(scores: Tensor, batch: Batch) -> Tensor:
     )
     error = batch.remaining.nan_to_num()[..., None] - quantiles
     slope = (torch.tensor(QUANTILES) - (error < 0).float()) * ~batch.remaining.isnan()[..., None]
-    return violation + NEXT_WEIGHT * next_activity + REMAINING_WEIGHT * (error * slope).sum()
+    return violation + NEXT_WEIGHT * next_activity + REMAINING_WEIGHT * torch.sum(error * slope)
 
 
 @dataclass(frozen=True)
@@ -120,7 +138,7 @@ class Fitter:
             network.parameters(), LEARNING_RATE, (0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
         )
         total = len(cases.lengths)
-        self._fit_samples = self._bootstrap(0, split)
+        self.samples = self._bootstrap(0, split)
         self._later_samples = self._bootstrap(split, total)
         judged = split + self._random.permutation(total - split)[:_JUDGED_CASES]
         judged = judged[cases.lengths[judged].argsort(kind="stable")]
@@ -129,9 +147,9 @@ class Fitter:
 
     def fit(self, max_updates: int, progress: Callable[[float], None]) -> None:
         """Until the validation cases stop improving; then goes back to the best weights."""
-        batches = self.cases.batches(self._fit_samples, self._random)
+        batches = self.batches(self.samples)
         best_loss, best_weights, best_updates = np.inf, deepcopy(self.average.state_dict()), 0
-        size = min(ROUND, max(self._fit_samples.shape[1] // BATCH, 10))
+        size = min(ROUND, max(self.samples.shape[1] // BATCH, 10))
         while self.updates < min(max_updates, best_updates + PATIENCE * size):
             self.learn(islice(batches, min(size, max_updates - self.updates)))
             current = self.validation_loss()
@@ -146,8 +164,11 @@ class Fitter:
 
     def catch_up(self) -> None:
         """Learns from the validation cases too: they are the latest, so the most like the next."""
-        samples = np.concatenate((self._fit_samples, self._later_samples), 1)
-        self.learn(islice(self.cases.batches(samples, self._random), self.updates // 3))
+        samples = np.concatenate((self.samples, self._later_samples), 1)
+        self.learn(islice(self.batches(samples), round(self.updates * CATCH_UP)))
+
+    def batches(self, samples: Indices) -> Iterator[Batch]:
+        return map(self.cases.batch, self.cases.draws(samples, self._random))
 
     def learn(self, batches: Iterator[Batch]) -> None:
         events = BATCH * float(self.cases.lengths.mean())
@@ -173,7 +194,7 @@ class Fitter:
             parts.append(
                 (
                     scores[batch.in_doubt][:, 0],
-                    batch.violated[batch.in_doubt],
+                    batch.violated[batch.in_doubt].round(),
                     scores[timed][:, 1:HEADS],
                     batch.remaining[timed],
                 )

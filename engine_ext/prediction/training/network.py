@@ -1,5 +1,7 @@
 """All members of the ensemble as one network: every weight has a leading member axis."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,13 +13,13 @@ QUANTILES = (0.1, 0.5, 0.9)
 HEADS = 1 + len(QUANTILES)
 
 DROPOUT = 0.15
-TOKEN_DROPOUT = 0.1
 
 
 class Network(nn.Module):
     """Embeddings and numbers → one dense layer → LSTM → three linear heads.
 
-    The gates are in ONNX's order: input, output, forget, cell.
+    The gates are in ONNX's order: input, output, forget, cell. `hiding` is, for each token of an
+    event, the chance that training hides it from a case.
     """
 
     def __init__(
@@ -28,10 +30,12 @@ class Network(nn.Module):
         vocabulary: int,
         width: int,
         classes: int,
+        hiding: Sequence[float],
         generator: torch.Generator,
     ) -> None:
         super().__init__()
         self.members, self.units, self.generator = members, units, generator
+        self.hiding = torch.tensor(hiding)
 
         def weights(rows: int, columns: int, deviation: float) -> nn.Parameter:
             return nn.Parameter(
@@ -58,13 +62,17 @@ class Network(nn.Module):
             self.dense_bias, numbers.flatten(1, 2), self.dense
         )
         inputs = self._drop(inputs.relu().view(members, steps, cases, units))
-        driven = torch.baddbmm(self.gate_bias, inputs.flatten(1, 2), self.gates)
+        # tanh(x) = 2·sigmoid(2x) − 1, so one sigmoid serves all four gates.
+        doubling = torch.tensor([1.0, 1.0, 1.0, 2.0]).repeat_interleave(units)
+        bias, gates, recurrent = (
+            doubling * w for w in (self.gate_bias, self.gates, self.recurrent)
+        )
+        driven = torch.baddbmm(bias, inputs.flatten(1, 2), gates)
         output = cell = numbers.new_zeros(members, cases, units)
         outputs = []
         for drive in driven.view(members, steps, cases, -1).unbind(1):
-            gates, candidate = torch.baddbmm(drive, output, self.recurrent).split(3 * units, 2)
-            admit, emit, retain = gates.sigmoid().chunk(3, 2)
-            cell = torch.addcmul(retain * cell, admit, candidate.contiguous().tanh())
+            admit, emit, retain, new = torch.baddbmm(drive, output, recurrent).sigmoid().chunk(4, 2)
+            cell = torch.addcmul(retain * cell, admit, 2 * new - 1)
             outputs.append(output := emit * cell.tanh())
         features = torch.cat((inputs, self._drop(torch.stack(outputs, 1))), 3)
         scores = torch.baddbmm(self.head_bias, features.flatten(1, 2), self.heads)
@@ -75,8 +83,7 @@ class Network(nn.Module):
         present = tokens != UNKNOWN
         if self.training:
             # Hiding a variable from a whole case teaches the network to do without it.
-            hidden = torch.rand(members, 1, cases, slots, generator=self.generator) < TOKEN_DROPOUT
-            hidden[..., 0] = False
+            hidden = torch.rand(members, 1, cases, slots, generator=self.generator) < self.hiding
             present = present & ~hidden
         offsets = torch.arange(members).view(-1, 1, 1, 1) * self.embedding.shape[1]
         sums = functional.embedding_bag(

@@ -20,7 +20,9 @@ MAX_WORDS = 200  # per variable
 _PAIRED_DATES = 6  # these are compared with each other too, not only with the event's time
 _MIN_WORD_CASES = 5
 _MAX_WORD_LENGTH = 100
-_CODE_SHARE = 0.01
+_CODE_SHARE = 0.02
+_FINE = 1 / 16
+_FINEST = 1e-4
 
 
 @dataclass
@@ -125,36 +127,43 @@ def _profiles(traces: Iterable[Trace]) -> dict[str, _Profile]:
     return profiles
 
 
-def _differences(schema: Schema) -> Iterator[tuple[int, int, float | None]]:
-    """(reading, minus, unit). A unit of None means the typical size; one second gives a log."""
+def _differences(schema: Schema) -> Iterator[tuple[int, int, float]]:
+    """(reading, minus, unit as a share of the typical size). Above its unit a value counts by its
+    logarithm, so a fine unit tells seconds from minutes, and a coarse one weeks from months."""
     for earlier in range(Reading.CASE_START, Reading.WORK_START + 1):
-        yield Reading.TIME, earlier, None
-        yield Reading.TIME, earlier, 1.0
+        yield Reading.TIME, earlier, 1
+        yield Reading.TIME, earlier, _FINEST
     dates = range(len(Reading), len(Reading) + len(schema.moments))
     for date in dates:
-        yield date, Reading.TIME, None
-        yield date, Reading.CASE_START, None
+        yield date, Reading.TIME, 1
+        yield date, Reading.TIME, _FINE
+        yield date, Reading.CASE_START, 1
     for one, other in combinations(dates[:_PAIRED_DATES], 2):
-        yield one, other, None
+        yield one, other, 1
     numbers = range(dates.stop, dates.stop + len(schema.numbers))
-    for reading in (*range(Reading.POSITION, len(Reading)), *numbers):
-        yield reading, Reading.ZERO, None
+    for reading in (Reading.CASE_START, *range(Reading.POSITION, len(Reading)), *numbers):
+        yield reading, Reading.ZERO, 1
 
 
 def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
     encoder = Encoder(schema)
     readings = np.concatenate([[m.readings for m in encoder.walk(trace)] for trace in traces])
     columns: dict[bytes, Column] = {}  # by their values, which drops duplicates
-    for reading, minus, unit in _differences(schema):
+    for reading, minus, share in _differences(schema):
         values = readings[:, reading] - readings[:, minus]
         values = values[~np.isnan(values)]
         if not values.any():
             continue
-        unit = unit or float(np.median(np.abs(values[values != 0])))
+        unit = share * float(np.median(np.abs(values[values != 0])))
         values = np.arcsinh(values / unit)
         spread = float(values.std())
         if spread > 1e-6 or reading == Reading.POSITION:  # the network needs one column at least
             column = Column(int(reading), int(minus), unit, float(values.mean()), spread or 1.0)
+            if reading == Reading.CASE_START:
+                # The date lets the network tell old habits from new ones. Every future case
+                # counts as one of the latest, so that no trend is carried forward.
+                lowest, highest = np.quantile((values - column.center) / spread, (0.05, 0.95))
+                column = replace(column, lowest=float(lowest), highest=float(highest))
             columns.setdefault(values.tobytes(), column)
     absent = np.isnan(readings)
     optional = np.flatnonzero(absent.any(0) & ~absent.all(0)).tolist()

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+
+from engine_ext.prediction.encoding import Encoded
+from engine_ext.prediction.ensemble import Ensemble
+from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
+from engine_ext.prediction.training.export import Exporter
+from engine_ext.prediction.training.network import Network
+
+UNITS = 8
+
+
+def random_case(members, length):
+    generator = torch.Generator().manual_seed(length)
+    network = Network(
+        members=members,
+        units=UNITS,
+        vocabulary=9,
+        width=5,
+        classes=4,
+        hiding=[0] * 3,
+        generator=generator,
+    )
+    network.eval().requires_grad_(False)
+    for bias in (network.dense_bias, network.gate_bias, network.head_bias):
+        bias.normal_(0, 0.3, generator=generator)
+    tokens = torch.randint(9, (length, 3), generator=generator, dtype=torch.int32)
+    numbers = torch.randn(length, 5, generator=generator)
+    shape = (members, -1, -1, -1)
+    scores = network(tokens[:, None].expand(shape), numbers[:, None].expand(shape))[:, :, 0]
+    return network, tokens, numbers, scores
+
+
+def test_each_member_is_an_ordinary_lstm():
+    network, tokens, numbers, scores = random_case(3, 12)
+    order = torch.arange(4 * UNITS).view(4, -1)[[0, 2, 3, 1]].flatten()  # ONNX's gates to torch's
+    for member in range(3):
+        lstm = torch.nn.LSTM(UNITS, UNITS).requires_grad_(False)
+        lstm.weight_ih_l0.copy_(network.gates[member].T[order])
+        lstm.weight_hh_l0.copy_(network.recurrent[member].T[order])
+        lstm.bias_ih_l0.copy_(network.gate_bias[member, 0, order])
+        lstm.bias_hh_l0.zero_()
+        dense = numbers @ network.dense[member] + network.dense_bias[member]
+        inputs = (network.embedding[member][tokens].sum(1) + dense).relu()
+        features = torch.cat((inputs, lstm(inputs)[0]), 1)
+        expected = features @ network.heads[member] + network.head_bias[member]
+        np.testing.assert_allclose(scores[member], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("members", [1, 5])
+@pytest.mark.parametrize("length", [1, 2, 7, 60])
+def test_onnx_agrees_with_torch(members, length):
+    network, tokens, numbers, scores = random_case(members, length)
+    logit, times, following = scores.split((1, 3, 4), 2)
+    expected = torch.cat(
+        (
+            (1.2 * logit.mean(0) - 0.3).sigmoid(),
+            (logit > 0).float().mean(0),
+            2 * (times.mean(0) + torch.tensor([-0.1, 0, 0.2])).relu().sinh(),
+            following.softmax(2).mean(0),
+        ),
+        1,
+    )
+    exporter = Exporter(network, 3, Calibration(1.2, -0.3, -0.1, 0.2), time_unit=2.0)
+    ensemble = Ensemble(exporter.step(), exporter.sequence())
+    rows = Encoded(tokens.numpy(), numbers.numpy())
+    np.testing.assert_allclose(ensemble.read_all(rows, np.array([length])), expected, atol=1e-5)
+    hidden = ensemble.blank
+    for at in range(length):
+        row = Encoded(rows.tokens[at : at + 1], rows.numbers[at : at + 1])
+        stepped, hidden = ensemble.step(row, hidden)
+        np.testing.assert_allclose(stepped, expected[at], atol=1e-5)
+
+
+def test_calibration_recovers_a_known_distortion_but_not_from_a_few_cases():
+    random = np.random.default_rng(0)
+    logit = random.normal(0, 2, 20_000)
+    violated = random.random(20_000) < 1 / (1 + np.exp(-(0.5 * logit - 1)))
+    assert fit_probability(logit, violated, 20_000) == pytest.approx((0.5, -1), abs=0.05)
+    assert fit_probability(logit, violated, 2) == pytest.approx((1, 0), abs=0.2)
+
+
+def test_intervals_are_widened_to_hold_eight_in_ten():
+    actual = np.random.default_rng(0).normal(size=20_000)
+    assert fit_interval(np.zeros((20_000, 3)), actual) == pytest.approx((-1.28, 1.28), abs=0.04)

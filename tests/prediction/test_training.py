@@ -1,0 +1,182 @@
+import random
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event, Trace
+from engine_ext.prediction.evaluation import evaluate
+from engine_ext.prediction.model import Model
+from engine_ext.prediction.training import Settings, train
+from engine_ext.prediction.training.lessons import prepare
+from engine_ext.prediction.violation import Violation
+from tests.prediction.parcels import DAY, LATE, START, is_late, parcels, prefix
+
+TINY = Settings(members=2, units=4, max_updates=5)
+PARCELS = parcels(200)
+
+
+def lessons(traces, violation=LATE, settings=TINY, **more):
+    return prepare(traces, violation and Violation.parse(violation), settings, **more)
+
+
+def having(traces, **attributes):
+    """The cases, with more attributes computed from each."""
+    return [
+        replace(t, attributes=t.attributes | {name: of(t) for name, of in attributes.items()})
+        for t in traces
+    ]
+
+
+def test_a_seed_gives_the_same_files_whatever_the_order_of_the_cases():
+    shares = []
+    files = train(PARCELS, LATE, TINY, progress=shares.append).files
+    assert train(PARCELS[::-1], LATE, TINY).files == files
+    assert train(PARCELS, LATE, replace(TINY, seed=1)).files["step.onnx"] != files["step.onnx"]
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
+def test_the_card_tells_the_split_by_time(model):
+    fit, validation = model.card.fit, model.card.validation
+    assert fit.last_start < validation.first_start
+    assert validation.cases == pytest.approx(fit.cases / 4, abs=1)
+    assert fit.cases + validation.cases + sum(model.card.skipped_cases.values()) == 500
+    assert model.card.quality.cases == validation.cases
+
+
+def test_young_cases_do_not_make_the_process_look_quick():
+    # A third of the cases take 100 days, and the log was cut on day 300.
+    traces = []
+    for n in range(300):
+        started, days = START + n * DAY, 100 if n % 3 == 0 else 1
+        events = [Event(str(n), "Open", started), Event(str(n), "Close", started + days * DAY)]
+        if n + days <= 300:
+            traces.append(Trace(str(n), events, {}, started, events[-1].time))
+    examples = lessons(traces, "duration > P10D").examples
+    assert sum(example.violated for example in examples) / len(examples) == pytest.approx(
+        1 / 3, abs=0.01
+    )
+
+
+def test_a_stuck_case_past_its_deadline_counts_as_a_violation():
+    stuck = next(t for t in PARCELS if t.events[-2].time > t.attributes["deadline"])
+    undecided = next(t for t in PARCELS if not is_late(t))
+    traces = [prefix(t, len(t.events) - 1) if t in (stuck, undecided) else t for t in PARCELS]
+    outcomes = {trace.case: violated for trace, violated in lessons(traces).examples}
+    assert outcomes[stuck.case] is True
+    assert undecided.case not in outcomes
+
+
+def test_adapted_cases_are_left_out():
+    adapted = {trace.case for trace in PARCELS[:40]}
+    learned = lessons(PARCELS, exclude=adapted)
+    assert not adapted & {example.trace.case for example in learned.examples}
+    assert learned.skipped["adapted or excluded"] == 40
+
+
+def test_variables_that_give_the_outcome_away_are_left_out():
+    chance = random.Random(0)
+    traces = having(
+        PARCELS,
+        status=lambda t: "late" if is_late(t) else "fine",
+        fine=lambda t: chance.uniform(5, 9) if is_late(t) else None,
+        slack=lambda t: (t.attributes["deadline"] - t.ended).total_seconds(),
+        closed=lambda t: t.ended + timedelta(minutes=5),
+        days=lambda t: (t.ended - t.started).total_seconds() / 86_400,
+        serial=lambda t: int(t.case[2:]),
+        reference=lambda t: f"ref {t.case}",
+        tenant=lambda t: "us",
+    )
+    learned = lessons(traces)
+    assert learned.left_out == {
+        "status": "it tells the outcome by itself, from the start",
+        "fine": "it tells the outcome by itself, from the start",
+        "slack": "it tells the outcome by itself, from the start",
+        "closed": "it tells when the case ends",
+        "days": "it tells how long the case runs",
+        "serial": "it only numbers the cases",
+        "reference": "it is an identifier, a list or free text",
+        "tenant": "it is the same in every case",
+    }
+    assert learned.inputs.schema.variables == ["damaged", "deadline", "fee", "weight", "zone"]
+    overruled = lessons(traces, settings=replace(TINY, keep=("status",), ignore=("wei*",)))
+    assert overruled.inputs.schema.variables == ["damaged", "deadline", "fee", "status", "zone"]
+
+
+@pytest.mark.parametrize("violation", ["status == 'late'", "spent > budget"])
+def test_an_outcome_that_the_log_wrote_on_the_case_is_predicted_not_read(violation):
+    traces = having(
+        PARCELS,
+        status=lambda t: "late" if is_late(t) else "fine",
+        budget=lambda t: 10 * t.attributes["weight"],
+        spent=lambda t: 10 * t.attributes["weight"] + (1 if is_late(t) else -1),
+    )
+    model = train(traces, violation, TINY)
+    assert not {"status", *model.violation.expression.names} & set(model.card.variables)
+    assert all(p.open for _, each in model.predict(traces[:20]) for p in each)
+
+
+def test_nested_variables_are_used():
+    traces = having(PARCELS, order=lambda t: {"total": 3 * t.attributes["weight"]})
+    assert "order.total" in lessons(traces).inputs.schema.numbers
+
+
+def test_without_a_violation_one_is_chosen():
+    assert lessons(PARCELS, None).violation.description == LATE
+    plain = lessons([replace(trace, attributes={}) for trace in PARCELS], None)
+    assert plain.violation.description.startswith("duration > P")
+    assert 0.15 < sum(violated for _, violated in plain.examples) / len(plain.examples) < 0.35
+
+
+def test_a_log_without_times_still_trains():
+    traces = [Trace(t.case, [Event(t.case, e.activity, None) for e in t.events]) for t in PARCELS]
+    model = train(traces, None, TINY)
+    assert (model.card.violation, model.card.violation_chosen) == ("len(activities) > 5", True)
+    assert model.rebuild(traces[0])[0].remaining_seconds is None
+
+
+def test_alarms_stop_once_the_activity_has_occurred():
+    model = Model(train(PARCELS, "Customs occurs", replace(TINY, keep=("zone",))).files)
+    trace = next(t for t in PARCELS if len(t.events) == 6)
+    _, predictions = next(model.predict([trace]))
+    assert [p.outcome for p in predictions] == [None] * 3 + [True] * 3
+    assert [p.open for p in predictions] == [True] * 3 + [False] * 3
+
+
+def test_alarms_may_be_kept_to_marked_checkpoints():
+    model = train(PARCELS, LATE, replace(TINY, checkpoints=("Inspect",)))
+    assert {p.checkpoint for _, each in model.predict(PARCELS) for p in each if p.open} == {2}
+    assert list(model.card.quality.by_checkpoint) == [2]
+
+
+def test_a_callable_violation_is_given_again_on_loading():
+    violation = Violation("late", is_late, lambda variables, started: variables["deadline"])
+    files = train(PARCELS, violation, TINY).files
+    late = next(filter(is_late, PARCELS))
+    assert Model(files, violation).rebuild(late)[0].outcome is True
+    assert Model(files).rebuild(late)[0].outcome is None
+    with pytest.raises(InvalidInput, match="Give the violation again"):
+        evaluate(Model(files), PARCELS)
+
+
+@pytest.mark.parametrize(
+    ("traces", "violation", "message"),
+    [
+        ([], LATE, "at least 30 finished ones and has 0"),
+        (PARCELS[:12], None, "Too few cases"),
+        ([prefix(trace, 2) for trace in PARCELS], LATE, "has 0; left out 200: unfinished"),
+        (PARCELS, "duration > P99D", "holds for 0 of .* needs both outcomes"),
+        (PARCELS, "Deliver occurs", "needs both outcomes"),
+    ],
+)
+def test_too_little_to_learn_from_is_said_clearly(traces, violation, message):
+    with pytest.raises(InvalidInput, match=message):
+        train(traces, violation, TINY)
+
+
+@pytest.mark.parametrize("given", [{"members": 0}, {"members": 10**6}, {"units": 0}, {"seed": -1}])
+def test_settings_have_limits(given):
+    with pytest.raises(InvalidInput, match="must be"):
+        Settings(**given)
