@@ -86,7 +86,7 @@ class Trial:
         for number, (now, kind) in enumerate(
             zip(world.arrivals.tolist(), world.kinds, strict=True)
         ):
-            self._end_due(now)
+            self.end_due(now)
             refit = refit_is_due(ledger, self.findings, now)
             judge = now >= next_look if look_every else refit and self.plan.goal == "decide"
             if judge and look_every:
@@ -104,7 +104,7 @@ class Trial:
             heapq.heappush(self._running, (now + seconds[number], row, values[number]))
             chosen.append(version)
         while until_verdict and self._running and self.findings.winner is None:
-            self._end_due(next_look)
+            self.end_due(next_look)
             self._look(next_look, refit=False, judge=True)
             next_look += look_every * DAY
         if not until_verdict:
@@ -121,7 +121,7 @@ class Trial:
                 self.result.winner = self.findings.winner
                 self.result.cases_to_verdict = len(self.result.chosen)
 
-    def _end_due(self, now: float) -> None:
+    def end_due(self, now: float) -> None:
         while self._running and self._running[0][0] <= now:
             self._end(*heapq.heappop(self._running))
 

@@ -13,8 +13,7 @@ MOST_CASES = 1000
 
 class Scale(Struct, frozen=True):
     reward: Reward
-    cases: int = 0  # how many it was made from
-    final: bool = True
+    own_cases: int | None = None  # if made from the experiment's own cases, how many
 
 
 def calibrate(
@@ -22,7 +21,7 @@ def calibrate(
 ) -> Scale | None:
     """None until there are enough cases. A scale without a history is redone as they double."""
     better = criterion.ppi.better
-    if present and present.final:
+    if present and present.own_cases in (None, MOST_CASES):
         return present
     if criterion.by_target:
         return Scale(TargetReward(better))
@@ -31,12 +30,12 @@ def calibrate(
     valued = ~np.isnan(outcomes.value) & ~outcomes.failed
     history = outcomes.value[: ledger.past][valued[: ledger.past]]
     if len(history) >= FEWEST_CASES:
-        return Scale(QuantileReward.from_history(history, better), len(history))
+        return Scale(QuantileReward.from_history(history, better))
     incumbent = ledger.version == 0
     values = outcomes.value[_mature(now, ledger, outcomes, incumbent, valued)][:MOST_CASES]
-    if len(values) >= max(FEWEST_CASES, min(2 * present.cases, MOST_CASES) if present else 0):
-        reward = QuantileReward.from_history(values, better)
-        return Scale(reward, len(values), final=len(values) == MOST_CASES)
+    earlier = (present and present.own_cases) or 0
+    if len(values) >= max(FEWEST_CASES, min(2 * earlier, MOST_CASES)):
+        return Scale(QuantileReward.from_history(values, better), len(values))
     if present:
         return present
     # An incumbent that finishes next to nothing must not block the experiment.
@@ -44,7 +43,7 @@ def calibrate(
     if others.sum() >= FEWEST_CASES:
         overdue = outcomes.age > PATIENCE_FACTOR * outcomes.age[others].max()
         if (incumbent & (overdue | outcomes.failed)).sum() >= FEWEST_CASES:
-            return Scale(QuantileReward.from_history(outcomes.value[others], better), final=False)
+            return Scale(QuantileReward.from_history(outcomes.value[others], better), 0)
     return None
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine_ext.ppis.rewards import Floats
+from engine_ext.routing.calibration import FEWEST_CASES
 from engine_ext.routing.evidence import Evidence, Rewards
 from engine_ext.routing.ledger import Ints
 
@@ -126,7 +127,7 @@ class HazardModel:
 def _hazard_ages(rewards: Rewards, past: int) -> Floats:
     """Without a history, the ages seen so far stand in for the incumbent's."""
     reference = rewards.age[:past][~np.isnan(rewards.reward[:past])]
-    if len(reference) < 20:
+    if len(reference) < FEWEST_CASES:
         reference = np.append(rewards.age[~rewards.open][:2000], rewards.age.max(initial=0))
     reference = np.sort(reference)
     ages = np.interp(_KNOT_RANKS * (len(reference) - 1), np.arange(len(reference)), reference)

@@ -89,6 +89,13 @@ class Look:
             self._seek_winner()
         return self.findings
 
+    def _needed(self, tries: int) -> float:
+        """The log wealth that proves a claim, when this many claims could each be wrong."""
+        # A scale that is redone as cases come in gives each claim further, similar tries.
+        if any(scale and scale.own_cases is not None for scale in self.findings.scales):
+            tries *= 2
+        return math.log(tries / self.plan.alpha)
+
     def _check_guardrails(self) -> None:
         guardrails = [
             (criterion.ppi.name, rewards)
@@ -100,7 +107,7 @@ class Look:
         for name, rewards in guardrails:
             if rewards:
                 contest = Contest(self.ledger, [rewards])
-                needed = math.log(len(guardrails) * len(challengers) / self.plan.alpha)
+                needed = self._needed(len(guardrails) * len(challengers))
                 for version in challengers:
                     if version not in removed and contest.log_wealth(0, version) >= needed:
                         removed[version] = name
@@ -110,7 +117,7 @@ class Look:
     def _seek_winner(self) -> None:
         # A wrong winner must beat the best version, and each version has one try at that.
         versions = range(len(self.plan.versions))
-        needed = math.log(len(versions) / self.plan.alpha)
+        needed = self._needed(len(versions))
         in_play = [version for version in versions if version not in self.findings.removed]
         contest, beats = Contest(self.ledger, self.parts), self.findings.beats
         lead = {

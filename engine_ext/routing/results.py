@@ -137,7 +137,9 @@ class _Tables:
         weights = np.ones(look.ledger.size)
         if look.plan.context:
             # A version that is sent the easy cases must not look better for it.
-            weights /= np.maximum(look.ledger.shares[version, np.arange(len(version))], 0.02)
+            cell, routed = look.evidence.cell, version >= 0
+            group = (version + 1) * len(look.evidence.features) + cell
+            weights = np.bincount(cell, routed)[cell] / np.bincount(group)[group]
         self._samples = [_Sample(look, index, weights) for index in range(len(look.outcomes))]
 
     def versions(self) -> list[VersionResult]:

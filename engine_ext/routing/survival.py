@@ -27,7 +27,7 @@ _MOST_CHANGES = 8
 class Survival(StoredRouter, frozen=True):
     """Thompson sampling on each version's long-run mean reward. It forgets only after a change."""
 
-    boldness: Positive = 2.0
+    boldness: Positive = 3.0
     history: Annotated[int, Meta(ge=0, le=1000)] = 300  # the past counts as this many cases at most
 
     def learn(self, evidence: Evidence) -> Belief:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine_ext.ppis.rewards import Floats
+from engine_ext.routing.calibration import FEWEST_CASES
 from engine_ext.routing.evidence import Rewards
 from engine_ext.routing.ledger import Ledger
 
@@ -63,14 +64,14 @@ class Contest:
 
 
 def _centres(ledger: Ledger, part: Rewards) -> Floats:
-    """For each case, the mean of the rewards that were known before it began."""
+    """For each case, the mean of the rewards that were known before it began. At first, 0."""
     has_reward = ~np.isnan(part.reward)
     history = part.reward[: ledger.past][has_reward[: ledger.past]]
-    if len(history) >= 20:
+    if len(history) >= FEWEST_CASES:
         return np.full(ledger.size, history.mean())
     known = (ledger.started + part.age)[has_reward]
     order = known.argsort(kind="stable")
-    totals = np.append((part.worst + part.best) / 2, part.reward[has_reward][order]).cumsum()
+    totals = np.append(0.0, part.reward[has_reward][order]).cumsum()
     count = known[order].searchsorted(ledger.started - 1e-3)
     centres: Floats = totals[count] / (count + 1)
     return centres
