@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import ErrorEventDefinition
 from SpiffWorkflow.bpmn.util.event import BpmnEvent
+from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import Conflict, InvalidInput
@@ -150,7 +151,11 @@ class Execution:
 
     def _waiting(self, number: int) -> Token:
         token = self._workflow.tasks.get(number)
-        if token is None or token.incident or token.task_spec.wait_kind in (None, "timer"):
+        if (
+            token is None
+            or token.has_state(TaskState.FINISHED_MASK)
+            or token.task_spec.wait_kind in (None, "timer")
+        ):
             raise Conflict(f"The case has no open task, message or signal with the token {number}.")
         return token
 

@@ -38,6 +38,12 @@ def to_text(variables: Mapping[str, Any]) -> str:
         raise Failure(str(error)) from None
 
 
+def storable(variables: Variables) -> Variables:
+    """Fails at the element that made a value, not later, when the case is stored."""
+    to_text(variables)
+    return variables
+
+
 class Token(Task):
     """`data` holds only the variables that are local to this token and to those inside it."""
 

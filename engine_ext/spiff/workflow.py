@@ -18,7 +18,8 @@ from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
-from engine_ext.spiff.tokens import Failure, Incident, Token, Variables, to_text
+from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.tokens import Failure, Incident, Token, Variables, storable
 
 if TYPE_CHECKING:
     from engine_ext.spiff.specs.base import Node
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_STEPS = 100_000  # elements that one call may run
 MAX_SECONDS = 10  # of processor time in one call
 MAX_TOKENS = 50_000
+_UNCHECKED_STEPS = 50  # most calls end sooner, and never read the processor time
 
 T = TypeVar("T")
 
@@ -62,16 +64,21 @@ class ScriptEngine:
         except EngineError as error:
             raise Failure(str(error)) from None
 
-    def evaluate(self, token: Token, expression: Expression) -> Any:
-        return self.call(expression.evaluate, token)
+    def evaluate(self, token: Token, value: Value) -> Any:
+        return self.call(value.evaluate, token)
+
+    def demand(self, token: Token, value: Value) -> Any:
+        """Like `evaluate`, but a variable that FEEL would silently read as null is a failure."""
+        found = self.evaluate(token, value)
+        if found is None and isinstance(value, Expression):
+            self.call(lambda variables, _: value.require(variables), token)
+        return found
 
     def holds(self, token: Token, condition: Expression) -> bool:
         return self.call(condition.test, token)
 
     def execute(self, token: Token, script: Script) -> bool:
-        written = self.call(script.run, token)
-        to_text(written)
-        token.write(written)
+        token.export(storable(self.call(script.run, token)))
         return True
 
 
@@ -149,11 +156,11 @@ class Workflow(BpmnWorkflow):
         queue = self.queue
         while queue or (self.joins and self._review_joins()):
             token = queue.popleft()
-            if token.id not in self.tasks:
+            if token.id not in self.tasks or token.incident:
                 continue
             self.steps += 1
             try:
-                if self.steps > 50:
+                if self.steps > _UNCHECKED_STEPS:
                     self._check_allowance()
                 if token._state == TaskState.FUTURE:
                     token.task_spec._update(token)
@@ -183,9 +190,7 @@ class Workflow(BpmnWorkflow):
                 del self.joins[key]
             elif token.incident is None:
                 token.task_spec.review(token)
-                if self.queue:
-                    return True
-        return False
+        return bool(self.queue)
 
     def catch(self, event: BpmnEvent) -> None:
         """Delivers a thrown event. Its `target` is the token that threw it."""

@@ -59,7 +59,8 @@ class Bundle:
         self.processes: dict[str, Process] = {}
         self.decisions: dict[str, Decision] = {}
         self.global_tasks: dict[str, Xml] = {}
-        for file in sorted(self.files, key=lambda name: name * name.startswith(_LIBRARY)):
+        own = [file for file in self.files if not file.startswith(_LIBRARY)]
+        for file in own + sorted(self.files.keys() - own):
             try:
                 self._read_file(file)
             except InvalidInput as error:
@@ -128,7 +129,9 @@ class Bundle:
             name = min(missing)
             asked.add(name)
             if name not in self.global_tasks and (files := library(name)):
-                self.files |= {f"{_LIBRARY}{name}/{file}": data for file, data in files.items()}
+                for file, content in files.items():
+                    if content not in self.files.values():
+                        self.files[f"{_LIBRARY}{name}/{file}"] = content
                 self._read()
 
     def notes_beside(self, main: Process) -> list[Problem]:

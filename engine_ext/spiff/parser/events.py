@@ -54,11 +54,13 @@ class EventParser(ElementParser):
 
     def read_kind(self) -> None:
         node = self.node
-        found = [
-            child
-            for child in node.iterchildren(BPMN + "*")
-            if tag(child).endswith("EventDefinition")
+        declared = self.process_parser.parser.declarations
+        found = [child for child in node if tag(child).endswith("EventDefinition")]
+        shared = [
+            declared.get(text(reference).rpartition(":")[2])
+            for reference in node.iterchildren(BPMN + "eventDefinitionRef")
         ]
+        found += [definition for definition in shared if definition is not None]
         self.detail = found[0] if found else node
         self.kind = tag(found[0]).removesuffix("EventDefinition") if found else "none"
         if tag(node).endswith("Task"):
@@ -68,7 +70,7 @@ class EventParser(ElementParser):
         )
         if len(found) > 1:
             self.place.refuse("An event with several triggers is not supported. Draw one for each.")
-        elif node.find(BPMN + "eventDefinitionRef") is not None:
+        elif None in shared:
             self.place.refuse("The event definition that it refers to does not exist.")
         elif self.kind in _NEVER:
             self.place.refuse(f"{_NEVER[self.kind]} events are not supported.")
@@ -76,6 +78,8 @@ class EventParser(ElementParser):
             what = "An event without a trigger" if self.kind == "none" else f"A {self.kind} event"
             self.place.refuse(f"{what} cannot be used as this {tag(node)}.")
         else:
+            if self.kind == "link":
+                self.process_parser.links[node] = label(self.detail) or label(node)
             return
         self.kind = "refused"
 
@@ -173,6 +177,9 @@ class CatchParser(EventParser):
             spec = self.build(self.spec_class, event_definition=definition)
         if isinstance(spec, Start):
             spec.interrupting = self.kind == "error" or flag(node, "isInterrupting", default=True)
+            scope = self.process_parser.node
+            if spec.wait_kind and tag(scope) != "process" and not flag(scope, "triggeredByEvent"):
+                self.place.note("A subprocess starts when its token arrives, not at this trigger.")
         if isinstance(spec, Catch) and self.kind != "none":
             self._read_variables(spec)
         if self.is_silent():

@@ -14,7 +14,7 @@ from engine_ext.spiff.specs.gateways import Choice, EventGateway, ExclusiveGatew
 
 _MAX_BRANCH_DEPTH = 16
 _WORDS = re.compile(r"[^\W\d_][\w ,'?-]*")
-_CODE_WORDS = re.compile(r"\b(not|and|or|in|is|if|empty|true|false|eq|ne|[lg][te])\b|_", re.I)
+_CODE_WORDS = re.compile(r"\b(not|and|or|in|is|if|empty|true|false|eq|ne|[lg][te])\b")
 
 
 def condition_text(flow: Xml) -> str:
@@ -25,16 +25,17 @@ def condition_text(flow: Xml) -> str:
         return source
     if words.lower() in ("yes", "no"):
         return ""
+    repeats_label = words == label(flow)
     if any(flag(process, "isExecutable") for process in flow.iterancestors(BPMN + "process")):
-        is_caption = words == label(flow) and words[0].isupper()
+        is_caption = " " in words and repeats_label
     else:
-        is_caption = " " in words or (words == label(flow) and words[0].isupper())
+        is_caption = " " in words or (repeats_label and words[0].isupper())
     return "" if is_caption and not _is_code(words) else source
 
 
 def _is_code(words: str) -> bool:
     """Names that alternate with operators, as in `paid and not late`."""
-    runs_of_names = _CODE_WORDS.sub("|", words.replace("_", "")).split("|")
+    runs_of_names = _CODE_WORDS.sub("|", words).split("|")
     return len(runs_of_names) > 1 and all(len(run.split()) < 2 for run in runs_of_names)
 
 
@@ -66,6 +67,8 @@ def check_gateway(place: Place, spec: Node) -> None:
         for route in spec.routes:
             if not isinstance(route.target, IntermediateCatch | ReceiveTask):
                 place.refuse(f"It leads to {route.flow.target}, which waits for no event.")
+            elif route.target.boundaries:
+                place.refuse(f"It leads to {route.flow.target}, which has boundary events.")
     elif isinstance(spec, ExclusiveGateway) and not isinstance(spec, Choice):
         bare = [r for r in spec.routes if r.condition is None and r is not spec.default]
         if len(bare) == 1 and spec.default is None:

@@ -1,14 +1,14 @@
 """A user task's form: Camunda 7's fields, or a Camunda 8 form embedded in the diagram."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from engine_ext.core.model import Field
 from engine_ext.spiff.parser.reading import Place
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, ZEEBE, Xml, extensions, flag, setting, text
+from engine_ext.spiff.parser.xml import CAMUNDA, ZEEBE, Xml, extensions, flag, setting, text
 
-_TYPES: dict[str, Any] = {
+_TYPES: dict[str, Literal["text", "integer", "number", "boolean", "date", "choice"]] = {
     "long": "integer",
     "integer": "integer",
     "double": "number",
@@ -36,21 +36,19 @@ class _Component(msgspec.Struct, rename="camel"):
 
 
 def read_form(place: Place) -> tuple[Field, ...]:
-    node = place.node
-    fields = [
-        _camunda_field(field)
-        for field in (
-            *extensions(node, CAMUNDA + "formData", CAMUNDA + "formField"),
-            *extensions(node, CAMUNDA + "formProperty"),
-        )
-        if field.get("id")
-    ]
+    node, parsed = place.node, place.reading.forms
     if key := setting(node, ZEEBE + "formDefinition", "formKey").rpartition(":")[2]:
-        for process in node.iterancestors(BPMN + "process"):
-            for form in extensions(process, ZEEBE + "userTaskForm"):
-                if form.get("id") == key:
-                    fields += _embedded_fields(place, text(form))
-    return tuple(fields)
+        if place.file not in parsed:
+            parsed[place.file] = {
+                form.get("id", ""): _embedded_fields(Place(place.reading, form, place.file))
+                for form in node.getroottree().getroot().iter(ZEEBE + "userTaskForm")
+            }
+        return parsed[place.file].get(key, ())
+    fields = (
+        *extensions(node, CAMUNDA + "formData", CAMUNDA + "formField"),
+        *extensions(node, CAMUNDA + "formProperty"),
+    )
+    return tuple(_camunda_field(field) for field in fields if field.get("id"))
 
 
 def _camunda_field(field: Xml) -> Field:
@@ -67,12 +65,12 @@ def _camunda_field(field: Xml) -> Field:
     return Field(name, field.get("label") or field.get("name") or name, kind, required, choices)
 
 
-def _embedded_fields(place: Place, source: str) -> list[Field]:
+def _embedded_fields(place: Place) -> tuple[Field, ...]:
     try:
-        work = [msgspec.json.decode(source, type=_Component)]
+        work = [msgspec.json.decode(text(place.node), type=_Component)]
     except (msgspec.DecodeError, RecursionError) as error:
-        place.refuse(f"Its form cannot be read: {error}.")
-        return []
+        place.refuse(f"The form cannot be read: {error}.")
+        return ()
     fields = []
     while work:
         part = work.pop()
@@ -83,4 +81,4 @@ def _embedded_fields(place: Place, source: str) -> list[Field]:
             required = bool(part.validate.get("required"))
             name = part.label or part.date_label or part.key
             fields.append(Field(part.key, name, kind, required, choices))
-    return fields
+    return tuple(fields)

@@ -96,9 +96,9 @@ def _read_standard_items(place: Place, marker: Xml, loop: MultiInstance) -> froz
         loop.first_count = 0
     loop.item_variable = marker.get(CAMUNDA + "elementVariable") or _item(marker, "inputDataItem")
     loop.results_variable = text(marker.find(BPMN + "loopDataOutputRef")) or None
-    if name := _item(marker, "outputDataItem"):
-        loop.result = Variable(name, required=False)
-        return frozenset({name})
+    if result := _item(marker, "outputDataItem"):
+        loop.result = Variable(result, required=False)
+        return frozenset({result})
     return frozenset()
 
 

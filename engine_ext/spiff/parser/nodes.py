@@ -48,8 +48,10 @@ class ElementParser(TaskParser):
         read_data_handling(place, spec)
         if flag(node, "isForCompensation"):
             place.refuse("Compensation is not supported.")
-        if any(node.get(name, "1") not in "01" for name in ("startQuantity", "completionQuantity")):
+        if {node.get("startQuantity"), node.get("completionQuantity")} - {None, "", "0", "1"}:
             place.refuse("A start or completion quantity above 1 is not supported.")
+        if loop is not None and flag(node, "triggeredByEvent"):
+            place.refuse("An event subprocess cannot be a loop.")
         process.reading.elements[self.key] = element
         process.reading.specs[spec.name] = spec
         if loop is not None:

@@ -77,6 +77,7 @@ class ScopeParser(ProcessParser):
         self.keys: dict[str, str] = {}  # by id in the file: the id in the definition
         self.nodes: list[Xml] = []
         self.flows: list[Xml] = []
+        self.links: dict[Xml, str] = {}  # link events, with their names
         for node in self.node.iterchildren(BPMN + "*"):
             if tag(node) == "sequenceFlow":
                 if not node.get("id"):
@@ -114,9 +115,10 @@ class ScopeParser(ProcessParser):
             self._connect(flow, by_id)
         self._connect_links(specs)
         for node, spec in specs.items():
-            flows.check_gateway(self.place(node), spec)
             if spec.on_boundary:
                 self._attach(node, spec, by_id)
+        for node, spec in specs.items():
+            flows.check_gateway(self.place(node), spec)
             if node.get("default") and spec.default is None and len(spec.routes) > 1:
                 self.place(node).refuse("Its default flow is not one of its outgoing flows.")
         self._find_entries(specs)
@@ -144,13 +146,11 @@ class ScopeParser(ProcessParser):
         """A link is a sequence flow that is not drawn."""
         throws: list[tuple[str, Xml]] = []
         catches: dict[str, list[Node]] = {}
-        for node, spec in specs.items():
-            if (link := node.find(BPMN + "linkEventDefinition")) is not None:
-                name = label(link) or label(node)
-                if tag(node) == "intermediateCatchEvent":
-                    catches.setdefault(name, []).append(spec)
-                else:
-                    throws.append((name, node))
+        for node, name in self.links.items():
+            if tag(node) == "intermediateCatchEvent":
+                catches.setdefault(name, []).append(specs[node])
+            else:
+                throws.append((name, node))
         for name, node in throws:
             source, targets = specs[node], catches.get(name, [])
             if len(targets) == 1:

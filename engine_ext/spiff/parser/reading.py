@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
-from engine_ext.core.model import Element, Flow
+from engine_ext.core.model import Element, Field, Flow
 from engine_ext.spiff.parser.documents import Bundle
 from engine_ext.spiff.parser.xml import Xml, tag, text
 from engine_ext.spiff.specs.base import Node
@@ -27,6 +27,7 @@ class Reading:
     flows: list[Flow] = field(default_factory=list)
     specs: dict[str, Node] = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)  # the process of each id
+    forms: dict[str, dict[str, tuple[Field, ...]]] = field(default_factory=dict)  # by file
     calls: list["CallActivity"] = field(default_factory=list)
 
 

@@ -1,8 +1,7 @@
 """Reads XML safely, and evens out the ways in which modelers write the same BPMN."""
 
-import copy
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lxml import etree
 from SpiffWorkflow.bpmn.parser.util import BPMN_MODEL_NS
@@ -41,7 +40,7 @@ def read_xml(content: bytes) -> Xml:
         root = etree.fromstring(content.lstrip(), parser)
     except etree.XMLSyntaxError as error:
         raise InvalidInput(f"The file is not well-formed XML: {error.msg}.") from None
-    info = root.getroottree().docinfo
+    info: Any = root.getroottree().docinfo
     if info.system_url or (info.internalDTD is not None and info.internalDTD.entities()):
         raise InvalidInput("The file declares XML entities or a DTD, which are never read.")
     return root
@@ -55,14 +54,9 @@ def normalise(root: Xml) -> None:
             _normalise_attributes(node)
     for reference in root.iter(BPMN + "flowNodeRef"):
         reference.text = text(reference)
-    shared = {node.get("id"): node for node in root if tag(node).endswith("EventDefinition")}
-    for reference in list(root.iter(BPMN + "eventDefinitionRef")):
-        event, found = reference.getparent(), shared.get(text(reference).rpartition(":")[2])
-        if event is not None and found is not None and not tag(event).endswith("Definition"):
-            event.replace(reference, copy.deepcopy(found))
 
 
-def _normalise_attributes(node: Xml) -> None:
+def _normalise_attributes(node: Any) -> None:
     for name, value in node.items():
         if name in _IDS:
             node.set(name, value.strip())

@@ -9,7 +9,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element, Flow, Wait, WaitKind
 from engine_ext.spiff.specs.mappings import Assignments
-from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+from engine_ext.spiff.tokens import Failure, Token, Variables, storable
 
 if TYPE_CHECKING:
     from engine_ext.spiff.specs.loops import ItemRule
@@ -82,7 +82,7 @@ class Node(BpmnSpecMixin):
         for path, _ in self.input_mappings.targets:  # so that a retry reads them afresh
             if not (self.item_rule and path[0] in self.item_rule.given):
                 token.data.pop(path[0], None)
-        token.keep(token.workflow.script_engine.call(self.input_mappings.evaluate, token))
+        token.keep(token.workflow.script_engine.evaluate(token, self.input_mappings))
 
     def begin(self, token: Token) -> bool:
         """Whether the token is ready. If not, this sets the state in which it waits."""
@@ -140,16 +140,13 @@ class Node(BpmnSpecMixin):
     def deliver_outputs(self, token: Token) -> None:
         engine = token.workflow.script_engine
         if self.output_mappings and "mapped" not in token.internal_data:
-            outputs = engine.call(self.output_mappings.evaluate, token)
-            to_text(outputs)
+            outputs = storable(engine.evaluate(token, self.output_mappings))
             if token.data:
                 token.keep(outputs)
             token.export(outputs)
             token.internal_data["mapped"] = True
         if self.post_script:
-            written = engine.call(self.post_script.run, token)
-            to_text(written)
-            token.export(written)
+            engine.execute(token, self.post_script)
 
     def _record_completion(self, token: Token) -> None:
         kind = self.event_kind

@@ -25,7 +25,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait, WaitKind
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+from engine_ext.spiff.tokens import Failure, Token, Variables, storable
 
 
 class Timer(TimerEventDefinition):
@@ -40,18 +40,19 @@ class Timer(TimerEventDefinition):
         if "due" not in memory:
             text, schedule = self.expression, self.schedule
             if schedule is None:
-                text = timer_text(workflow.script_engine.evaluate(token, self.expression))
+                text = timer_text(workflow.script_engine.demand(token, self.expression))
                 try:
                     schedule = Schedule.parse(text)
                 except InvalidInput as error:
                     raise Failure(str(error)) from None
             now = workflow.host.now
-            memory["due"] = to_micros(schedule.due(now, 0))
+            due = schedule.due(now, 0)
+            # A spent cycle beside an activity holds nothing up; any other timer would, for ever.
+            if due is None and not (token.task_spec.on_boundary or token.task_spec.opens):
+                raise Failure(f"The timer {text!r} would never fire.")
+            memory["due"] = to_micros(due)
             if schedule.repetitions != 1:
                 memory["cycle"] = [text, to_micros(now), 0]
-            elif memory["due"] is None:
-                del memory["due"]
-                raise Failure(f"The timer {text!r} would never fire.")
         workflow.new_timers.append(token)
 
     @staticmethod
@@ -98,6 +99,8 @@ class Catch(Node):
             token.workflow.event_manager.add_task(token)
 
     def wait(self, token: Token) -> Wait | None:
+        if token._state != TaskState.WAITING:
+            return None
         if self.wait_kind == "timer":
             due = from_micros(token.internal_data["due"])
             return Wait(token.id, "timer", self.element.id, due=due) if due else None
@@ -165,6 +168,10 @@ class Start(Catch, spiff.StartEvent):
             self.listen_again(token)
         token.move_into(token.workflow.spawn(self.opens, scope))
 
+    def _on_complete(self, token: Token) -> None:
+        if not token.parent.incident:  # else its event subprocess calls again, once it can begin
+            super()._on_complete(token)
+
 
 def clear_scope(scope: Token, but: Token) -> None:
     """Cancels what runs in a process or subprocess; events on its boundary are not inside it."""
@@ -197,9 +204,7 @@ class Throw(Node):
         if self.payload is None:
             return dict(token.data)
         value = token.workflow.script_engine.evaluate(token, self.payload)
-        payload = value if isinstance(value, dict) else {"payload": value}
-        to_text(payload)
-        return payload
+        return storable(value if isinstance(value, dict) else {"payload": value})
 
 
 class IntermediateThrow(Throw, spiff.IntermediateThrowEvent):

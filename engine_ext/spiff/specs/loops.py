@@ -10,7 +10,7 @@ from engine_ext.core import values
 from engine_ext.core.expressions import Expression
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+from engine_ext.spiff.tokens import Failure, Token, Variables, storable, to_text
 
 MAX_ITEMS = 10_000
 COUNTER = "loopCounter"
@@ -95,8 +95,11 @@ class MultiInstance(Loop):
 
     def _items(self, token: Token) -> list[Any]:
         source = self.collection or self.cardinality
-        found = token.workflow.script_engine.evaluate(token, source)
+        assert source is not None
+        found = token.workflow.script_engine.demand(token, source)
         if isinstance(found, dict):
+            if self.results_variable:
+                token.internal_data["keys"] = list(found)
             found = list(found.values())
         elif not self.collection and not isinstance(found, list):
             if not str(found).removesuffix(".0").isdecimal():
@@ -150,9 +153,9 @@ class MultiInstance(Loop):
 
     def deliver_outputs(self, token: Token) -> None:
         if self.results_variable and "results" in token.internal_data:
-            texts = token.internal_data["results"]
+            texts, keys = token.internal_data["results"], token.internal_data.get("keys")
             results = [values.loads(text)["result"] if text else None for text in texts]
-            to_text({self.results_variable: results})
-            token.export({self.results_variable: results})
+            collected = results if keys is None else dict(zip(keys, results, strict=True))
+            token.export(storable({self.results_variable: collected}))
             del token.internal_data["results"]
         super().deliver_outputs(token)

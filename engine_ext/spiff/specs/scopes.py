@@ -85,6 +85,7 @@ class Subprocess(Scope, spiff.SubWorkflowTask):
 class EventSubprocess(Subprocess):
     def begin(self, token: Token) -> bool:
         """The start event that fired is inside already."""
+        token.workflow.queue.extend(token.children)
         self.open(token, [])
         return False
 

@@ -8,7 +8,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, to_text
+from engine_ext.spiff.tokens import Failure, Token, Variables, storable
 
 if TYPE_CHECKING:
     from engine_ext.spiff.decisions import Decision, Outcome
@@ -23,7 +23,7 @@ class _Addressed(Node):
 
     def begin(self, token: Token) -> bool:
         if self.addressee_expression:
-            found = token.workflow.script_engine.evaluate(token, self.addressee_expression)
+            found = token.workflow.script_engine.demand(token, self.addressee_expression)
             if type(found) not in (str, int, type(None)):
                 raise Failure(f"An assignee or a topic must be text, not {found!r:.60}.")
             token.internal_data["addressee"] = None if found is None else str(found)
@@ -56,7 +56,8 @@ class ScriptTask(Node, spiff.ScriptTask):
     event_kind = "task"
 
     def _run_hook(self, token: Token) -> bool:
-        return bool(self._execute(token))
+        token.write(storable(token.workflow.script_engine.call(self.script.run, token)))
+        return True
 
 
 class ExpressionTask(Node, spiff.ScriptTask):
@@ -67,8 +68,7 @@ class ExpressionTask(Node, spiff.ScriptTask):
     def _run_hook(self, token: Token) -> bool:
         value = token.workflow.script_engine.evaluate(token, self.script)
         if self.result_variable:
-            to_text({self.result_variable: value})
-            token.write({self.result_variable: value})
+            token.write(storable({self.result_variable: value}))
         return True
 
 
@@ -82,9 +82,8 @@ class RuleTask(Node):
         written: Variables = outcome.variables
         if self.result_variable:
             written = {self.result_variable: self._shape(outcome)}
-        to_text(written)
-        for rule in outcome.rules:
-            to_text(rule.outputs)
+        for variables in (written, *(rule.outputs for rule in outcome.rules)):
+            storable(variables)
         for rule in outcome.rules:
             token.workflow.host.record(
                 "rule", self.element, rule.label, rule.outputs, token.branch, None
