@@ -1,11 +1,13 @@
 import random
 from datetime import timedelta
+from itertools import islice
 
 import pytest
 from msgspec.structs import replace
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
+from engine_ext.logs import read_log
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import Settings, train
@@ -85,6 +87,9 @@ def test_variables_that_give_the_outcome_away_are_left_out():
         slack=lambda t: (t.attributes["deadline"] - t.ended).total_seconds(),
         closed=lambda t: t.ended + timedelta(minutes=5),
         days=lambda t: (t.ended - t.started).total_seconds() / 86_400,
+        finalStatus=lambda t: is_late(t) != (chance.random() < 0.1),
+        forecast=lambda t: is_late(t) != (chance.random() < 0.1),
+        excuse=lambda t: chance.choice([None, *"abc"]) if is_late(t) else None,
         serial=lambda t: int(t.case[2:]),
         reference=lambda t: f"ref {t.case}",
         tenant=lambda t: "us",
@@ -94,15 +99,24 @@ def test_variables_that_give_the_outcome_away_are_left_out():
         "status": "it tells the outcome by itself, from the start",
         "fine": "it tells the outcome by itself, from the start",
         "slack": "it tells the outcome by itself, from the start",
+        "finalStatus": "it tells the outcome by itself, from the start",
+        "excuse": "it is filled in for one outcome only",
         "closed": "it tells when the case ends",
         "days": "it tells how long the case runs",
         "serial": "it only numbers the cases",
         "reference": "it is an identifier, a list or free text",
         "tenant": "it is the same in every case",
     }
-    assert learned.inputs.schema.variables == ["damaged", "deadline", "fee", "weight", "zone"]
+    assert learned.inputs.schema.variables == [
+        "damaged",
+        "deadline",
+        "fee",
+        "forecast",
+        "weight",
+        "zone",
+    ]
     overruled = lessons(traces, settings=replace(TINY, keep=("status",), ignore=("wei*",)))
-    assert overruled.inputs.schema.variables == ["damaged", "deadline", "fee", "status", "zone"]
+    assert overruled.left_out.keys() ^ learned.left_out.keys() == {"status", "weight"}
 
 
 @pytest.mark.parametrize("violation", ["status == 'late'", "spent > budget"])
@@ -116,6 +130,13 @@ def test_an_outcome_that_the_log_wrote_on_the_case_is_predicted_not_read(violati
     model = train(traces, violation, TINY)
     assert not {"status", *model.violation.expression.names} & set(model.card.variables)
     assert all(p.open for _, each in model.predict(traces[:20]) for p in each)
+
+
+def test_the_leaks_of_a_real_log_are_found(shared_data):
+    offers = islice(read_log(shared_data / "logs" / "bpic2017_offers_sample.csv.gz"), 1500)
+    learned = lessons(offers, "O_Cancelled occurs")
+    assert {"Selected", "CreditScore"} <= learned.left_out.keys()
+    assert {"OfferedAmount", "MonthlyCost"} <= set(learned.inputs.schema.variables)
 
 
 def test_nested_variables_are_used():

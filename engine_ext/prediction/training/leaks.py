@@ -5,6 +5,7 @@ events, as if it had been known all along. So only what a case holds at its firs
 under suspicion. What a later event writes was known then, however telling it is.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import compress
@@ -20,6 +21,14 @@ from engine_ext.prediction.truth import Example
 _TOO_GOOD = 0.98
 _FEW_VALUES = 20
 _MANY_PATHS = 8
+# A name that speaks of the end lowers the bar; it is never enough by itself.
+_TOO_GOOD_FOR_ITS_NAME = 0.75
+_NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_AFTERWARDS = re.compile(
+    "end|ended|final|last|status|outcome|result|verdict|label|actual|closed?|closing|finish(ed)?"
+    "|complet(ed|ion)|resol(ved|ution)|accepted|approved|selected|rejected|cancell?ed|late|delayed"
+)
+_BEFOREHAND = re.compile("plan(ned)?|expected|estimated|target|due|deadline|scheduled|promised")
 
 
 def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
@@ -32,25 +41,45 @@ def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
     paths = [tuple(event.activity for event in trace.activities) for trace in traces]
     lengths = np.array([len(path) for path in paths], float)
 
-    def reason(values: list[Any]) -> str | None:
+    def reason(name: str, values: list[Any]) -> str | None:
+        bar = _TOO_GOOD_FOR_ITS_NAME if _speaks_of_the_end(name) else _TOO_GOOD
         words = [None if value is None else as_word(value) for value in values]
         numbers = np.array([as_number(value) for value in values])
         ahead = np.array([as_seconds(value) for value in values]) - starts
-        if _is_end(ahead, durations) or _follows(ahead, durations):
+        if _is_end(ahead, durations) or _follows(ahead, durations, bar):
             return "it tells when the case ends"
-        if _follows(numbers, durations) or _follows(numbers, lengths):
+        if _follows(numbers, durations, bar) or _follows(numbers, lengths, _TOO_GOOD):
             return "it tells how long the case runs"
         if _names_path(words, paths):
             return "it names the case's whole path"
         guesses = (numbers, ahead, _rates_elsewhere(words, violated))
-        if any(_separates(guess, violated) for guess in guesses):
+        if any(_separates(guess, violated, bar) for guess in guesses):
             return "it tells the outcome by itself, from the start"
+        if _filled_for_one_outcome(words, violated):
+            return "it is filled in for one outcome only"
         return None
 
     counts = Counter(name for first in firsts for name in first)
     names = sorted(name for name, count in counts.items() if count >= max(len(firsts) / 100, 5))
-    reasons = {name: reason([first.get(name) for first in firsts]) for name in names}
+    reasons = {name: reason(name, [first.get(name) for first in firsts]) for name in names}
     return {name: why for name, why in reasons.items() if why}
+
+
+def _speaks_of_the_end(name: str) -> bool:
+    parts = [part.lower() for part in _NAME_PART.findall(name)]
+    return any(map(_AFTERWARDS.fullmatch, parts)) and not any(map(_BEFOREHAND.fullmatch, parts))
+
+
+def _filled_for_one_outcome(words: Sequence[str | None], violated: Flags) -> bool:
+    """Such as the reason for a rejection, or an amount that stays 0 until it is paid."""
+    filled = np.array([word not in (None, "0") for word in words])
+    if len(set(compress(words, filled))) < 3:
+        return False
+    for outcome in (violated, ~violated):
+        expected = outcome.mean() * filled.sum()
+        if expected >= _FEW_VALUES and outcome[filled].sum() <= (1 - _TOO_GOOD) * expected:
+            return True
+    return False
 
 
 def _is_end(ahead: Numbers, durations: Numbers) -> bool:
@@ -59,12 +88,12 @@ def _is_end(ahead: Numbers, durations: Numbers) -> bool:
     return len(near) >= _FEW_VALUES and bool(near.mean() > 0.8)
 
 
-def _follows(values: Numbers, other: Numbers) -> bool:
+def _follows(values: Numbers, other: Numbers, bar: float) -> bool:
     both = ~np.isnan(values + other)
     values, other = values[both], other[both]
     if len(values) < _FEW_VALUES or min(len(set(values)), len(set(other))) < 5:
         return False
-    return bool(abs(np.corrcoef(metrics.ranks(values), metrics.ranks(other))[0, 1]) >= _TOO_GOOD)
+    return bool(abs(np.corrcoef(metrics.ranks(values), metrics.ranks(other))[0, 1]) >= bar)
 
 
 def _names_path(words: Sequence[str | None], paths: Sequence[Hashable]) -> bool:
@@ -89,10 +118,10 @@ def _rates_elsewhere(words: Sequence[str | None], violated: Flags) -> Numbers:
     return np.array([(hits[other] + overall) / (counts[other] + 1) for other in others])
 
 
-def _separates(guess: Numbers, violated: Flags) -> bool:
+def _separates(guess: Numbers, violated: Flags, bar: float) -> bool:
     present = ~np.isnan(guess)
     positives = int(violated[present].sum())
     if present.mean() < 0.5 or min(positives, int(present.sum()) - positives) < 5:
         return False
     area = metrics.auc(violated[present], guess[present])
-    return area is not None and not 1 - _TOO_GOOD < area < _TOO_GOOD
+    return area is not None and not 1 - bar < area < bar
