@@ -10,6 +10,7 @@ from flask_wtf import CSRFProtect
 from werkzeug import Response
 
 from engine_ext.web.accounts import Role, User
+from engine_ext.web.accounts.credentials import PREFIX
 from engine_ext.web.context import current_accounts, current_site, current_user, is_api_request
 
 MAX_PUBLIC_BYTES = 64 * 2**10
@@ -73,16 +74,14 @@ def register(app: Flask) -> None:
 
 def _admit() -> Response | None:
     request.max_content_length = MAX_PUBLIC_BYTES
-    if request.endpoint and _is_static(request.endpoint):
-        return None
-    access = access_of(current_app, request.endpoint) if request.endpoint else None
-    if request.endpoint == "health":  # it must answer while the database does not
+    endpoint = request.endpoint
+    if endpoint and (endpoint == "health" or _is_static(endpoint)):
         return None
     bearer = _bearer_token()
     user = g.user = _identify(bearer)
-    if request.endpoint is None:
+    if endpoint is None:
         return None  # Flask goes on to answer 404 or 405
-    if access is None:
+    if (access := access_of(current_app, endpoint)) is None:
         abort(403, "This address is closed, because its view names no role.")
     if access.role:
         if user is None:
@@ -92,7 +91,7 @@ def _admit() -> Response | None:
         request.max_content_length = current_site().max_log_bytes if access.takes_log else MAX_BYTES
     if "\0" in request.path or b"%00" in request.query_string:
         abort(400, "The address holds a NUL character.")
-    if bearer is None:  # another site can make a browser send cookies, but no such header
+    if _may_be_forged(bearer):
         current_app.extensions["csrf"].protect()
     return None
 
@@ -106,9 +105,14 @@ def _bearer_token() -> str | None:
     return token.strip() if scheme.lower() == "bearer" and is_api_request() else None
 
 
+def _may_be_forged(bearer: str | None) -> bool:
+    """Another site can make a browser send cookies, which a host's proxy may turn into a token."""
+    return bearer is None or (not bearer.startswith(PREFIX) and "Origin" in request.headers)
+
+
 def _identify(bearer: str | None) -> User | None:
     site = current_site()
-    if bearer is not None and (bearer.startswith("ee_") or not site.host_login):
+    if bearer is not None and (bearer.startswith(PREFIX) or not site.host_login):
         return site.accounts.tokens.user(bearer)
     if site.host_login:
         return site.host_login.identify()

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from engine_ext import Engine
 from engine_ext.web import api
 from engine_ext.web.access import access_of
 from engine_ext.web.accounts import ROLES
 from tests.runtime.models import snapshot
-from tests.web.clients import PASSWORD, PREFIX, Browser, accounts_of
+from tests.web.clients import PASSWORD, PREFIX, Browser, accounts_of, mount
 from tests.web.populated import MARKUP, populate
 
 # The manual's table of roles, told apart from the code that it checks.
@@ -101,6 +102,23 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
                 assert MARKUP[:9] not in response.text, (method, path)
                 shown += response.text
     assert ("&lt;x-markup" in shown) == bool(role)
+
+
+def test_reading_never_takes_the_write_lock(tmp_path, clock, monkeypatch):
+    monkeypatch.setattr("engine_ext.db.sqlite.LOCK_TIMEOUT", 0.01)
+    with Engine(tmp_path / "a.db", clock=clock, durability="normal") as engine:
+        host = mount(engine)
+        values = populate(engine, accounts_of(host))
+        accounts_of(host).users.add("kim", "administrator", PASSWORD)
+        browser = Browser(host)
+        browser.log_in("kim")
+        everything = calls(host.extensions["engine_ext"].app, values)
+        with Engine(tmp_path / "a.db") as other, other.runtime.db.transaction():
+            paths = [path for method, path, _, _ in everything if method == "GET"]
+            waiting = [path for path in paths if browser.get(path).status_code == 503]
+    # An export is audited.
+    assert "/api/processes/p/log" in waiting
+    assert [path for path in waiting if not re.search(r"/(log|export)\b", path)] == []
 
 
 def test_the_manual_lists_every_call_with_its_role():

@@ -140,6 +140,17 @@ def test_the_hosts_login_replaces_ours(scratch_engine):
     assert locked.name() is None
 
 
+def test_the_hosts_bearer_token_spares_csrf_only_outside_a_browser(scratch_engine):
+    def identify():
+        return User("erp", "worker") if request.authorization.token == "the-hosts" else None
+
+    scratch_engine.deploy(chain("a"))
+    client = mount(scratch_engine, identify=identify).test_client()
+    start, bearer = f"{PREFIX}/api/processes/p/cases", {"Authorization": "Bearer the-hosts"}
+    assert client.post(start, headers=bearer).status_code == 201
+    assert client.post(start, headers=bearer | {"Origin": "null"}).status_code == 400
+
+
 def test_a_view_without_a_role_is_closed_to_everyone(host):
     host.extensions["engine_ext"].app.add_url_rule("/api/forgotten", "forgotten", lambda: "data")
     assert "names no role" in Api(host).refusal("GET /forgotten", status=403)

@@ -11,6 +11,8 @@ from engine_ext.web.accounts.users import User
 
 Kind = Literal["session", "token", "setup"]
 
+PREFIX = "ee_"  # tells our secrets from a host's, and helps secret scanners
+
 _VALID = "digest = ? AND kind = ? AND (expires_at IS NULL OR expires_at > ?)"
 
 
@@ -32,7 +34,7 @@ class Credentials:
         name: str | None = None,
     ) -> str:
         now = self._clock.now()
-        secret = f"ee_{kind}_{secrets.token_urlsafe(32)}"  # the prefix helps secret scanners
+        secret = f"{PREFIX}{kind}_{secrets.token_urlsafe(32)}"
         row = {
             "kind": kind,
             "digest": digest(secret),

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import (
     Annotated,
     Any,
@@ -157,7 +157,7 @@ def _in_json(kind: Any) -> Any:
         options = [_in_json(option) for option in arguments]
         return reduce(or_, [one for one in options if one is not timedelta or str not in options])
     if origin in (abc.Iterable, abc.Sequence):
-        return list[_in_json(arguments[0])]  # type: ignore[valid-type]
+        return GenericAlias(list, (_in_json(arguments[0]),))
     if origin is abc.Mapping:
-        return dict[str, _in_json(arguments[1])]  # type: ignore[misc]
+        return GenericAlias(dict, (str, _in_json(arguments[1])))
     return kind
