@@ -4,10 +4,12 @@ import os
 from datetime import timedelta
 from typing import Self
 
+from engine_ext.adaptation.service import Adaptations
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.mining.service import Mining
 from engine_ext.ppis.service import Ppis
+from engine_ext.prediction.live.service import Models
 from engine_ext.routing.service import Experiments
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.exports import Exports
@@ -64,6 +66,8 @@ class Engine:
         # Features.
         self.ppis = Ppis(runtime)
         self.experiments = Experiments(runtime, self.ppis)
+        self.models = Models(runtime, self.ppis)
+        self.adaptations = Adaptations(runtime, self.models)
         outside_cases = OutsideCases(runtime)
         self.imports = Imports(runtime, outside_cases)
         self.posting = Posting(runtime, outside_cases)

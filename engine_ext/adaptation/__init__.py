@@ -1,0 +1,1 @@
+"""What an alarm sets off: modes, actions, and the untreated share that proves their worth."""

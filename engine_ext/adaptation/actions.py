@@ -1,0 +1,146 @@
+"""Carries out an adaptation: on the case exactly once, and through a handler at least once."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec.structs import replace
+
+from engine_ext.adaptation.alarms import Alarm, AlarmStore
+from engine_ext.adaptation.plan import Actions
+from engine_ext.core.clock import to_micros
+from engine_ext.core.errors import Conflict, EngineError, Unavailable
+from engine_ext.core.model import Trigger
+from engine_ext.runtime import Runtime
+from engine_ext.runtime.hooks import Command, Enqueue, SetVariables
+from engine_ext.runtime.jobs import Job, Retries
+from engine_ext.runtime.messages import MAX_KEEP
+from engine_ext.runtime.records import Case
+
+Handler = Callable[[Alarm, Case], object]
+
+ACTOR = "adaptation"
+_ACT = "adapt"
+_DELIVER = "adaptation_handler"
+_CHECK_DELIVERY = "check_adaptation_handler"
+_PATIENCE = timedelta(minutes=15)
+
+
+def commands_for(actions: Actions, now: datetime) -> list[Command]:
+    """Variables are set within the step, to steer its next gateway. The rest follows as jobs."""
+    commands: list[Command] = [SetVariables(actions.variables)] if actions.variables else []
+    if replace(actions, variables={}, handler=None) != Actions():
+        commands.append(Enqueue(_ACT))
+    if actions.handler:
+        commands.append(Enqueue(f"{_DELIVER}:{actions.handler}"))
+        commands.append(Enqueue(_CHECK_DELIVERY, due=now + _PATIENCE))
+    return commands
+
+
+class Performer:
+    def __init__(self, runtime: Runtime, alarms: AlarmStore) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._alarms = alarms
+        runtime.jobs.register(_ACT, self._act)
+        runtime.jobs.register(_CHECK_DELIVERY, self._check_delivery)
+
+    def register(self, name: str, handler: Handler, lease: timedelta, retries: Retries) -> None:
+        """Each handler is a kind of job, so only the nodes that have it take its work."""
+
+        def deliver(job: Job) -> None:
+            if alarm := self._alarms.find(job.case_id or 0):
+                handler(alarm, self._runtime.cases.get(alarm.case_id))
+                with self._db.transaction():
+                    now = to_micros(self._runtime.clock.now())
+                    self._alarms.update(alarm.case_id, delivered_at=now)
+                    self._runtime.incidents.resolve("adaptation", f"handler {name}")
+
+        self._runtime.jobs.register(f"{_DELIVER}:{name}", deliver, lease=lease, retries=retries)
+
+    def _act(self, job: Job) -> None:
+        case_id = job.case_id or 0
+        self._db.row("SELECT 1 FROM cases WHERE id = ? FOR UPDATE", (case_id,))
+        if not (alarm := self._alarms.find(case_id)):
+            return
+        steps: dict[str, Callable[[Alarm, Case], None]] = {
+            "migrate": self._migrate,
+            "priority": self._raise_priority,
+            "reassign": self._reassign,
+            "message": lambda alarm, case: self._send("message", alarm, case),
+            "signal": lambda alarm, case: self._send("signal", alarm, case),
+        }
+        problems = []
+        for name, perform in steps.items():
+            if getattr(alarm.actions, name) is None:
+                continue
+            case = self._runtime.cases.get(case_id)
+            if case.ended_at:
+                problems.append("The case had ended.")
+                break
+            try:
+                with self._db.transaction():
+                    perform(alarm, case)
+            except Unavailable:
+                raise
+            except EngineError as error:
+                problems.append(f"The action {name!r} failed: {error}")
+                self._runtime.incidents.open(
+                    "adaptation",
+                    f"{name} in {case.process}",
+                    problems[-1],
+                    process=case.process,
+                    case_id=case_id,
+                )
+        if problems:
+            self._alarms.update(case_id, problem=" ".join(problems))
+
+    def _migrate(self, alarm: Alarm, case: Case) -> None:
+        if case.version != (label := str(alarm.actions.migrate)):
+            [move] = self._runtime.migration.migrate(case.process, label, cases=[case.id], by=ACTOR)
+            if not move.moved:
+                raise Conflict(move.reason)
+
+    def _raise_priority(self, alarm: Alarm, case: Case) -> None:
+        if (priority := alarm.actions.priority or 0) > case.priority:
+            self._runtime.cases.set_priority(case.id, priority, by=ACTOR)
+
+    def _reassign(self, alarm: Alarm, case: Case) -> None:
+        for task in case.tasks:
+            if task.kind != "service" and task.assignee != alarm.actions.reassign:
+                self._runtime.tasks.assign(task.id, alarm.actions.reassign, by=ACTOR)
+
+    def _send(self, kind: Literal["message", "signal"], alarm: Alarm, case: Case) -> None:
+        """Never to other running cases: that would treat the untreated ones too."""
+        runtime, name = self._runtime, getattr(alarm.actions, kind)
+        others = [p for p in runtime.triggers.processes(kind, name) if p != case.process]
+        about = {"process": case.process, "case_id": case.id, "key": case.key}
+        for process in others:
+            runtime.cases.start(
+                process, {"alarm": about}, by=ACTOR, trigger=Trigger("", kind, name)
+            )
+        if kind == "signal":
+            reached = bool(runtime.messages.signal(name, case_id=case.id, by=ACTOR))
+        else:
+            waiting = any((wait.kind, wait.subject) == (kind, name) for wait in case.waits)
+            if reached := waiting or (case.origin == "engine" and not others):
+                runtime.messages.send(name, case_id=case.id, keep=MAX_KEEP, by=ACTOR)
+        if not (reached or others):
+            raise Conflict(f"The case does not wait for {name!r}, and no process starts on it.")
+
+    def _check_delivery(self, job: Job) -> None:
+        """A handler that fails opens an incident by itself. One that no node has would not."""
+        if not (alarm := self._alarms.find(job.case_id or 0)):
+            return
+        name = alarm.actions.handler
+        untried = self._db.row(
+            "SELECT 1 FROM jobs WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0",
+            (alarm.case_id, f"{_DELIVER}:{name}"),
+        )
+        if untried:
+            self._runtime.incidents.open(
+                "adaptation",
+                f"handler {name}",
+                f"Adaptations wait for the handler {name!r}, which no running node has registered.",
+                process=alarm.process,
+            )

@@ -1,0 +1,172 @@
+"""Alarms, as callers see them and as the database holds them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.adaptation.plan import Actions
+from engine_ext.adaptation.savings import Tally
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.db import Database, placeholders
+from engine_ext.prediction.live.scoring import Risk
+from engine_ext.runtime.queries import where
+
+Status = Literal[
+    "observed",  # in the mode "observe"
+    "untreated",  # drawn for the control group
+    "waiting",  # for the owner's answer
+    "declined",
+    "expired",  # the case ended, or its deadline passed, before the owner answered
+    "adapted",
+]
+
+_PERIODS = 64
+
+
+class Grounds(Struct):
+    """What was known and wanted when an alarm was raised. It never changes."""
+
+    cause: Literal["checkpoint", "timer"]
+    reason: str
+    risk: Risk | None  # None if the timer found a case that had no score yet
+    actions: Actions
+
+
+class Alarm(Struct):
+    """A case has at most one, so the case's id names it."""
+
+    case_id: int
+    key: str | None
+    process: str
+    status: Status
+    raised_at: datetime
+    model: int
+    cause: Literal["checkpoint", "timer"]
+    reason: str
+    risk: Risk | None
+    actions: Actions
+    deadline: datetime | None
+    violated: bool | None  # None until the case has ended
+    decided_at: datetime | None
+    decided_by: str | None
+    delivered_at: datetime | None  # when the handler returned
+    problem: str | None  # why an action could not be carried out
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every delivery."""
+        return f"adaptation-{self.case_id}-{to_micros(self.raised_at)}"
+
+
+class AlarmStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def exists(self, case_id: int) -> bool:
+        return self._db.row("SELECT 1 FROM alarms WHERE case_id = ?", (case_id,)) is not None
+
+    def find(self, case_id: int) -> Alarm | None:
+        found = self.select("case_id = ?", [case_id])
+        return found[0] if found else None
+
+    def select(self, condition: str, params: Sequence[Any]) -> list[Alarm]:
+        rows = self._db.rows(
+            f"""SELECT case_id, (SELECT key FROM cases WHERE id = case_id), process, status,
+                       raised_at, model, grounds, deadline, violated, decided_at, decided_by,
+                       delivered_at, problem
+                FROM alarms WHERE {condition}""",
+            params,
+        )
+        return [_alarm(*row) for row in rows]
+
+    def update(self, case_id: int, **columns: Any) -> None:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        self._db.execute(
+            f"UPDATE alarms SET {changes} WHERE case_id = ?", [*columns.values(), case_id]
+        )
+
+    def decide(self, case_id: int, status: Status, now: datetime, by: str | None) -> bool:
+        """False unless the alarm was waiting."""
+        changed = self._db.execute(
+            """UPDATE alarms SET status = ?, decided_at = ?, decided_by = ?
+               WHERE case_id = ? AND status = 'waiting'""",
+            (status, to_micros(now), by, case_id),
+        )
+        return changed > 0
+
+    def models_of(self, case_ids: Sequence[int]) -> dict[int, int]:
+        """For those of the cases that have an alarm, the model that raised it."""
+        sql = f"SELECT case_id, model FROM alarms WHERE case_id IN ({placeholders(case_ids)})"
+        return dict(self._db.rows(sql, case_ids)) if case_ids else {}
+
+    def counts(self, process: str) -> dict[Status, int]:
+        sql = "SELECT status, COUNT(*) FROM alarms WHERE process = ? GROUP BY status"
+        return dict(self._db.rows(sql, (process,)))
+
+    def weights(self, process: str, first: int, last: int) -> dict[int, float]:
+        """What each alarmed case counts for in learning, where that is not 1.
+
+        An untreated case stands in for all that might have been drawn in its place. Those the owner
+        declined are among them: they are no random sample.
+        """
+        rows = self._db.rows(
+            """SELECT case_id, status, untreated_share FROM alarms
+               WHERE case_id BETWEEN ? AND ? AND process || '' = ?
+                 AND (status = 'adapted' OR untreated_share > 0)""",
+            (first, last, process),
+        )
+        return {case: 1 / share if status == "untreated" else 0 for case, status, share in rows}
+
+    def tallies(self, process: str, since: datetime | None, now: datetime) -> list[Tally]:
+        """Of the alarms that took part in the draw. One that is overdue has violated."""
+        conditions, params = where({"process = ?": process, "raised_at >= ?": to_micros(since)})
+        first, last = (
+            self._db.value(f"SELECT {end}(raised_at) FROM alarms WHERE {conditions}", params) or 0
+            for end in ("MIN", "MAX")
+        )
+        rows = self._db.rows(
+            f"""SELECT (raised_at - ?) / ?, untreated_share, status,
+                       COALESCE(violated, CASE WHEN deadline < ? THEN 1 END), COUNT(*)
+                FROM alarms WHERE {conditions} AND untreated_share > 0 GROUP BY 1, 2, 3, 4""",
+            [first, (last - first) // _PERIODS + 1, to_micros(now), *params],
+        )
+        return [Tally(*row) for row in rows]
+
+
+def _alarm(
+    case_id: int,
+    key: str | None,
+    process: str,
+    status: Status,
+    raised_at: int,
+    model: int,
+    text: str,
+    deadline: int | None,
+    violated: int | None,
+    decided_at: int | None,
+    decided_by: str | None,
+    delivered_at: int | None,
+    problem: str | None,
+) -> Alarm:
+    grounds = msgspec.json.decode(text, type=Grounds)
+    return Alarm(
+        case_id,
+        key,
+        process,
+        status,
+        from_micros(raised_at),
+        model,
+        grounds.cause,
+        grounds.reason,
+        grounds.risk,
+        grounds.actions,
+        from_micros(deadline),
+        None if violated is None else bool(violated),
+        from_micros(decided_at),
+        decided_by,
+        from_micros(delivered_at),
+        problem,
+    )

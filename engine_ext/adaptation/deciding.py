@@ -1,0 +1,71 @@
+"""Raises a case's one alarm, and decides what follows from it."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.adaptation.actions import commands_for
+from engine_ext.adaptation.alarms import Grounds, Status
+from engine_ext.adaptation.plan import Plan
+from engine_ext.core.clock import to_micros
+from engine_ext.prediction.policies import Costs, Policy
+from engine_ext.runtime.hooks import Command, Enqueue, Note, Record
+
+SETTING = "adaptation"
+EXPIRE = "expire_alarm"
+
+NOTES: dict[Status, str] = {
+    "observed": "Alarm raised",
+    "untreated": "Alarm raised and left untreated",
+    "waiting": "Alarm raised for approval",
+    "declined": "Adaptation declined",
+    "adapted": "Adapted",
+}
+
+
+class Adaptation(Struct, frozen=True):
+    """A process's plan, with what it comes to for the active model."""
+
+    plan: Plan
+    costs: Costs
+    policy: Policy | None  # None while no model is active
+
+
+def raise_alarm(
+    plan: Plan,
+    grounds: Grounds,
+    *,
+    case_id: int,
+    process: str,
+    model: int,
+    deadline: datetime | None,
+    now: datetime,
+) -> list[Command]:
+    """For a case that is locked and has no alarm. The commands commit with its step."""
+    status: Status = "waiting" if plan.mode == "ask" else "adapted"
+    if plan.mode == "observe":
+        status = "observed"
+    elif plan.leaves_untreated(case_id):
+        status = "untreated"
+    row = {
+        "process": process,
+        "status": status,
+        "raised_at": to_micros(now),
+        "untreated_share": 0.0 if status == "observed" else plan.untreated,
+        "deadline": to_micros(deadline),
+        "model": model,
+        "grounds": msgspec.json.encode(grounds).decode(),
+        "decided_at": None if status == "waiting" else to_micros(now),
+    }
+    commands: list[Command] = [Record("alarms", row), note(status, grounds.reason)]
+    if status == "adapted":
+        commands += commands_for(grounds.actions, now)
+    elif status == "waiting" and deadline:
+        commands.append(Enqueue(EXPIRE, due=deadline))
+    return commands
+
+
+def note(status: Status, reason: str) -> Note:
+    # The name is one that no case's variable will have: violations read all of a history's data.
+    return Note(NOTES[status], {"alarm.reason": reason})

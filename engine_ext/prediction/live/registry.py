@@ -1,0 +1,143 @@
+"""The models in the database, and the ones that this node has loaded."""
+
+import threading
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.errors import NotFound
+from engine_ext.prediction import storage
+from engine_ext.prediction.card import Card
+from engine_ext.prediction.live.targets import Judge, Target
+from engine_ext.prediction.model import Model
+from engine_ext.prediction.scorer import Scorer
+from engine_ext.prediction.training.settings import Settings as Recipe
+from engine_ext.prediction.violation import Watcher
+from engine_ext.runtime import Runtime
+
+SETTING = "model"
+
+
+class Serving(Struct, frozen=True):
+    """The setting through which all nodes learn of a switch."""
+
+    active: int | None = None
+    earlier: tuple[int, ...] = ()  # what rolling back returns to, the latest last
+
+
+class StoredModel(Struct):
+    process: str
+    number: int  # from 1, within the process
+    active: bool
+    target: Target
+    recipe: Recipe
+    card: Card
+    added_at: datetime
+    added_by: str | None
+
+
+class Loaded:
+    """A model that is ready to score."""
+
+    def __init__(self, number: int, model: Model, judge: Judge) -> None:
+        self.number = number
+        self.model = model
+        self.judge = judge
+        self.scorer = Scorer(model)
+
+
+class Registry:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._loading = threading.Lock()
+        self.loaded: dict[str, Loaded] = {}  # by process
+        self.judge = lru_cache(maxsize=256)(self._judge)
+
+    def serving(self, process: str) -> Serving:
+        return self._runtime.processes.settings(process).get(SETTING, Serving) or Serving()
+
+    def add(
+        self, process: str, model: Model, target: Target, recipe: Recipe, by: str | None
+    ) -> int:
+        """Call it with the process locked."""
+        last = self._db.value("SELECT MAX(number) FROM models WHERE process = ?", (process,))
+        number = int(last or 0) + 1
+        key = {"process": process, "number": number}
+        row = {
+            "target": msgspec.json.encode(target).decode(),
+            "recipe": msgspec.json.encode(recipe).decode(),
+            "card": model.files[storage.CARD],
+            "added_at": to_micros(self._runtime.clock.now()),
+            "added_by": by,
+        }
+        self._db.insert("models", key | row)
+        self._db.insert("model_reviews", key)
+        for name, content in model.files.items():
+            self._db.insert("model_files", key | {"name": name, "content": content})
+        return number
+
+    def get(self, process: str, number: int) -> StoredModel:
+        valid = type(number) is int and 0 < number < 2**63
+        if found := self.select(process, "number = ?", [number if valid else 0]):
+            return found[0]
+        raise NotFound(f"{process!r} has no model {number!r:.40}.")
+
+    def select(self, process: str, condition: str, params: list[Any]) -> list[StoredModel]:
+        active = self.serving(process).active
+        rows = self._db.rows(
+            f"""SELECT number, target, recipe, card, added_at, added_by FROM models
+                WHERE process = ? AND {condition}""",
+            [process, *params],
+        )
+        return [
+            StoredModel(
+                process,
+                number,
+                number == active,
+                msgspec.json.decode(target, type=Target),
+                msgspec.json.decode(recipe, type=Recipe),
+                storage.from_json({storage.CARD: card}, storage.CARD, Card),
+                from_micros(added_at),
+                added_by,
+            )
+            for number, target, recipe, card, added_at, added_by in rows
+        ]
+
+    def files(self, process: str, number: int) -> dict[str, bytes]:
+        """Checked against their checksums."""
+        sql = "SELECT name, content FROM model_files WHERE process = ? AND number = ?"
+        files: dict[str, bytes] = dict(self._db.rows(sql, (process, number)))
+        storage.verify(files)
+        return files
+
+    def read(self, process: str, number: int) -> Model:
+        target = self.get(process, number).target
+        return open_model(self.files(process, number), target)
+
+    def load(self, process: str, number: int) -> Loaded:
+        """A node keeps one model of each process in memory."""
+        loaded = self.loaded.get(process)
+        if loaded and loaded.number == number:
+            return loaded
+        with self._loading:
+            loaded = self.loaded.get(process)
+            if not loaded or loaded.number != number:
+                loaded = Loaded(number, self.read(process, number), self.judge(process, number))
+                self.loaded[process] = loaded
+            return loaded
+
+    def _judge(self, process: str, number: int) -> Judge:
+        target = self.get(process, number).target
+        inputs = storage.from_json(self.files(process, number), storage.INPUTS, storage.Inputs)
+        violation = target.violation()
+        return Judge(target, violation, Watcher(violation, inputs.finality))
+
+
+def open_model(files: Mapping[str, bytes], target: Target) -> Model:
+    return Model(files, None if target.expression else target.violation())

@@ -1,0 +1,178 @@
+"""Scores a case inside its step, and reads the scores back."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.events import ACTIVITY_KINDS, Event
+from engine_ext.prediction.live.registry import SETTING, Loaded, Registry, Serving
+from engine_ext.prediction.model import Prediction
+from engine_ext.runtime import Runtime
+from engine_ext.runtime.hooks import CaseView, Command, Record
+
+Listener = Callable[[CaseView, Event, Prediction, Loaded], Sequence[Command]]
+
+_LATEST = """SELECT checkpoint, model, mark FROM scores WHERE case_id = ?
+             ORDER BY checkpoint DESC LIMIT 1"""
+_COLUMNS = "case_id, checkpoint, model, at, probability, votes, outcome, deadline, detail"
+_AT_RISK = """FROM cases JOIN scores ON case_id = id
+                 AND checkpoint = (SELECT MAX(checkpoint) FROM scores WHERE case_id = cases.id)
+              WHERE process = ? AND status IN ('running', 'suspended') AND probability >= ?
+                 AND outcome IS NULL AND (deadline IS NULL OR deadline >= ?)"""
+
+
+class Risk(Struct):
+    """What a model said about a case after one of its activities."""
+
+    case_id: int
+    checkpoint: int  # activities seen, from 1
+    model: int
+    at: datetime
+    activity: str
+    probability: float  # of a violation
+    majority: bool  # whether most members expect one
+    reliability: float  # the majority's share of the members
+    outcome: bool | None  # whether the case violated, once that has shown
+    deadline: datetime | None
+    next_activities: list[tuple[str, float]]
+    remaining_seconds: float | None
+    remaining_interval: tuple[float, float] | None
+
+
+class CaseAtRisk(Struct):
+    case_id: int
+    key: str | None
+    version: str | None
+    risk: Risk
+
+
+class _Detail(Struct, array_like=True, gc=False):
+    activity: str
+    next_activities: list[tuple[str, float]]
+    remaining_seconds: float | None
+    remaining_interval: tuple[float, float] | None
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_detail = msgspec.json.Decoder(_Detail).decode
+
+
+class Scoring:
+    def __init__(self, runtime: Runtime, registry: Registry) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._registry = registry
+        self.listeners: list[Listener] = []  # their commands apply with the score
+        runtime.hooks.checkpoint(self.score)
+        runtime.hooks.end(self.forget)
+
+    def score(self, case: CaseView, event: Event) -> list[Command] | None:
+        serving = case.settings.get(SETTING, Serving)
+        if serving is None or serving.active is None or not (count := case.activity_count):
+            return None
+        latest = self._db.row(_LATEST, (case.id,)) if count > 1 or event.kind != "task" else None
+        seen, scored_by, mark = latest or (0, None, None)
+        if seen == count:  # a decision in which no rule fired
+            return None
+        loaded = self._registry.load(case.process, serving.active)
+        news = _news(case, event, count - seen) if scored_by == loaded.number else []
+        prediction, mark = loaded.scorer.score(case.id, mark, news, case.trace)
+        detail = _Detail(
+            event.activity,
+            prediction.next_activities,
+            prediction.remaining_seconds,
+            prediction.remaining_interval,
+        )
+        row = {
+            "checkpoint": count,
+            "model": loaded.number,
+            "mark": mark,
+            "at": to_micros(event.time),
+            "probability": prediction.probability,
+            "votes": prediction.votes,
+            "outcome": None if prediction.outcome is None else int(prediction.outcome),
+            "open": int(prediction.open),
+            "deadline": to_micros(prediction.deadline),
+            "detail": _encode(detail).decode(),
+        }
+        commands: list[Command] = [Record("scores", row)]
+        for listener in self.listeners:
+            commands += listener(case, event, prediction, loaded)
+        return commands
+
+    def forget(self, case: CaseView) -> None:
+        if loaded := self._registry.loaded.get(case.process):
+            loaded.scorer.forget(case.id)
+
+    def history(self, case_id: int) -> list[Risk]:
+        sql = f"SELECT {_COLUMNS} FROM scores WHERE case_id = ? ORDER BY checkpoint"
+        return [_risk(row) for row in self._db.rows(sql, (case_id,))]
+
+    def at_risk(self, process: str, least: float, limit: int, offset: int) -> list[CaseAtRisk]:
+        # Only the keys are sorted, which matters when very many cases are open.
+        rows = self._db.rows(
+            f"""SELECT key, version, {_COLUMNS}
+                FROM (SELECT id AS number, checkpoint AS latest {_AT_RISK}
+                      ORDER BY probability DESC, id LIMIT ? OFFSET ?) AS riskiest
+                JOIN cases ON id = number JOIN scores ON case_id = number AND checkpoint = latest
+                ORDER BY probability DESC, id""",
+            (process, least, to_micros(self._runtime.clock.now()), limit, offset),
+        )
+        return [CaseAtRisk(row[0], key, version, _risk(row)) for key, version, *row in rows]
+
+    def count_at_risk(self, process: str, least: float) -> int:
+        now = to_micros(self._runtime.clock.now())
+        return int(self._db.value(f"SELECT COUNT(*) {_AT_RISK}", (process, least, now)))
+
+
+def _news(case: CaseView, event: Event, count: int) -> list[Event]:
+    """The activities since the last score, or none if the case must be read again."""
+    if count == 1 and event.kind in ACTIVITY_KINDS:
+        return [event]
+    if case.origin != "engine":  # an event came late, and belongs further back
+        return []
+    activities = [each for each in case.events if each.kind in ACTIVITY_KINDS]
+    return activities[-count:] if len(activities) >= count else []
+
+
+def risk_of(case_id: int, event: Event, prediction: Prediction, model: int) -> Risk:
+    assert event.time is not None, "the engine's events all have a time"
+    return Risk(
+        case_id,
+        prediction.checkpoint,
+        model,
+        event.time,
+        event.activity,
+        prediction.probability,
+        prediction.majority,
+        prediction.reliability,
+        prediction.outcome,
+        prediction.deadline,
+        prediction.next_activities,
+        prediction.remaining_seconds,
+        prediction.remaining_interval,
+    )
+
+
+def _risk(row: Sequence[Any]) -> Risk:
+    case_id, checkpoint, model, at, probability, votes, outcome, deadline, text = row
+    detail = _decode_detail(text)
+    return Risk(
+        case_id,
+        checkpoint,
+        model,
+        from_micros(at),
+        detail.activity,
+        probability,
+        votes > 0.5,
+        max(votes, 1 - votes),
+        None if outcome is None else bool(outcome),
+        from_micros(deadline),
+        detail.next_activities,
+        detail.remaining_seconds,
+        detail.remaining_interval,
+    )
