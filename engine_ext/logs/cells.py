@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -29,7 +30,7 @@ class CellReader:
         self._table = table
         self._times = TimeReader(options.zone(), options.day_first, options.date_format)
         self._counts_time = False
-        self._decimal: str | None = options.decimal
+        self._decimal = options.decimal
 
     def timestamps(self, name: str, cells: Sequence[str]) -> list[datetime | None]:
         distinct = _present(cells)
@@ -83,20 +84,26 @@ class CellReader:
         return dict(zip(distinct, read_numbers(distinct, marks[0]), strict=True))
 
     def _settle_decimal(self, doubtful: str) -> str:
+        if doubtful in self._table.true_numbers:
+            return "."
         if self._decimal:
             return self._decimal
+        if self._shown_decimal:
+            # Between commas, "1,2" may as well be a list, so it cannot make 1.234 a thousand.
+            is_weak = self._shown_decimal == self._table.separator and "." in doubtful
+            return "" if is_weak else self._shown_decimal
         # Where the decimal mark is a comma, spreadsheets separate cells with semicolons.
-        if "," not in doubtful and self._table.separator in ("", ","):
-            return "."
+        return "." if "," not in doubtful and self._table.separator != ";" else ""
+
+    @cached_property
+    def _shown_decimal(self) -> str:
+        """The mark of the columns that can be read only one way, if they agree."""
         shown = set()
         for distinct in map(_present, self._table.columns.values()):
             marks = decimal_marks(distinct)
             if len(marks) == 1 and any(marks in text for text in distinct):
                 shown.add(marks)
-        if len(shown) == 1:
-            self._decimal = shown.pop()
-            return self._decimal
-        return "." if "," not in doubtful and self._table.separator != ";" else ""
+        return shown.pop() if len(shown) == 1 else ""
 
     def _dates(self, name: str, distinct: list[str]) -> dict[str, datetime] | None:
         try:

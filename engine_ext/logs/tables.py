@@ -35,6 +35,7 @@ class Table(Struct):
     columns: dict[str, Sequence[str]]
     numbers: list[int]  # of each row, in the file
     separator: str  # "" in a workbook
+    true_numbers: set[str] = set()  # the cells that a workbook holds as numbers, not as text
 
     def place(self, row: int) -> str:
         return _place(self.numbers[row], self.separator)

@@ -22,13 +22,16 @@ _SHARED_TEXT_END = re.compile(rb"</(?:\w+:)?si>")
 
 
 def read_workbook(content: bytes, options: LogOptions) -> Table:
+    numbers: set[str] = set()
     try:
         _check_size(content)
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
-            rows = _log_sheet(workbook, options)
+            rows = _log_sheet(workbook, options, numbers)
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InvalidInput(f"The workbook is cut off or damaged ({error}).") from None
-    return make_table(enumerate(rows, 1), find_header(rows, options).index, separator="")
+    table = make_table(enumerate(rows, 1), find_header(rows, options).index, separator="")
+    table.true_numbers = numbers
+    return table
 
 
 def _check_size(content: bytes) -> None:
@@ -67,12 +70,14 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[::-1]))
 
 
-def _log_sheet(workbook: CalamineWorkbook, options: LogOptions) -> list[list[str]]:
+def _log_sheet(
+    workbook: CalamineWorkbook, options: LogOptions, numbers: set[str]
+) -> list[list[str]]:
     names = workbook.sheet_names
     if options.sheet is not None and options.sheet not in names:
         raise InvalidInput(f"There is no sheet {options.sheet!r}, only {', '.join(names)}.")
     sheets = {
-        name: _rows(workbook.get_sheet_by_name(name, load_merged_cells=True))
+        name: _rows(workbook.get_sheet_by_name(name, load_merged_cells=True), numbers)
         for name in names
         if options.sheet in (None, name)
     }
@@ -83,8 +88,11 @@ def _log_sheet(workbook: CalamineWorkbook, options: LogOptions) -> list[list[str
     return sheets[max(headers, key=headers.__getitem__)] if sheets else []
 
 
-def _rows(sheet: CalamineSheet) -> list[list[str]]:
-    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+def _rows(sheet: CalamineSheet, numbers: set[str]) -> list[list[str]]:
+    """Adds the text of each fraction to `numbers`."""
+    cells = sheet.to_python(skip_empty_area=False)
+    numbers.update(repr(cell) for row in cells for cell in row if type(cell) is float and cell % 1)
+    rows = [list(map(_text, row)) for row in cells]
     # A cell merged downwards, such as a case's id, stands for each of its rows.
     filled_to: dict[int, int] = {}
     for (top, column), (bottom, _) in sorted(sheet.merged_cell_ranges):

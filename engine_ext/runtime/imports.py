@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _CASES_PER_WRITE = 500
 _READING_SHARE = 0.6
+_VARIABLES = "SELECT variables FROM cases WHERE id = ?"
 
 
 class Imported(msgspec.Struct):
@@ -113,7 +114,7 @@ class Imports:
             result.unchanged += 1
         if not by_key:
             return
-        origins = dict(
+        origins: dict[int, str] = dict(
             self._db.rows(
                 f"""SELECT id, origin FROM cases WHERE key IN ({placeholders(by_key)})
                     AND process = ? FOR UPDATE""",
@@ -147,7 +148,7 @@ class Imports:
             params += result.process, case.version, case.key, case.status, len(case.activities)
             params += case.started_at, case.ended_at, case.variables
         each = "('import', ?, ?, ?, ?, ?, ?, ?, ?)"
-        ids = dict(
+        ids: dict[str, int] = dict(
             self._db.rows(
                 f"""INSERT INTO cases (origin, process, version, key, status, activity_count,
                                        started_at, ended_at, variables)
@@ -198,9 +199,6 @@ class Imports:
         for event in events:
             event.version = stored.version
         self._runtime.log.append(list(map(to_row, events)))
-
-
-_VARIABLES = "SELECT variables FROM cases WHERE id = ?"
 
 
 def _new_events(stored: Trace, case: _Case, process: str) -> list[Event]:

@@ -59,6 +59,20 @@ def test_followers_see_an_import_but_hooks_do_not(engine, log):
     assert ([event.kind for event in followed], hooked) == (["start", "task", "end"], [])
 
 
+def test_imported_extended_and_posted_cases_are_measured_and_mined(engine, log):
+    engine.imports.add("p", log("1 a 1", "1 b 2"))
+    engine.ppis.define("p", "days", measure="duration", better="lower", target="P9D")
+    engine.run_due()
+    engine.imports.add("p", log("1 a 1", "1 b 2", "1 c 4"))
+    engine.posting.post("p", "2", "a", time=utc(2024, 3, 1))
+    engine.posting.post("p", "2", "b", time=utc(2024, 3, 6), end=True)
+    engine.run_due()
+    counts = {(edge.source, edge.target): edge.count for edge in engine.mining.model("p").edges}
+    assert counts == {("a", "b"): 2, ("b", "c"): 1}
+    (figures,) = engine.ppis.summary("p", "days").versions
+    assert (figures.measured, figures.mean) == (2, (3 + 5) / 2 * 86_400)
+
+
 def test_importing_twice_adds_nothing(engine, log):
     path = log(*(f"{case} {name} 1" for case in range(600) for name in "aa"))
     assert engine.imports.add("p", path) == Imported("p", cases=600, events=1200)

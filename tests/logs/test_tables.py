@@ -154,6 +154,8 @@ def test_an_ambiguous_number_needs_an_option_or_a_clear_column(tmp_path):
     assert one_column(tmp_path, "n", "1.234", separator=";", decimal=",")[0].data == {"n": 1234}
     (event,) = events(read(tmp_path, "case;activity;n;m\n1;a;1.234;0,5\n"))
     assert event.data == {"n": 1234, "m": 0.5}
+    with pytest.raises(InvalidInput, match="--decimal"):
+        read(tmp_path, 'case,activity,n,items\n1,a,1.234,"1,2"\n')
 
 
 def test_case_columns_branch_and_repeated_names(tmp_path):
@@ -220,6 +222,11 @@ def test_a_workbook_reads_like_its_csv(tmp_path):
         [None, "NA", "Pay", "José", datetime(2024, 3, 25, 10), 2.25],
     ]
     assert read(tmp_path, workbook(Notes=[["Read me"]], Log=log)) == read(tmp_path, CLEAN)
+
+
+def test_a_workbooks_numbers_are_no_matter_of_spelling_but_its_texts_are(tmp_path):
+    rows = [["case", "activity", "a", "b", "c"], [1, "x", 1.234, "1.200", "0,5"]]
+    assert events(read(tmp_path, workbook(Log=rows)))[0].data == {"a": 1.234, "b": 1200, "c": 0.5}
 
 
 def test_a_cell_merged_downwards_counts_for_each_row(tmp_path):
