@@ -69,7 +69,7 @@ def scoring(model: Model, trace: Trace, length: int) -> list[list[object]]:
 
     usual_network, step, usual, cached, rebuilt = microseconds(
         lambda: per_member(rows),
-        lambda: model.ensemble.step(last, state.hidden),
+        lambda: model.ensemble.advance(last, state.hidden),
         lambda: per_member(model.encoder.encode([whole])),
         lambda: warm.score(*next(waiting), events[-1:], lambda: whole)[0].alarms(model.policy),
         lambda: cold.score(0, None, events[-1:], lambda: whole)[0].alarms(model.policy),

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from engine_ext.cli.log_options import log_options
 from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.cli.prediction_output import cost_options, print_summary, print_table
-from engine_ext.logs import LogOptions, read_log
+from engine_ext.cli.prediction_common import cost_options, print_summary, print_table, read_for
+from engine_ext.logs import LogOptions
 from engine_ext.prediction.card import Report
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
@@ -38,8 +38,7 @@ def command(
     """Report a model's quality and costs on a log. Costs that are not given are the model's."""
     model = Model.load(folder, None if violation is None else Violation.parse(violation))
     owners_costs = replace(model.card.costs, **costs)
-    with progress("Reading") as show:
-        traces = list(read_log(log, options, progress=show))
+    traces = list(read_for(model, log, options))
     with progress("Scoring") as show:
         report = evaluate(model, traces, owners_costs, progress=show)
     if plots:

@@ -12,10 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import json_option, progress
-from engine_ext.cli.prediction_output import cost_options
+from engine_ext.cli.options import json_option
+from engine_ext.cli.prediction_common import cost_options, read_for
 from engine_ext.core.events import Trace
-from engine_ext.logs import LogOptions, read_log
+from engine_ext.logs import LogOptions
 from engine_ext.logs.spelling import guard
 from engine_ext.prediction.model import Model, Prediction
 from engine_ext.prediction.policies import Policy
@@ -49,9 +49,8 @@ def command(
     policy = model.tune(replace(model.card.costs, **costs)) if costs else model.policy
     # Held back until the whole log is read, so that a bad file leaves no half result.
     with TemporaryFile("w+", encoding="utf-8", newline="") as held:
-        with progress("Scoring") as report:
-            rows = _rows(model, policy, read_log(log, options, progress=report))
-            (_write_json if as_json else _write_csv)(rows, held)
+        rows = _rows(model, policy, read_for(model, log, options))
+        (_write_json if as_json else _write_csv)(rows, held)
         held.seek(0)
         sys.stdout.buffer.writelines(held.buffer)
 

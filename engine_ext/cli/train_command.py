@@ -7,7 +7,7 @@ import click
 
 from engine_ext.cli.log_options import log_options
 from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.cli.prediction_output import cost_options, print_summary
+from engine_ext.cli.prediction_common import cost_options, print_summary
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.prediction.card import Card
 from engine_ext.prediction.policies import Costs, PolicyKind

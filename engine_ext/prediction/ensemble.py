@@ -5,12 +5,11 @@ prefixes with LSTM nodes, which is faster for a batch or to rebuild a case's sta
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine_ext.prediction.encoding import Encoded, Floats
+from engine_ext.prediction.encoding import Encoded, Floats, Tokens
 from engine_ext.prediction.policies import Indices
 from engine_ext.prediction.storage import CorruptModel
 
@@ -18,10 +17,11 @@ from engine_ext.prediction.storage import CorruptModel
 PROBABILITY, VOTES, SOONEST, REMAINING, LATEST, NEXT = range(6)
 
 _BATCH_EVENTS = 1024
+_FEW_EVENTS = 8  # up to here, single steps beat the LSTM nodes' fixed cost
 
 
 class Hidden(NamedTuple):
-    """The LSTM state of all members for one case: two arrays of members × 1 × units."""
+    """The LSTM state of all members: two arrays of members × cases × units."""
 
     output: Floats
     cell: Floats
@@ -43,38 +43,46 @@ class Ensemble:
     def __init__(self, step: bytes, sequence: bytes) -> None:
         self._step = open_session(step)
         self._sequence = open_session(sequence)
+        tokens, numbers, _, cell = (port.shape for port in self._step.get_inputs())
+        self.sizes = tokens[-1], numbers[-1], self._step.get_outputs()[0].shape[-1]
+        zeros = np.zeros(cell, np.float32)
+        self.blank = Hidden(zeros, zeros)  # the state before a case's first event
 
-    @cached_property
-    def blank(self) -> Hidden:
-        """The state before a case's first event."""
-        zeros = np.zeros(self._step.get_inputs()[-1].shape, np.float32)
-        return Hidden(zeros, zeros)
-
-    def step(self, row: Encoded, hidden: Hidden) -> tuple[Floats, Hidden]:
-        """The output for one more event."""
-        feed = {"tokens": row[0], "numbers": row[1], "output": hidden[0], "cell": hidden[1]}
-        scores, output, cell = self._step.run(["scores", "next_output", "next_cell"], feed)
-        return scores[0], Hidden(output, cell)
-
-    def read(self, rows: Encoded) -> tuple[Floats, Hidden]:
-        """The output for the last of one case's events."""
-        feed = {"tokens": rows.tokens[:, None], "numbers": rows.numbers[:, None]}
-        scores, output, cell = self._sequence.run(["scores", "next_output", "next_cell"], feed)
-        return scores[-1], Hidden(output, cell)
+    def advance(self, rows: Encoded, hidden: Hidden) -> tuple[Floats, Hidden]:
+        """The output for the last of one case's next events."""
+        tokens, numbers = rows
+        if len(tokens) == 1:
+            scores, hidden = _run(self._step, tokens, numbers, hidden)
+        elif len(tokens) <= _FEW_EVENTS:
+            for at in range(len(tokens)):
+                scores, hidden = _run(self._step, tokens[at, None], numbers[at, None], hidden)
+        else:
+            for at in range(0, len(tokens), _BATCH_EVENTS):
+                part = slice(at, at + _BATCH_EVENTS), None
+                scores, hidden = _run(self._sequence, tokens[part], numbers[part], hidden)
+        return scores[-1], hidden
 
     def read_all(self, rows: Encoded, lengths: Indices) -> Floats:
         """The output for every event of several cases."""
-        width = self._step.get_outputs()[0].shape[-1]
-        scores = np.empty((len(rows.tokens), width), np.float32)
+        scores = np.empty((len(rows.tokens), self.sizes[-1]), np.float32)
         firsts = np.cumsum(lengths) - lengths
         for cases in _batches(lengths):
-            # A short case is padded with its first event, which changes nothing before the padding.
-            steps = np.arange(lengths[cases].max())[:, None]
-            real = steps < lengths[cases]
-            at = firsts[cases] + steps * real
-            feed = {"tokens": rows.tokens[at], "numbers": rows.numbers[at]}
-            scores[at[real]] = self._sequence.run(["scores"], feed)[0][real.ravel()]
+            hidden = Hidden(*(zeros.repeat(len(cases), 1) for zeros in self.blank))
+            longest = lengths[cases].max()
+            for first in range(0, longest, _BATCH_EVENTS):
+                # A short case is padded with its first event, which changes nothing before that.
+                steps = np.arange(first, min(first + _BATCH_EVENTS, longest))[:, None]
+                real = steps < lengths[cases]
+                at = firsts[cases] + steps * real
+                part, hidden = _run(self._sequence, rows.tokens[at], rows.numbers[at], hidden)
+                scores[at[real]] = part[real.ravel()]
         return scores
+
+
+def _run(session: Any, tokens: Tokens, numbers: Floats, hidden: Hidden) -> tuple[Floats, Hidden]:
+    feed = {"tokens": tokens, "numbers": numbers, "output": hidden.output, "cell": hidden.cell}
+    scores, output, cell = session.run(["scores", "next_output", "next_cell"], feed)
+    return scores, Hidden(output, cell)
 
 
 def _batches(lengths: Indices) -> Iterator[Indices]:

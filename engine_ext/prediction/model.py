@@ -16,14 +16,13 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction import storage
 from engine_ext.prediction.card import Card
-from engine_ext.prediction.encoding import END, Encoded, Encoder, Floats, Memory
+from engine_ext.prediction.encoding import END, Encoder, Floats, Memory
 from engine_ext.prediction.ensemble import NEXT, Ensemble, Hidden
 from engine_ext.prediction.policies import Costs, Policy, PolicyKind, Scored
 from engine_ext.prediction.violation import Standing, Violation, Watcher
 
 _LIKELIEST = 3
 _CHUNK_CASES = 512
-_FEW_EVENTS = 6  # up to here, single steps beat the LSTM nodes' fixed cost
 
 
 class Prediction(Struct, frozen=True, gc=False):
@@ -83,6 +82,12 @@ class Model:
         self.watcher = Watcher(violation, inputs.finality)
         self.ensemble = Ensemble(self.files[storage.STEP], self.files[storage.SEQUENCE])
         self._next_names = [*inputs.schema.activities, END]
+        if self.ensemble.sizes != (
+            self.encoder.slots,
+            self.encoder.width,
+            NEXT + len(self._next_names),
+        ):
+            raise storage.CorruptModel(f"The model's network does not fit its {storage.INPUTS}.")
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], violation: Violation | None = None) -> "Model":
@@ -142,13 +147,7 @@ class Model:
         fingerprint = zlib.crc32(
             np.concatenate((rows[0], rows[1].view(np.int32)), 1).data, fingerprint
         )
-        if len(events) == 1:
-            scores, hidden = self.ensemble.step(rows, hidden)
-        elif not seen and len(events) > _FEW_EVENTS:
-            scores, hidden = self.ensemble.read(rows)
-        else:
-            for tokens, numbers in zip(*rows, strict=True):
-                scores, hidden = self.ensemble.step(Encoded(tokens[None], numbers[None]), hidden)
+        scores, hidden = self.ensemble.advance(rows, hidden)
         seen += len(events)
         figures = scores.tolist()
         order = (-scores[NEXT:]).argsort(kind="stable")[:_LIKELIEST].tolist()

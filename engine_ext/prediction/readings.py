@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from math import isfinite, nan
 from typing import Any
+from unicodedata import normalize
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _NUMERIC = (int, float, Decimal)
@@ -24,9 +25,14 @@ def known(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, value
 
 
+def fold(text: str) -> str:
+    """Without what differs between two people's typing of one word."""
+    return normalize("NFKC", text).casefold().strip().rstrip(".")
+
+
 def as_word(value: object) -> str:
     number = as_number(value)
-    return f"{number:.15g}" if number == number else str(value).strip().casefold()
+    return f"{number:.15g}" if number == number else fold(str(value))
 
 
 def as_number(value: object) -> float:

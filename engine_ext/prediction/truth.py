@@ -50,7 +50,7 @@ def label_finished(violation: Violation, traces: Iterable[Trace]) -> list[Exampl
 
 def label_unfinished(watcher: Watcher, traces: Iterable[Trace]) -> list[Example]:
     """The running and cancelled cases whose outcome has shown. They are often the slowest."""
-    outcomes = ((trace, watcher.walk(trace)[-1].outcome) for trace in traces if not finished(trace))
+    outcomes = ((trace, watcher.latest(trace).outcome) for trace in traces if not finished(trace))
     return [Example(trace, outcome) for trace, outcome in outcomes if outcome is not None]
 
 
@@ -75,10 +75,11 @@ class Truth:
             events = trace.activities
             ended = trace.ended if finished(trace) else None
             lengths.append(len(events))
-            standings = watcher.walk(trace)
-            deadline = standings[-1].deadline
+            deadline = None
+            for standing in watcher.walk(trace):
+                shown.append(standing.outcome)
+                deadline = standing.deadline
             overdue.append((ended - deadline).total_seconds() if ended and deadline else nan)
-            shown += (standing.outcome for standing in standings)
             marked += map(inputs.marks, events)
             following += [places.get(event.activity, UNSEEN) for event in events[1:]]
             following.append(len(places) if finished(trace) else NOT_YET)

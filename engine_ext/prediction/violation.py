@@ -2,9 +2,10 @@
 
 import ast
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -35,6 +36,7 @@ class Violation:
     missed: Callable[[Trace], bool | None]
     deadline: Deadline | None = None
     expression: Expression | None = None
+    reads: frozenset[str] | None = None  # the variables that `deadline` needs; None for all
 
     @classmethod
     def parse(cls, text: str) -> "Violation":
@@ -42,6 +44,7 @@ class Violation:
         source = _spell_out(text.strip())
         expression = compile_expression(source)
         deadline = _deadline_of(source)
+        reads = None if "variables" in expression.names else expression.names
 
         def missed(trace: Trace) -> bool | None:
             variables = dict(trace.attributes)
@@ -53,7 +56,7 @@ class Violation:
             due = deadline(variables, trace.started)
             return None if due is None or trace.ended is None else trace.ended > due
 
-        return cls(text.strip(), missed, deadline, expression)
+        return cls(text.strip(), missed, deadline, expression, reads)
 
 
 def _spell_out(text: str) -> str:
@@ -150,9 +153,9 @@ class Watcher:
         self._finality = finality
         self._deadline = violation.deadline if violation else None
         expression = violation.expression if violation else None
-        names = frozenset(expression.names) if expression else frozenset()
-        self._needs_all = "variables" in names or (bool(self._deadline) and not expression)
-        self._names = names
+        self._reads = (
+            violation.reads if violation and (expression or self._deadline) else frozenset()
+        )
         useful = finality.when_true or finality.when_false
         self._expression = expression if useful and not self._deadline else None
 
@@ -170,19 +173,24 @@ class Watcher:
             late = deadline is not None and event.time is not None and event.time > deadline
             outcome = late or None
         elif outcome is None:
-            if "activities" in self._names:
+            if "activities" in self._expression.names:
                 activities += (event.activity,)
             outcome = self._test(
                 self._expression, _scope(variables, started, event.time, activities)
             )
         return Standing(variables, started, activities, deadline, outcome)
 
-    def walk(self, trace: Trace) -> list[Standing]:
+    def walk(self, trace: Trace) -> Iterator[Standing]:
+        """The standing after each of the case's activities."""
         standing = self.begin(trace.attributes, trace.started)
-        return [standing := self.advance(standing, event) for event in trace.activities]
+        for event in trace.activities:
+            yield (standing := self.advance(standing, event))
+
+    def latest(self, trace: Trace) -> Standing:
+        return reduce(self.advance, trace.activities, self.begin(trace.attributes, trace.started))
 
     def _relevant(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        names = data.keys() if self._needs_all else data.keys() & self._names
+        names = data.keys() if self._reads is None else data.keys() & self._reads
         return {name: data[name] for name in names if name not in self._finality.hidden}
 
     # A running case may lack a variable, or hold a wrong one. That never breaks scoring.

@@ -62,6 +62,20 @@ def test_later_events_in_the_file_change_no_earlier_row(folder, log, tmp_path):
         assert early == late
 
 
+def test_another_letter_case_gives_the_same_rows(folder, log, tmp_path):
+    shouted = tmp_path / "shouted.csv"
+    shouted.write_text(log.read_text().upper())
+    assert rows(folder, shouted) == rows(folder, log)
+
+
+def test_what_the_model_misses_in_a_log_is_noted(folder, log):
+    assert run("predict", folder, log).stderr == ""
+    log.write_text(log.read_text().replace("deadline", "limit").replace("Ship", "Fly"))
+    notes = run("predict", folder, log).stderr
+    assert "the log lacks: deadline" in notes
+    assert "does not know: Fly" in notes
+
+
 def test_a_case_id_stays_text_in_a_spreadsheet(folder, tmp_path):
     log = write_csv(tmp_path / "log.csv", [replace(LATER[0], case="=1+1")])
     assert rows(folder, log)[0]["case"] == "'=1+1"

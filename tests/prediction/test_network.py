@@ -69,8 +69,19 @@ def test_onnx_agrees_with_torch(members, length):
     hidden = ensemble.blank
     for at in range(length):
         row = Encoded(rows.tokens[at : at + 1], rows.numbers[at : at + 1])
-        stepped, hidden = ensemble.step(row, hidden)
+        stepped, hidden = ensemble.advance(row, hidden)
         np.testing.assert_allclose(stepped, expected[at], atol=1e-5)
+
+
+def test_a_long_case_is_read_in_parts():
+    network, tokens, numbers, scores = random_case(2, 1030)
+    exporter = Exporter(network, 3, Calibration(), time_unit=1.0)
+    ensemble = Ensemble(exporter.step(), exporter.sequence())
+    rows, expected = Encoded(tokens.numpy(), numbers.numpy()), scores[..., 0].mean(0).sigmoid()
+    np.testing.assert_allclose(ensemble.read_all(rows, np.array([1030]))[:, 0], expected, atol=1e-5)
+    assert ensemble.advance(rows, ensemble.blank)[0][0] == pytest.approx(
+        float(expected[-1]), abs=1e-5
+    )
 
 
 def test_calibration_recovers_a_known_distortion_but_not_from_a_few_cases():

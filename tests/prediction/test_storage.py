@@ -32,6 +32,12 @@ def test_a_network_that_cannot_run_is_refused_despite_its_checksum(model):
         Model(storage.seal(model.files | {storage.STEP: b"not a graph"}))
 
 
+def test_inputs_of_another_model_are_refused(model):
+    inputs = model.files[storage.INPUTS].replace(b'"activities":[', b'"activities":["More",')
+    with pytest.raises(CorruptModel, match="does not fit"):
+        Model(storage.seal(model.files | {storage.INPUTS: inputs}))
+
+
 def test_a_newer_format_is_refused(model):
     with pytest.raises(CorruptModel, match=r"format 2.*Upgrade"):
         Model(model.files | {storage.MANIFEST: b'{"format": 2}'})

@@ -190,6 +190,7 @@ def test_a_callable_violation_is_given_again_on_loading():
         ([prefix(trace, 2) for trace in PARCELS], LATE, "has 0; left out 200: unfinished"),
         (PARCELS, "duration > P99D", "holds for 0 of .* needs both outcomes"),
         (PARCELS, "Deliver occurs", "needs both outcomes"),
+        (PARCELS, "Custom occurs", "The activities are .*Customs"),
     ],
 )
 def test_too_little_to_learn_from_is_said_clearly(traces, violation, message):

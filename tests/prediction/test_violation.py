@@ -46,7 +46,7 @@ def test_expressions(text, missed):
 
 @pytest.mark.parametrize("text", ["ended_at > deadline", "deadline < ended_at", "duration > P2D"])
 def test_a_passed_deadline_shows_the_outcome(text):
-    standings = Watcher(Violation.parse(text), Finality()).walk(CLAIM)
+    standings = list(Watcher(Violation.parse(text), Finality()).walk(CLAIM))
     assert [standing.outcome for standing in standings] == [None, True, True]
     assert standings[0].deadline == START + 2 * DAY
 

@@ -42,6 +42,7 @@ def train(
     parsed = Violation.parse(violation) if isinstance(violation, str) else violation
     lessons = prepare(traces, parsed, settings, exclude, now)
 
-    from engine_ext.prediction.training.building import build
+    from engine_ext.prediction.training.building import build, threads_for
 
-    return build(lessons, settings, violation is None, progress or (lambda share: None))
+    with threads_for(settings.members):
+        return build(lessons, settings, violation is None, progress or (lambda share: None))

@@ -1,6 +1,7 @@
 """From lessons to a finished model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from engine_ext.prediction.truth import Example, Truth
 from engine_ext.prediction.violation import Watcher
 
 MAX_VALIDATION_CASES = 5000
+_MEMBERS_PER_THREAD = 20
 HIDE_WORD = 0.1
 HIDE_CODE = 0.5  # else the network learns cases by their codes, and neglects the number itself
 
@@ -41,6 +43,17 @@ def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
         generator=torch.Generator().manual_seed(settings.seed),
     )
     return Fitter(network, cases, lessons.split, settings.seed)
+
+
+@contextmanager
+def threads_for(members: int) -> Iterator[None]:
+    """With less work each, threads mostly wait for one another, above all on a busy host."""
+    allowed = torch.get_num_threads()
+    torch.set_num_threads(min(allowed, max(members // _MEMBERS_PER_THREAD, 1)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(allowed)
 
 
 def build(

@@ -52,8 +52,15 @@ def check_enough(
         raise InvalidInput(
             f"The violation {violation.description!r} holds for {violations} of "
             f"{len(examples)} cases. Training needs both outcomes, in at least {MIN_PER_OUTCOME} "
-            "cases each. Check the violation's spelling and its limit."
+            f"cases each. {_hint(examples, violation)}"
         )
+
+
+def _hint(examples: Sequence[Example], violation: Violation) -> str:
+    if violation.expression is None or "activities" not in violation.expression.names:
+        return "Check its limit."
+    counts = Counter(event.activity for trace, _ in examples for event in trace.activities)
+    return f"The activities are {', '.join(name for name, _ in counts.most_common(40))}."
 
 
 def check_count(count: int, skipped: dict[str, int]) -> None:
@@ -115,7 +122,7 @@ def learn_finality(
         watcher = Watcher(violation, Finality(answer, not answer, hidden))
         confirmed = 0
         for trace, violated in examples:
-            if watcher.walk(trace)[-1].outcome is not None:
+            if watcher.latest(trace).outcome is not None:
                 if violated != answer:
                     return False
                 confirmed += 1

@@ -99,12 +99,13 @@ class Exporter:
         )
 
     def sequence(self) -> bytes:
-        """Steps × cases of events, from a blank state. The scores have one row for each."""
+        """Steps × cases of events, from a state. The scores have one row for each."""
         graph, weights, members, units = Graph(), self.weights, self.members, self.units
         tokens = graph("Reshape", "tokens", [-1, self.slots])
         flat = self._inputs(graph, tokens, graph("Reshape", "numbers", [-1, self.width]))
         shape = graph("Concat", graph("Shape", "tokens", end=2), [members * units], axis=0)
         parts = graph.many(members, "Split", graph("Reshape", flat, shape), axis=2)
+        outputs_before, cells_before = (graph.many(members, "Split", n) for n in ("output", "cell"))
         lstms = [
             graph.many(
                 3,
@@ -113,6 +114,9 @@ class Exporter:
                 weights["gates"][member].T[None],
                 weights["recurrent"][member].T[None],
                 np.pad(weights["gate_bias"][member], ((0, 0), (0, 4 * units))),
+                "",  # no sequence lengths
+                outputs_before[member],
+                cells_before[member],
                 hidden_size=units,
             )
             for member, part in enumerate(parts)
@@ -124,7 +128,12 @@ class Exporter:
         scores = self._scores(graph, inputs, graph("Reshape", outputs, [members, -1, units]))
         state: Shape = [members, "cases", units]
         return graph.serialize(
-            {"tokens": ["steps", "cases", self.slots], "numbers": ["steps", "cases", self.width]},
+            {
+                "tokens": ["steps", "cases", self.slots],
+                "numbers": ["steps", "cases", self.width],
+                "output": state,
+                "cell": state,
+            },
             {
                 "scores": (scores, ["events", 1 + HEADS + self.classes]),
                 "next_output": (output, state),

@@ -101,9 +101,7 @@ def _hindsight(
 def _known_at_once(watcher: Watcher, examples: Sequence[Example]) -> bool:
     """Whether no violation is still in doubt after its case's first activity."""
     return all(
-        watcher.advance(watcher.begin(t.attributes, t.started), t.activities[0]).outcome is not None
-        for t, violated in examples
-        if violated
+        next(watcher.walk(trace)).outcome is not None for trace, violated in examples if violated
     )
 
 
