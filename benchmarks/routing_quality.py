@@ -57,6 +57,7 @@ def verdicts(seeds: range) -> None:
         (same_and_new, None),
         (scenarios.TRAP, 0),
         (scenarios.BUSY_TRAP, 0),
+        (scenarios.RANGED_HELICOPTER, 1),
         (scenarios.HELICOPTER, 1),
     ):
         worlds = [World(scenario, seed) for seed in seeds]

@@ -91,7 +91,13 @@ CONTEXT = Scenario("Context", [[lognormal(30, 0.8), lognormal(b, 0.8)] for b in 
 DRIFT = Scenario("Drift", [[lognormal(30, 0.8), lognormal(b, 0.8)] for b in (22, 42)], drifts=True)
 SAME = Scenario("A/A", [[lognormal(30, 0.8)] * 2])
 HELICOPTER = Scenario(
-    "Helicopter", [[licensing(False), licensing(True)]], history=0, criterion=SATISFACTION
+    "Helicopter, no range or history",
+    [[licensing(False), licensing(True)]],
+    history=0,
+    criterion=SATISFACTION,
+)
+RANGED_HELICOPTER = replace(
+    HELICOPTER, name="Helicopter, scores 1 to 5", criterion=Criterion(SATISFACTION.ppi, 1.0, (1, 5))
 )
 
 

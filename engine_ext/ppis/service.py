@@ -37,7 +37,7 @@ class _Defined(Struct, frozen=True):
 
 
 def changes_values(event: Event) -> bool:
-    """Whether the case's PPI values may be different after this event."""
+    """Whether the event ends a case, takes its end back or reports a value for it."""
     if event.kind == "note":
         return event.activity in (REPORTED, REOPENED)
     return event.kind in CLOSING_KINDS
@@ -169,13 +169,16 @@ class Ppis:
 
     def _follow(self, events: list[Event]) -> None:
         changed: dict[str, set[int]] = defaultdict(set)
-        for event in filter(changes_values, events):
+        # Not only at the end: an event may be posted late, or a value reported.
+        for event in events:
             changed[str(event.process)].add(int(event.case))
         for process, cases in changed.items():
             if ppis := self._by_number(process):
                 case_ids = sorted(cases)
                 self._store.forget_cases(case_ids)
-                self._store.add(ppis, self._runtime.log.traces_of(case_ids))
+                self._store.add(
+                    ppis, self._runtime.log.traces_of(self._store.ended_among(case_ids))
+                )
 
     def _adopt(self, definition: Definition, by: str | None) -> None:
         for ppi in ppis_in(definition.properties):

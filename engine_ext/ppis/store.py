@@ -50,6 +50,11 @@ class ValueStore:
             (process, before, limit),
         )
 
+    def ended_among(self, case_ids: Sequence[int]) -> list[int]:
+        among = placeholders(case_ids)
+        sql = f"SELECT id FROM cases WHERE id IN ({among}) AND ended_at IS NOT NULL"
+        return self._db.column(sql, case_ids)
+
     def has_job(self, key: str) -> bool:
         return self._db.row("SELECT 1 FROM jobs WHERE key = ?", (key,)) is not None
 

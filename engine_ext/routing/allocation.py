@@ -27,6 +27,8 @@ class Allocator:
         self._in_play = [v for v in range(len(plan.versions)) if v not in findings.removed]
         beaten = {worse for better, worse in findings.beats if better in self._in_play}
         self._undecided = [version for version in self._in_play if version not in beaten]
+        if findings.doubt:
+            self._undecided.append(0)  # the guardrail still needs cases to compare with
         self._estimates: dict[tuple[int, ...], dict[int, Estimate]] = {}
 
     def shares(self, context: Sequence[ContextValue], number: int) -> tuple[list[float], Basis]:
@@ -36,7 +38,7 @@ class Allocator:
         basis: Basis
         if len(estimates) == 1:
             wanted, basis = dict.fromkeys(estimates, 1.0), "guardrail"
-        elif plan.goal == "decide" and winner is not None:
+        elif plan.goal == "decide" and winner is not None and not self._findings.doubt:
             wanted, basis = {self._best_given(winner, estimates): 1.0}, "verdict"
         elif isinstance(plan.router, Split):
             wanted, basis = self._router.shares(estimates, number), "weights"

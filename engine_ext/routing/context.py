@@ -15,6 +15,7 @@ from engine_ext.ppis.definition import LARGEST_VALUE
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.ledger import ContextValue, Ints, Ledger
 
+OTHER = "other or missing"
 MAX_LEVELS = 24
 MAX_BANDS = 8
 _LONGEST_TEXT = 200
@@ -72,7 +73,7 @@ class Segments(Struct, frozen=True):
         if not self.exact and len(tops) > 1:
             inner = [f"over {low} to {high}" for low, high in pairwise(tops[:-1])]
             tops = [f"up to {tops[0]}", *inner, f"over {tops[-2]}"]
-        return [*self.levels, *tops, "other or missing"]
+        return [*self.levels, *tops, OTHER]
 
     def of(self, value: ContextValue) -> int:
         if isinstance(value, str) and value in self.levels:

@@ -105,7 +105,7 @@ class Evidence:
             np.bincount(group, np.broadcast_to(column, rows.shape)[rows], math.prod(shape))
             for column in (weight, total)
         )
-        gram = (self.features.T * weights.reshape(shape)[:, None, :]) @ self.features
+        gram = np.array([(self.features.T * own) @ self.features for own in weights.reshape(shape)])
         return gram, totals.reshape(shape) @ self.features
 
 

@@ -1,5 +1,6 @@
 """Turns an experiment's ledger into findings: reward scales, the router's belief, the verdict."""
 
+import dataclasses
 import math
 from functools import cached_property
 from itertools import permutations
@@ -17,7 +18,12 @@ from engine_ext.routing.evidence import (
 )
 from engine_ext.routing.ledger import Ledger
 from engine_ext.routing.plan import Findings, Plan
+from engine_ext.routing.statistics import Z95
+from engine_ext.routing.survival import overall_rewards
 from engine_ext.routing.verdict import Contest
+
+# On a guardrail, a winner must lose less reward than this: a tenth of the way from -1 to 1.
+HARMLESS = 0.2
 
 
 def new_ledger(plan: Plan) -> Ledger:
@@ -85,9 +91,30 @@ class Look:
 
     def judge(self) -> Findings:
         self._check_guardrails()
-        if self.parts and self.findings.winner is None:
+        undecided = self.findings.winner is None
+        if undecided and self.parts:
             self._seek_winner()
+        if undecided or self.findings.doubt:
+            self.findings = replace(self.findings, doubt=self._doubt_about(self.findings.winner))
         return self.findings
+
+    @property
+    def _guardrails(self) -> dict[str, Rewards | None]:
+        pairs = zip(self.plan.criteria, self.rewards, strict=True)
+        return {criterion.ppi.name: rewards for criterion, rewards in pairs if not criterion.weight}
+
+    def _doubt_about(self, winner: int | None) -> str | None:
+        """A win can come before its harm shows, and with all cases on the winner it never would."""
+        if not winner:  # none yet, or the incumbent
+            return None
+        for name, rewards in self._guardrails.items():
+            if rewards is None:
+                return name
+            estimates = overall_rewards(dataclasses.replace(self.evidence, parts=[rewards]))
+            before, after = estimates[0], estimates[winner]
+            if before.mean - after.mean + Z95 * math.hypot(before.error, after.error) > HARMLESS:
+                return name
+        return None
 
     def _needed(self, tries: int) -> float:
         """The log wealth that proves a claim, when this many claims could each be wrong."""
@@ -97,14 +124,10 @@ class Look:
         return math.log(tries / self.plan.alpha)
 
     def _check_guardrails(self) -> None:
-        guardrails = [
-            (criterion.ppi.name, rewards)
-            for criterion, rewards in zip(self.plan.criteria, self.rewards, strict=True)
-            if not criterion.weight
-        ]
+        guardrails = self._guardrails
         challengers = range(1, len(self.plan.versions))
         removed = dict(self.findings.removed)
-        for name, rewards in guardrails:
+        for name, rewards in guardrails.items():
             if rewards:
                 contest = Contest(self.ledger, [rewards])
                 needed = self._needed(len(guardrails) * len(challengers))

@@ -47,5 +47,6 @@ class Findings(Struct, frozen=True):
     beats: frozenset[tuple[int, int]] = frozenset()  # (better, worse)
     removed: dict[int, str] = {}  # by a guardrail, with the PPI's name
     winner: int | None = None
+    doubt: str | None = None  # a guardrail on which the winner may yet prove harmful
     # Per version, how much of the evidence that it needs to win it has, from 0 to 1.
     progress: tuple[float, ...] = ()

@@ -1,7 +1,6 @@
 """An experiment's background work: gather outcomes, refit the router, seek the verdict."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -9,7 +8,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from engine_ext.core.events import Event
-from engine_ext.ppis.service import changes_values
 from engine_ext.routing.entries import SECOND, ledger_with, outcome_of
 from engine_ext.routing.learner import Look, refit_is_due
 from engine_ext.routing.results import results_of
@@ -114,26 +112,28 @@ class Refresher:
         )
         for version in found.removed.keys() - was.removed.keys():
             audit("guardrail", version=labels[version], ppi=found.removed[version])
-        if found.winner is not None and was.winner is None:
+        if found.winner is not None and found.winner != was.winner:
             audit("verdict", winner=labels[found.winner])
         if after.status == "stopped":
             return
         if replace(found, progress=()) != replace(was, progress=()):
             self.publish(after)
-        if found.winner is not None and after.plan.auto_promote and after.status == "running":
+        settled = found.winner is not None and not found.doubt
+        if settled and after.plan.auto_promote and after.status == "running":
             self._promote(after.process)
 
     def _follow(self, events: list[Event]) -> None:
-        changed = {int(event.case) for event in events if changes_values(event)}
-        touched = changed.union(int(event.case) for event in events if event.kind == "start")
-        if not touched:
-            return
-        routed = defaultdict(list)
-        for case_id, number in self._store.experiments_of(sorted(touched)).items():
-            routed[number].append(case_id)
-        for number, case_ids in routed.items():
+        # Any event of an ended case may change its values: a report, or one that was posted late.
+        started = {int(event.case) for event in events if event.kind == "start"}
+        ended: dict[int, list[int]] = {}
+        for case_id, number, ended_at in self._store.routed({int(event.case) for event in events}):
+            if ended_at is not None:
+                ended.setdefault(number, []).append(case_id)
+            elif case_id in started:
+                ended.setdefault(number, [])
+        for number, case_ids in ended.items():
             experiment = self._store.get(number)
-            traces = self._runtime.log.traces_of(sorted(changed.intersection(case_ids)))
+            traces = self._runtime.log.traces_of(case_ids)
             outcomes = [(int(trace.case), outcome_of(experiment.plan, trace)) for trace in traces]
             self._store.add_outcomes(number, [(case, found) for case, found in outcomes if found])
             self.schedule(experiment)

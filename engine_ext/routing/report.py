@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from engine_ext.routing.calibration import FEWEST_CASES
+from engine_ext.routing.context import OTHER
 from engine_ext.routing.ledger import ContextValue
 from engine_ext.routing.plan import Goal
 from engine_ext.routing.results import (
@@ -130,6 +131,15 @@ def _conclusion(experiment: Experiment, results: Results, leader: str | None) ->
                 f"{unmeasured:,} completed cases of {version.label} have no value "
                 f"for {version.ppis[0].name} and are left out."
             )
+    segmented = {each.variable for each in results.segments if each.segment != OTHER}
+    if sum(version.cases for version in results.versions) >= FEWEST_CASES:
+        sentences += [
+            f"The context variable {name!r} is missing at the start, or never repeats a value."
+            for name in experiment.plan.context
+            if name not in segmented
+        ]
+    if experiment.findings.doubt:
+        sentences.append(f"The winner may still prove worse on {experiment.findings.doubt}.")
     if experiment.promoted:
         sentences.append(f"{experiment.promoted} was promoted.")
     elif experiment.status != "running":
@@ -172,11 +182,15 @@ def _standing(experiment: Experiment, results: Results, leader: str | None) -> s
 
 def _after_verdict(experiment: Experiment) -> str:
     plan = experiment.plan
+    if experiment.findings.doubt:
+        return f"Until that is clear, {plan.versions[0]} keeps some of the cases."
     if plan.cap < 1 and experiment.findings.winner != 0:
-        return f"The cap holds it to {_percent(plan.cap)} of new cases until it is promoted."
+        return (
+            f"Until promoted, the winner is capped at {_percent(plan.cap)} of new cases."
+        )
     if plan.context:
-        return "It gets all new cases, except kinds on which another version is clearly better."
-    return "It gets all new cases."
+        return "The winner gets all new cases, except kinds on which another version is clearly better."
+    return "The winner gets all new cases."
 
 
 def _percent(share: float) -> str:

@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.learner import Look
 from engine_ext.routing.ledger import Flags
 from engine_ext.routing.statistics import Z95, Interval, mann_whitney, mean_duration, mean_of
-from engine_ext.routing.survival import long_run_rewards
+from engine_ext.routing.survival import overall_rewards
 
 _TRAFFIC_POINTS = 40
 _TRAIL_POINTS = 80
@@ -104,7 +105,7 @@ def _extended(trail: list[Estimates], point: Estimates) -> list[Estimates]:
 class _Sample:
     """One PPI's values, sorted once for all the groups of cases that are estimated."""
 
-    def __init__(self, look: Look, index: int, weights: np.ndarray) -> None:
+    def __init__(self, look: Look, index: int, weights: Floats) -> None:
         criterion, outcomes = look.plan.criteria[index], look.outcomes[index]
         self.measured = ~np.isnan(outcomes.value) & ~outcomes.failed
         self.without_value = ~(self.measured | outcomes.open | outcomes.failed)
@@ -179,18 +180,12 @@ class _Tables:
         )
 
     def _rewards(self) -> list[Interval | None]:
-        """Whatever the router, by the survival model, on the experiment's own mix of cases."""
+        """Whatever the router, by the survival model."""
         if not self._look.parts or self._ledger.size == self._ledger.past:
             return [None] * len(self._labels)
-        evidence = self._look.evidence
-        coefficients, covariance, _ = long_run_rewards(evidence, history=0)
-        cases = np.bincount(evidence.cell[self._ledger.past :], minlength=len(evidence.features))
-        typical = cases @ evidence.features / cases.sum()
-        means = (coefficients @ typical).tolist()
-        errors = np.sqrt(np.maximum(covariance @ typical @ typical, 0)).tolist()
         return [
             Interval(mean, mean - Z95 * error, mean + Z95 * error)
-            for mean, error in zip(means, errors, strict=True)
+            for mean, error in overall_rewards(self._look.evidence)
         ]
 
     def traffic(self) -> list[Traffic]:

@@ -1,6 +1,6 @@
 """The SQL of experiments: their state, and the append-only decisions and outcomes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.errors import EngineError
 from engine_ext.db import Database, placeholders
+from engine_ext.db.database import Row
 from engine_ext.routing.allocation import Basis
 from engine_ext.routing.entries import Outcome, PastCase
 from engine_ext.routing.ledger import ContextValue
@@ -135,11 +136,14 @@ class Store:
             experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
         )
 
-    def experiments_of(self, case_ids: Sequence[int]) -> dict[int, int]:
-        """For those of the cases that were routed."""
-        among = placeholders(case_ids)
-        sql = f"SELECT case_id, experiment FROM experiment_decisions WHERE case_id IN ({among})"
-        return dict(self._db.rows(sql, case_ids))
+    def routed(self, case_ids: Collection[int]) -> list[Row]:
+        """Case, experiment and end, for those of the cases that were routed."""
+        return self._db.rows(
+            f"""SELECT case_id, experiment, ended_at
+                FROM experiment_decisions JOIN cases ON cases.id = case_id
+                WHERE case_id IN ({placeholders(case_ids)})""",
+            list(case_ids),
+        )
 
     def add_outcomes(self, experiment: int, outcomes: Iterable[tuple[int, Outcome]]) -> None:
         self._db.execute_many(

@@ -31,7 +31,7 @@ class Survival(StoredRouter, frozen=True):
     history: Annotated[int, Meta(ge=0, le=1000)] = 300  # the past counts as this many cases at most
 
     def learn(self, evidence: Evidence) -> Belief:
-        coefficients, covariance, spread = long_run_rewards(evidence, self.history)
+        coefficients, covariance, spread = _long_run_rewards(evidence, self.history)
         return Belief.of(coefficients / spread, covariance / spread**2)
 
     def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
@@ -39,16 +39,22 @@ class Survival(StoredRouter, frozen=True):
         # good version with an unlucky start is tried again. 1/error² is about its count of cases.
         cases = 1 << number.bit_length()
         widened = {
-            version: Estimate(mean, error * math.sqrt(1 + _WIDEN * math.log1p(cases * error**2)))
+            version: Estimate(mean, error * math.sqrt(1 + math.log1p(cases * error**2)))
             for version, (mean, error) in estimates.items()
         }
         return chances_of_best(widened, self.boldness)
 
 
-_WIDEN = 1.0
+def overall_rewards(evidence: Evidence) -> list[Estimate]:
+    """Each version's long-run reward on the experiment's own mix of cases, the past left out."""
+    coefficients, covariance, _ = _long_run_rewards(evidence, history=0)
+    cases = np.bincount(evidence.cell[evidence.ledger.past :], minlength=len(evidence.features))
+    typical = cases @ evidence.features / cases.sum()
+    errors = np.sqrt(np.maximum(covariance @ typical @ typical, 0))
+    return list(map(Estimate, (coefficients @ typical).tolist(), errors.tolist()))
 
 
-def long_run_rewards(evidence: Evidence, history: int) -> tuple[Floats, Floats, float]:
+def _long_run_rewards(evidence: Evidence, history: int) -> tuple[Floats, Floats, float]:
     """Per version, a linear model of the reward and its covariance; and one case's spread."""
     weight, past = _current_cases(evidence).astype(np.float64), evidence.ledger.past
     weight[:past] *= min(1.0, max(history / max(past, 1), _TRACE_OF_HISTORY))

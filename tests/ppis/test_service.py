@@ -103,3 +103,22 @@ def test_unknown_names_are_refused(engine):
         engine.ppis.define("permit", "wait", start="Review A", end="Decide")
     with pytest.raises(InvalidInput, match="no period"):
         engine.ppis.summary("permit", "cycle_time", period="fortnight")
+
+
+def test_values_follow_a_posted_case_that_goes_on_after_its_end(engine, clock):
+    def figures():
+        engine.run_due()
+        [found] = engine.ppis.summary("old", "checks").versions
+        return found.open, found.mean
+
+    began = clock.now()
+    engine.posting.post("old", "1", "Check")
+    engine.ppis.define("old", "checks", element="Check")
+    clock.advance(2 * DAY)
+    engine.posting.post("old", "1", "Decide", end=True)
+    assert figures() == (0, 1)
+    engine.posting.post("old", "1", "Check", time=began + DAY)
+    assert figures() == (0, 2)
+    clock.advance(DAY)
+    engine.posting.post("old", "1", "Check")
+    assert figures() == (1, None)

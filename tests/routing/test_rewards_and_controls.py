@@ -249,3 +249,27 @@ def test_wrong_settings_are_refused_and_start_nothing(engine, settings, message)
             "permit", **{"versions": ["A", "B"], "ppi": "cycle_time", **settings}
         )
     assert engine.experiments.list("permit") == []
+
+
+def test_a_winner_is_not_promoted_before_its_harm_could_show(engine):
+    engine.ppis.define("permit", "rating", measure="reported", wait="P1Y", better="higher")
+    ranges = {"score": (0, 10), "rating": (1, 5)}
+    start(engine, "score", ranges=ranges, guardrails=["rating"], auto_promote=True)
+    office = Office(engine, lambda case: (0.5, {"score": 1 if case.version == "A" else 9}))
+    cases = office.run(100, look_every=10)
+    assert (report(engine).winner, report(engine).promoted) == ("B", None)
+    assert "may still prove worse on rating" in report(engine).conclusion
+    assert engine.experiments.explain(cases[-1].id).shares["A"] == pytest.approx(0.15)
+
+    for case in cases:
+        engine.ppis.report(case.id, "rating", 5 if case.version == "A" else 1)
+    engine.run_due()
+    assert (report(engine).winner, report(engine).version("B").removed_by) == (None, "rating")
+    assert engine.start("permit").version == "A"
+
+
+def test_the_report_names_a_context_variable_that_no_case_has(engine):
+    start(engine, context=["regoin", "region"])
+    Office(engine, lambda case: (1, {})).run(20, variables=lambda n: {"region": "north"})
+    assert "'regoin' is missing" in report(engine).conclusion
+    assert "'region'" not in report(engine).conclusion

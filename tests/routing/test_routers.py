@@ -1,7 +1,6 @@
 """The contract that every router keeps, and what is particular to each."""
 
 import math
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -11,7 +10,7 @@ from benchmarks.routing_scenarios import (
     BUSY_TRAP,
     DAY,
     DRIFT,
-    HELICOPTER,
+    RANGED_HELICOPTER,
     SATISFACTION,
     Scenario,
     lognormal,
@@ -121,7 +120,7 @@ def test_ltavgr_explores_on_the_papers_schedule_and_then_freezes():
 
 
 def test_ltavgr_sends_about_the_papers_222_helicopter_cases_to_a():
-    world = World(replace(HELICOPTER, criterion=Criterion(SCORE.ppi, 1.0, (1, 5))), 1, cases=1000)
+    world = World(RANGED_HELICOPTER, 1, cases=1000)
     chosen = Trial(world, world.plan(router=LTAvgR(), goal="earn")).run().chosen
     assert chosen.count(0) == pytest.approx(222, abs=36)
 
