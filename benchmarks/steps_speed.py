@@ -3,7 +3,7 @@
 import random
 import tempfile
 from collections import deque
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -11,6 +11,8 @@ from benchmarks.common import table, timed
 from benchmarks.plain_spiff import PlainSpiff, SpecStoredOnce
 from engine_ext import Engine
 from engine_ext.core.resources import data_folder
+from engine_ext.prediction.training import Settings, train
+from engine_ext.simulation import Play, Simulator, load_scenario
 
 DIAGRAM = data_folder("bpmn") / "helicopter" / "a.bpmn"
 CASES = 300
@@ -40,6 +42,36 @@ class Ours:
 
     def close(self):
         self.engine.close()
+
+
+class WholeLoop(Ours):
+    """With an experiment, and an ensemble that scores every task. The miner is always on."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        engine, process = self.engine, self.process
+        engine.deploy(DIAGRAM, label="B")  # the same diagram, so that the peer does the same work
+        engine.ppis.define(process, "cycle_time", measure="duration", better="lower")
+        engine.experiments.start(process, ["A", "B"], "cycle_time", context=["region"], seed=1)
+        engine.models.add(process, ensemble())
+        engine.adaptations.configure(process, mode="observe")
+        engine.start(process)
+        engine.complete(engine.tasks.list()[0].id)  # loads ONNX Runtime before the clock runs
+
+    def close(self):
+        if len(self.engine.models.risks(2)) < 2 or self.engine.incidents.count():
+            raise RuntimeError("The cases were not scored.")
+        super().close()
+
+
+@cache
+def ensemble():
+    """Twenty members of the default size, trained briefly on simulated applicants."""
+    with Simulator(":memory:") as simulator:
+        Play(simulator, load_scenario("helicopter")).schedule(range(1, 401))
+        simulator.run()
+        traces = list(simulator.engine.log.traces("helicopter"))
+    return train(traces, "duration > P25D", Settings(members=20, max_updates=50)).files
 
 
 def drive(system, seed):
@@ -91,6 +123,7 @@ def main():
         "SpiffWorkflow, documented persistence": PlainSpiff,
         "SpiffWorkflow, spec stored once": SpecStoredOnce,
         "engine-ext": Ours,
+        "engine-ext, routing and scoring too": WholeLoop,
     }
     rows = map(partial(compare, systems), ["normal", "full"])
     headers = ["Durability", "System", "µs per task", "Times faster", "Largest state, bytes"]
