@@ -42,11 +42,16 @@ PHASES = {
 NAMES = dict(PHASES.values())
 ORDER = list(NAMES)
 CLOSING = ("decide", "abort")
-EXPEDITED_AFTER = ("register", "admit", "advise")
+# After these tasks a case can be expedited, and joins the fast track at this point.
+EXPEDITED_AFTER = {
+    "register": "expedited_review",
+    "admit": "expedited_decision",
+    "advise": "expedited_decision",
+}
 REASONS = {"ask": "incomplete", "abort": "abort", "outline": "draft first"}
 # Column and row, the same in every version so that they are easy to compare.
 CELLS = {
-    "expedited_review": (14, 0), "expedited_end": (15, 0),
+    "expedited_review": (5, 0), "expedited_decision": (14, 0), "expedited_end": (15, 0),
     "start": (0, 1), "register": (1, 1), "after_register": (2, 1), "admit": (6, 1),
     "after_admit": (7, 1), "advise": (8, 1), "after_advise": (9, 1), "decide": (14, 1),
     "decide_end": (15, 1),
@@ -69,7 +74,7 @@ HEAD = """\
 #
 # Paths, kinds of permit and times in days are fitted to B. F. van Dongen, "BPI Challenge 2015",
 # 4TU.ResearchData, from the cases that reached a decision or were aborted. The logs have no
-# expedited review: that path, and the time it takes, are assumed.
+# expedited path: it and the time it takes are assumed.
 
 cases = 1000
 arrivals.exponential = 0.5
@@ -93,6 +98,10 @@ participant = "case officer"
 
 [tasks.expedited_review]
 duration.lognormal = {{ median = 14, sigma = 0.4 }}
+participant = "fast-track team"
+
+[tasks.expedited_decision]
+duration.lognormal = {{ median = 2, sigma = 0.4 }}
 participant = "fast-track team"
 """
 
@@ -152,7 +161,7 @@ def draw(number: int, permits: list[Permit]) -> bytes:
         "permit",
         "Building permit",
         documentation=f"The main paths of municipality {number} in B. F. van Dongen's BPI "
-        "Challenge 2015 logs. The expedited review is not in the logs; its effect is assumed.",
+        "Challenge 2015 logs. The expedited path is not in the logs; its effect is assumed.",
     )
     following = successors(permits)
     start = diagram.add("startEvent", id="start")
@@ -161,7 +170,7 @@ def draw(number: int, permits: list[Permit]) -> bytes:
         choices = tuple((option, NAMES[option]) for option, _ in following[task].most_common())
         form = [Field("next_step", "Next step", "choice", True, choices)] * (len(choices) > 1)
         diagram.add("userTask", NAMES[task], id=task, form=form)
-    expedited = diagram.add("userTask", "Expedited review", id="expedited_review")
+    fast_track = [diagram.add("userTask", f"Expedited {step}") for step in ("review", "decision")]
     diagram.connect(start, "register")
     for task in tasks:
         options = [option for option, _ in following[task].most_common()]
@@ -173,14 +182,16 @@ def draw(number: int, permits: list[Permit]) -> bytes:
             gateway = diagram.add("exclusiveGateway", id=f"after_{task}")
             diagram.connect(task, gateway)
             diagram.connect(gateway, options[0], default=True)
-            # An abort or a question goes before haste. In FEEL, a variable may be unset.
+            # An abort goes before haste. In FEEL, a variable may be unset.
             for option in options[1:]:
-                urgent = option in ("abort", "ask") or task not in EXPEDITED_AFTER
+                urgent = option == "abort" or task not in EXPEDITED_AFTER
                 condition = f'=next_step = "{option}"' + ("" if urgent else " and expedite != true")
                 diagram.connect(gateway, option, REASONS.get(option, ""), condition=condition)
             if task in EXPEDITED_AFTER:
-                diagram.connect(gateway, expedited, "expedite", condition="=expedite = true")
-    diagram.connect(expedited, diagram.add("endEvent", id="expedited_end"))
+                diagram.connect(
+                    gateway, EXPEDITED_AFTER[task], "expedite", condition="=expedite = true"
+                )
+    diagram.chain(*fast_track, diagram.add("endEvent", id="expedited_end"))
     return diagram.to_xml(cells=CELLS)
 
 

@@ -67,7 +67,8 @@ def parse(bpmn: bytes) -> Xml:
     try:
         root = etree.fromstring(bpmn, parser)
     except etree.XMLSyntaxError as error:
-        raise InvalidInput(f"The diagram is not well-formed XML: {error.msg}.") from None
+        cause = " ".join(error.msg.split())
+        raise InvalidInput(f"The diagram is not well-formed XML: {cause}.") from None
     if root.tag != qualified("bpmn:definitions"):
         raise InvalidInput(f"This is not a BPMN 2.0 diagram: it begins with <{local_name(root)}>.")
     return root

@@ -135,7 +135,7 @@ def _extent(items: list[Shape | Edge]) -> Box:
 
 def _depth(item: Shape | Edge) -> tuple[int, float]:
     """Files list shapes in any order, so what holds others is drawn first."""
-    if isinstance(item, Edge):
+    if isinstance(item, Edge) or item.kind == "group":
         return 1, 0
     return 0, -item.box.width * item.box.height
 

@@ -1,7 +1,7 @@
 """Plays a scenario's cases on a simulator."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import accumulate
@@ -52,16 +52,21 @@ class Play:
         self,
         numbers: range | None = None,
         *,
-        version: str | None = None,
+        version: str | Callable[[int], str | None] | None = None,
         begin: datetime | None = None,
         progress: Progress | None = None,
     ) -> None:
-        """Cases with the same number and seed draw the same luck. `version` pins them."""
+        """Cases with the same number and seed draw the same luck.
+
+        `version` pins them all to one version, or each to the one that it gives for its number.
+        """
         numbers = range(1, self.scenario.cases + 1) if numbers is None else numbers
         begin = begin or self.simulator.clock.now()
         times = arrival_times(self.scenario, self.seed, numbers)
         for place, time in enumerate(times):
-            self.simulator.at(begin + time, partial(self._arrive, numbers[place], version))
+            number = numbers[place]
+            label = version(number) if callable(version) else version
+            self.simulator.at(begin + time, partial(self._arrive, number, label))
             if progress:
                 self.simulator.at(begin + time, partial(progress, (place + 1) / len(times)))
 
@@ -125,7 +130,7 @@ class Play:
             drawn("duration", timedelta(0)),
             written,
             None if path is None else str(path),
-            None if participant is None else str(participant),
+            None if participant in (None, "") else str(participant),
             drawn("cost", None),
         )
 

@@ -1,8 +1,10 @@
 """Rehearses an experiment: the same cases under each router, and on each version alone."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
@@ -21,7 +23,6 @@ from engine_ext.simulation.simulator import Progress, Simulator, part_of
 USUAL_ROUTERS = ("survival", "ltavgr", "thompson", "split")
 MAX_RUNS = 1000
 
-_STRETCHES = 20
 _CYCLE_TIME = {"name": "cycle_time", "measure": "duration", "better": "lower"}
 
 
@@ -180,16 +181,16 @@ def rehearse(
     return Rehearsal(process, ppi, cases, seeds, best, outcomes)
 
 
-def traffic_of(versions: Sequence[Sequence[str | None]], labels: Iterable[str]) -> list[Stretch]:
-    """From each run's versions, in order of arrival."""
-    cases, stretches, begin = len(versions[0]), [], 0
-    for until in sorted({-(-cases * step // _STRETCHES) for step in range(1, _STRETCHES + 1)}):
-        counts = Counter(version for run in versions for version in run[begin:until])
-        stretches.append(
-            Stretch(until, {label: counts[label] / counts.total() for label in labels})
-        )
-        begin = until
-    return stretches
+def traffic_of(
+    runs: Sequence[Sequence[str | None]], labels: Sequence[str], stretches: int = 20
+) -> list[Stretch]:
+    """From the versions of each run's cases, in order of arrival."""
+    ends = sorted({math.ceil(len(runs[0]) * step / stretches) for step in range(stretches + 1)})
+    traffic = []
+    for begin, until in pairwise(ends):
+        counts = Counter(version for run in runs for version in run[begin:until])
+        traffic.append(Stretch(until, {label: counts[label] / counts.total() for label in labels}))
+    return traffic
 
 
 def _plans(

@@ -129,6 +129,11 @@ def load_scenario(source: str | os.PathLike[str]) -> Scenario:
     )
 
 
+def load_example(name: str) -> Scenario:
+    """The one that ships with the package, even if a folder here has its name."""
+    return load_scenario(data_folder("bpmn") / name)
+
+
 def _find(source: str | os.PathLike[str]) -> Path:
     path = Path(source)
     for candidate in (path, path / "scenario.toml"):

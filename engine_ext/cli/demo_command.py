@@ -1,0 +1,125 @@
+"""`engine-ext demo`."""
+
+import shlex
+
+import click
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.mining.model import Model
+from engine_ext.simulation.demo import Demo, run_demo
+from engine_ext.simulation.demo.helicopter import Routing
+from engine_ext.simulation.demo.orders import Mining
+from engine_ext.simulation.demo.permits import Adaptation
+
+_WIDTH = 80
+_BAR = 40
+
+
+@click.command("demo")
+@click.option("--db", "database", default="demo.db", show_default=True, help="The file to write.")
+@click.option("--seed", default=1, show_default=True)
+@json_option
+def command(database: str, seed: int, as_json: bool) -> None:
+    """Run the examples on the real engine with a simulated clock, and tell what happened."""
+    with progress("Simulating") as report:
+        demo = run_demo(database, seed=seed, progress=report)
+    if as_json:
+        print_json(demo)
+    else:
+        print_report(demo)
+
+
+def print_report(demo: Demo) -> None:
+    out = console()
+    out.width = min(out.width, _WIDTH)
+    out.print(f"Three processes, simulated on the real engine from {demo.began:%B %Y} until today.")
+    _section(out, "1. Route: helicopter licensing", _routing(demo.routing))
+    _section(out, "2. Predict and adapt: building permits", _adaptation(demo.adaptation))
+    _section(out, "3. Mine: orders", _mining(demo.mining))
+    serve = Text(f"engine-ext serve --db {shlex.quote(demo.database)}", "bold")
+    out.print(Text("\nExplore all of it:  ") + serve, soft_wrap=True)
+
+
+def _section(out: Console, title: str, parts: list[RenderableType]) -> None:
+    out.print()
+    out.rule(Text(title, "bold"), align="left", style="dim")
+    for part in parts:
+        out.print(Padding(part, (1, 0, 0, 3), expand=False))
+
+
+def _bars(rows: list[tuple[str, float, str]], colour: str) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for label, share, figure in rows:
+        filled = round(share * _BAR)
+        grid.add_row(label, Text("█" * filled, colour) + Text("░" * (_BAR - filled), "dim"), figure)
+    return grid
+
+
+def _routing(routing: Routing) -> list[RenderableType]:
+    rows, begin = [], 1
+    for stretch in routing.traffic:
+        share = stretch.shares["B"]
+        rows.append((f"Cases {begin:,}-{stretch.until:,}", share, f"{share:4.0%} to B"))
+        begin = stretch.until + 1
+    got = ", ".join(
+        f"{label} got {cases:,} cases with a mean of {routing.satisfaction.get(label) or 0:.1f}"
+        for label, cases in routing.cases.items()
+    )
+    verdict = "There is no verdict yet."
+    if routing.winner:
+        verdict = (
+            f"{routing.winner} is better, as was clear after {routing.cases_at_verdict} cases."
+        )
+    return [
+        "Version A takes four tests in turn, and B in parallel. The router LTAvgR learned from "
+        "each applicant's satisfaction, from 1 to 5.",
+        _bars(rows, "green"),
+        Text(f"{got}.\n") + Text(verdict, "bold"),
+    ]
+
+
+def _adaptation(story: Adaptation) -> list[RenderableType]:
+    late = {"Without adaptation": story.late_without, "With adaptation": story.late_with}
+    most, due = max(*late.values(), 1), max(story.due, 1)
+    return [
+        f"An LSTM ensemble scored {story.scored:,} of {story.cases:,} permits at each step, and "
+        f"raised an alarm on {story.alarms:,} that were likely to miss their deadline. "
+        f"{story.adapted:,} were adapted to an expedited path, {story.control:,} were left "
+        f"alone as a control, and {story.awaiting_approval:,} await your approval.",
+        _bars([(name, n / most, f"{n:,} late ({n / due:.0%})") for name, n in late.items()], "red"),
+        Text(f"Both are the same {story.due:,} arrivals, whose deadline has come.\n")
+        + Text("Paths and times are fitted to real logs; the expedited path is assumed.", "dim"),
+    ]
+
+
+def _mining(mining: Mining) -> list[RenderableType]:
+    model = mining.model
+    noticed = [
+        Text(f"Order {each.case:,}: ") + Text(f"{each.change.summary}.", "bold")
+        for each in mining.retirements
+    ]
+    return [
+        f"The miner followed {model.events:,} task and rule events. At order "
+        f"{mining.changed_at_case}, rule BR3 was dropped and Mark left. Nobody told the miner.",
+        *(_paths(model, start, set()) for start in model.starts),
+        Text("\n").join(noticed) or "It has retired nothing yet.",
+    ]
+
+
+def _paths(model: Model, name: str, seen: set[str]) -> Tree:
+    """The mined graph from this activity on."""
+    activity = next(each for each in model.activities if each.name == name)
+    who = f", by {', '.join(activity.participants)}" if activity.participants else ""
+    tree = Tree(Text(name) + Text(f"  {activity.count:,} times{who}", "dim"), guide_style="dim")
+    seen.add(name)
+    for edge in model.retired:
+        if edge.source == name:
+            tree.add(Text(edge.target, "strike red") + Text("  retired", "red"))
+    for target in (edge.target for edge in model.edges if edge.source == name):
+        tree.children.append(Tree(target) if target in seen else _paths(model, target, seen))
+    return tree

@@ -1,0 +1,58 @@
+"""Runs the three examples side by side on one engine, up to the present."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from msgspec import Struct
+
+from engine_ext.simulation.demo import database, helicopter, orders, permits
+from engine_ext.simulation.playing import Play, arrival_times
+from engine_ext.simulation.scenario import EXAMPLES, load_example
+from engine_ext.simulation.simulator import Progress, Simulator, part_of
+
+_STEPS = 100
+
+
+class Demo(Struct):
+    database: str
+    began: datetime
+    ended: datetime
+    routing: helicopter.Routing
+    adaptation: permits.Adaptation
+    mining: orders.Mining
+
+
+def run_demo(
+    path: str, *, seed: int = 1, cases: int | None = None, progress: Progress | None = None
+) -> Demo:
+    """`cases` shortens each example."""
+    end = datetime.now(UTC).replace(microsecond=0)
+    scenarios = {name: load_example(name) for name in EXAMPLES}
+    numbers = {name: range(1, (cases or each.cases) + 1) for name, each in scenarios.items()}
+    # Each begins so that its last case has just arrived.
+    begins = {
+        name: end - timedelta(minutes=5) - arrival_times(scenario, seed, numbers[name])[-1]
+        for name, scenario in scenarios.items()
+    }
+    first = min(begins.values())
+    with database.replacing(path) as draft, Simulator(draft, start=first) as simulator:
+        database.mark(simulator.engine)
+        plays = {name: Play(simulator, each, seed=seed) for name, each in scenarios.items()}
+        simulator.at(begins["helicopter"], partial(helicopter.prepare, plays["helicopter"]))
+        simulator.at(begins["permit"], partial(permits.prepare, plays["permit"], end))
+        simulator.at(begins["orders"], partial(orders.prepare, plays["orders"]))
+        for name, play in plays.items():
+            play.schedule(numbers[name], begin=begins[name])
+        if progress:
+            for step in range(1, _STEPS + 1):
+                moment = first + (end - first) * (step / _STEPS) ** 0.5  # the end is the busiest
+                simulator.at(moment, partial(progress, 0.9 * step / _STEPS))
+        simulator.run(end)
+        return Demo(
+            path,
+            first,
+            end,
+            helicopter.story(plays["helicopter"]),
+            permits.story(plays["permit"], begins["permit"], part_of(progress, 9, 10)),
+            orders.story(plays["orders"]),
+        )

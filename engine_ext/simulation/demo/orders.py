@@ -1,0 +1,34 @@
+"""Mining: the order process loses a rule and a participant, and the model follows."""
+
+from msgspec import Struct
+
+from engine_ext.mining.model import Change, Model
+from engine_ext.simulation.playing import Play
+from engine_ext.simulation.rehearsal import define_ppi
+
+
+class Retirement(Struct):
+    change: Change
+    case: int  # the orders that had arrived by then
+
+
+class Mining(Struct):
+    model: Model
+    changed_at_case: int | None
+    retirements: list[Retirement]  # of tasks and participants, oldest first
+
+
+def prepare(play: Play) -> None:
+    define_ppi(play)
+
+
+def story(play: Play) -> Mining:
+    engine = play.simulator.engine
+    starts = [trace.started for trace in engine.log.traces(play.process) if trace.started]
+    retirements = [
+        Retirement(change, sum(start <= change.time for start in starts))
+        for change in reversed(engine.mining.changes(play.process))
+        if change.time and change.action == "retired" and change.what in ("task", "participant")
+    ]
+    changed_at = play.scenario.versions["after"].from_case
+    return Mining(engine.mining.model(play.process), changed_at, retirements)
