@@ -79,6 +79,7 @@ class Engine:
         self._worker.start(every)
 
     def close(self) -> None:
+        self.models.close()
         self._worker.stop()
         self.runtime.db.close()
 

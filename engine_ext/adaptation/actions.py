@@ -134,7 +134,8 @@ class Performer:
             return
         name = alarm.actions.handler
         untried = self._db.row(
-            "SELECT 1 FROM jobs WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0",
+            """SELECT 1 FROM jobs
+               WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0""",
             (alarm.case_id, f"{_DELIVER}:{name}"),
         )
         if untried:

@@ -4,12 +4,15 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import commands_for
 from engine_ext.adaptation.alarms import Grounds, Status
 from engine_ext.adaptation.plan import Plan
 from engine_ext.core.clock import to_micros
-from engine_ext.prediction.policies import Costs, Policy
+from engine_ext.core.events import Event
+from engine_ext.prediction.model import Prediction
+from engine_ext.prediction.policies import Costs, Never, Policy
 from engine_ext.runtime.hooks import Command, Enqueue, Note, Record
 
 SETTING = "adaptation"
@@ -30,6 +33,19 @@ class Adaptation(Struct, frozen=True):
     plan: Plan
     costs: Costs
     policy: Policy | None  # None while no model is active
+
+    @property
+    def uses_timer(self) -> bool:
+        """Not where a late adaptation would cost more than it saves even on a certain violation."""
+        costs = self.costs
+        can_pay = costs.adaptation < costs.penalty * costs.effectiveness[1]
+        return self.plan.timer and can_pay and not isinstance(self.policy, Never)
+
+    def fires(self, event: Event, prediction: Prediction) -> bool:
+        if marked := self.plan.checkpoints:
+            is_checkpoint = event.element in marked or event.activity in marked
+            prediction = replace(prediction, open=is_checkpoint and prediction.outcome is None)
+        return self.policy is not None and prediction.alarms(self.policy)
 
 
 def raise_alarm(

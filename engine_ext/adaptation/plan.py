@@ -13,6 +13,7 @@ from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Element
 from engine_ext.ppis.checking import one_of
+from engine_ext.prediction.live.service import split_names
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import (
     Costs,
@@ -67,7 +68,7 @@ class Plan(Actions, frozen=True, kw_only=True, omit_defaults=False, forbid_unkno
     effectiveness: tuple[float, float] | None = None  # assumed: early in a case, and late
     policy: PolicyKind = "threshold"
     threshold: float | None = None  # a probability, a reliability or a checkpoint; None tunes it
-    checkpoints: tuple[str, ...] = ()  # activities or BPMN ids; none means every task
+    checkpoints: tuple[str, ...] = ()  # activities or BPMN ids; by default, the model's
     timer: bool = True  # whether a case that sits still is alarmed as its deadline nears
     lead: timedelta | None = None  # how long before; None is a fifth of the time allowed
     seed: int | None = None
@@ -194,9 +195,7 @@ def _variables(given: object) -> object:
 
 
 def _names(given: Any) -> Any:
-    if isinstance(given, str):
-        return [name.strip() for name in given.split(",") if name.strip()]
-    return given
+    return split_names(given) if isinstance(given, str) else given
 
 
 def _pair(given: object) -> object:

@@ -23,6 +23,7 @@ from engine_ext.prediction.live.scoring import risk_of
 from engine_ext.prediction.live.service import Models
 from engine_ext.prediction.model import Model, Prediction
 from engine_ext.prediction.policies import Costs
+from engine_ext.prediction.training.settings import Settings as Recipe
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.hooks import CaseView, Command
 from engine_ext.runtime.jobs import Job, Retries
@@ -45,7 +46,8 @@ class Adaptations:
         models.scoring.listeners.append(self._on_score)
         models.tracking.listeners += [self._timers.follow, self._follow]
         models.tracking.weights = self._alarms.weights
-        models.on_switch.append(self._retune)
+        models.registry.on_switch.append(self._retune)
+        models.learning.tailor = self._tailor
         runtime.jobs.register(EXPIRE, self._expire)
         runtime.versions.checks.append(_problems_in)
         runtime.versions.on_activation.append(self._adopt)
@@ -172,6 +174,13 @@ class Adaptations:
         self._timers.set_all(process)
         return adaptation
 
+    def _tailor(self, process: str, recipe: Recipe) -> Recipe:
+        """The card's costs and quality are then those of how the model is used."""
+        if not (adaptation := self.get(process)):
+            return recipe
+        checkpoints = recipe.checkpoints or adaptation.plan.checkpoints or None
+        return replace(recipe, costs=adaptation.costs, checkpoints=checkpoints)
+
     def _adopt(self, definition: Definition, by: str | None) -> None:
         if plan := plan_in(definition.properties, definition.elements.values()):
             self._put(definition.process, plan, by)
@@ -186,12 +195,7 @@ class Adaptations:
         self, case: CaseView, event: Event, prediction: Prediction, loaded: Loaded
     ) -> Sequence[Command]:
         adaptation = case.settings.get(SETTING, Adaptation)
-        if not (adaptation and adaptation.policy and prediction.alarms(adaptation.policy)):
-            return ()
-        plan = adaptation.plan
-        if plan.checkpoints and not {event.element, event.activity}.intersection(plan.checkpoints):
-            return ()
-        if self._alarms.exists(case.id):
+        if not (adaptation and adaptation.fires(event, prediction)) or self._alarms.exists(case.id):
             return ()
         # The model has seen neither an operator's edits, nor how late a posted event came.
         trace = case.trace()
@@ -203,8 +207,8 @@ class Adaptations:
         )
         risk = risk_of(case.id, event, prediction, loaded.number)
         return raise_alarm(
-            plan,
-            Grounds("checkpoint", reason, risk, plan.actions),
+            adaptation.plan,
+            Grounds("checkpoint", reason, risk, adaptation.plan.actions),
             case_id=case.id,
             process=case.process,
             model=loaded.number,

@@ -6,12 +6,10 @@ from datetime import datetime, timedelta
 from engine_ext.adaptation.alarms import AlarmStore, Grounds
 from engine_ext.adaptation.deciding import SETTING, Adaptation, raise_alarm
 from engine_ext.adaptation.plan import Plan
-from engine_ext.core.clock import to_micros
 from engine_ext.core.durations import format_duration
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.live.service import Models
 from engine_ext.prediction.live.targets import Judge
-from engine_ext.prediction.policies import Never
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.jobs import Job
 
@@ -60,7 +58,7 @@ class DeadlineTimers:
     def _watch(self, process: str) -> tuple[Plan, int, Judge] | None:
         """The plan, and the active model with its judge, if the process's cases have timers."""
         adaptation = self._runtime.processes.settings(process).get(SETTING, Adaptation)
-        if not adaptation or not adaptation.plan.timer or isinstance(adaptation.policy, Never):
+        if not (adaptation and adaptation.uses_timer):
             return None
         if (number := self._models.registry.serving(process).active) is None:
             return None
@@ -106,7 +104,7 @@ class DeadlineTimers:
         deadline = judge.deadline(trace)
         if deadline is None or judge.outcome(trace, now) is not None:
             return None
-        if to_micros(due := alarm_time(trace, deadline, plan.lead)) > to_micros(now):
+        if (due := alarm_time(trace, deadline, plan.lead)) > now:
             return due
         risks = self._models.scoring.history(case_id)
         reason = f"The case sits still, with {format_duration(deadline - now)} to its deadline."

@@ -1,7 +1,7 @@
 """The models in the database, and the ones that this node has loaded."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from engine_ext.core.clock import from_micros, to_micros
-from engine_ext.core.errors import NotFound
+from engine_ext.core.errors import Conflict, NotFound
 from engine_ext.prediction import storage
 from engine_ext.prediction.card import Card
 from engine_ext.prediction.live.targets import Judge, Target
@@ -21,6 +21,7 @@ from engine_ext.prediction.violation import Watcher
 from engine_ext.runtime import Runtime
 
 SETTING = "model"
+_MAX_ROLLBACKS = 50
 
 
 class Serving(Struct, frozen=True):
@@ -58,14 +59,21 @@ class Registry:
         self._loading = threading.Lock()
         self.loaded: dict[str, Loaded] = {}  # by process
         self.judge = lru_cache(maxsize=256)(self._judge)
+        # Called within a switch, with the process and its active model.
+        self.on_switch: list[Callable[[str, Model | None], object]] = []
 
     def serving(self, process: str) -> Serving:
         return self._runtime.processes.settings(process).get(SETTING, Serving) or Serving()
 
+    def active(self, process: str) -> StoredModel | None:
+        number = self.serving(process).active
+        return None if number is None else self.get(process, number)
+
     def add(
         self, process: str, model: Model, target: Target, recipe: Recipe, by: str | None
     ) -> int:
-        """Call it with the process locked."""
+        """Within a transaction."""
+        self._runtime.processes.lock(process)
         last = self._db.value("SELECT MAX(number) FROM models WHERE process = ?", (process,))
         number = int(last or 0) + 1
         key = {"process": process, "number": number}
@@ -80,7 +88,26 @@ class Registry:
         self._db.insert("model_reviews", key)
         for name, content in model.files.items():
             self._db.insert("model_files", key | {"name": name, "content": content})
+        self._runtime.audit.record("add model", by=by, process=process, model=number)
         return number
+
+    def switch(self, process: str, number: int | None, model: Model | None, by: str | None) -> None:
+        with self._db.transaction():
+            self._runtime.processes.lock(process)
+            was = self.serving(process)
+            if was.active != number:
+                earlier = (*was.earlier, was.active) if was.active else was.earlier
+                action = "activate model" if number else "deactivate model"
+                self._serve(process, Serving(number, earlier[-_MAX_ROLLBACKS:]), model, action, by)
+
+    def roll_back(self, process: str, by: str | None) -> int:
+        with self._db.transaction():
+            self._runtime.processes.lock(process)
+            if not (earlier := self.serving(process).earlier):
+                raise Conflict(f"{process!r} has no earlier model to roll back to.")
+            model = self.read(process, earlier[-1])
+            self._serve(process, Serving(earlier[-1], earlier[:-1]), model, "roll back model", by)
+            return earlier[-1]
 
     def get(self, process: str, number: int) -> StoredModel:
         valid = type(number) is int and 0 < number < 2**63
@@ -132,6 +159,14 @@ class Registry:
                 self.loaded[process] = loaded
             return loaded
 
+    def _serve(
+        self, process: str, serving: Serving, model: Model | None, action: str, by: str | None
+    ) -> None:
+        self._runtime.processes.put(process, SETTING, serving)
+        self._runtime.audit.record(action, by=by, process=process, model=serving.active)
+        for listener in self.on_switch:
+            listener(process, model)
+
     def _judge(self, process: str, number: int) -> Judge:
         target = self.get(process, number).target
         inputs = storage.from_json(self.files(process, number), storage.INPUTS, storage.Inputs)
@@ -140,4 +175,4 @@ class Registry:
 
 
 def open_model(files: Mapping[str, bytes], target: Target) -> Model:
-    return Model(files, None if target.expression else target.violation())
+    return Model(files, target.violation() if target.ppi and not target.expression else None)

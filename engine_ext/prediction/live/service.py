@@ -1,31 +1,38 @@
 """Plugs prediction into the runtime: `engine.models`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.ppis.checking import one_of
 from engine_ext.ppis.service import Ppis
 from engine_ext.prediction import storage
+from engine_ext.prediction.live.learning import RETRAINING, Learning
 from engine_ext.prediction.live.quality import LiveQuality
 from engine_ext.prediction.live.registry import (
-    SETTING,
     Registry,
-    Serving,
     StoredModel,
     open_model,
 )
 from engine_ext.prediction.live.scoring import CaseAtRisk, Risk, Scoring
 from engine_ext.prediction.live.targets import Target
 from engine_ext.prediction.live.tracking import Tracking
+from engine_ext.prediction.live.trainings import Request, Training
 from engine_ext.prediction.model import Model
+from engine_ext.prediction.training import require_torch
 from engine_ext.prediction.training.settings import Settings as Recipe
 from engine_ext.runtime import Runtime
 from engine_ext.runtime.queries import page_size, where
 from engine_ext.runtime.records import check_case_id
 
 AT_RISK = 0.5
-_MAX_ROLLBACKS = 50
+_SETTINGS = ("members", "units", "seed", "max_updates", "checkpoints", "ignore", "keep")
 
 
 class Models:
@@ -36,8 +43,7 @@ class Models:
         self.registry = Registry(runtime)
         self.scoring = Scoring(runtime, self.registry)
         self.tracking = Tracking(runtime, self.registry)
-        # Called within the switch, with the process and its active model.
-        self.on_switch: list[Callable[[str, Model | None], object]] = []
+        self.learning = Learning(runtime, self.registry, self.tracking)
 
     def add(
         self,
@@ -73,36 +79,29 @@ class Models:
             members=card.members, units=card.units, checkpoints=model.inputs.checkpoints
         )
         with self._db.transaction():
-            number = self.store(process, model, target, recipe, by)
+            number = self.registry.add(process, model, target, recipe, by)
             if activate or (activate is None and number == 1):
-                self.switch(process, number, model, by)
+                self.registry.switch(process, number, model, by)
             return self.get(process, number)
 
     def activate(self, process: str, number: int, *, by: str | None = None) -> StoredModel:
         """Every node scores with it from its next step on. A corrupt model is refused."""
-        self.switch(process, number, self.registry.read(process, number), by)
+        self.registry.switch(process, number, self.registry.read(process, number), by)
         return self.get(process, number)
 
     def deactivate(self, process: str, *, by: str | None = None) -> None:
         """Stops scoring, and so alarms. `roll_back` undoes it."""
-        self.switch(process, None, None, by)
+        self.registry.switch(process, None, None, by)
 
     def roll_back(self, process: str, *, by: str | None = None) -> StoredModel:
         """Returns to the model that was active before. Calling it again goes further back."""
-        with self._db.transaction():
-            self._runtime.processes.lock(process)
-            if not (earlier := self.registry.serving(process).earlier):
-                raise Conflict(f"{process!r} has no earlier model to roll back to.")
-            model = self.registry.read(process, earlier[-1])
-            self._serve(process, Serving(earlier[-1], earlier[:-1]), model, "roll back model", by)
-            return self.get(process, earlier[-1])
+        return self.get(process, self.registry.roll_back(process, by))
 
     def get(self, process: str, number: int) -> StoredModel:
         return self.registry.get(process, number)
 
     def active(self, process: str) -> StoredModel | None:
-        number = self.registry.serving(process).active
-        return None if number is None else self.get(process, number)
+        return self.registry.active(process)
 
     def files(self, process: str, number: int) -> dict[str, bytes]:
         """The model's folder, by file name."""
@@ -134,32 +133,86 @@ class Models:
     def count_at_risk(self, process: str, *, least: float = AT_RISK) -> int:
         return self.scoring.count_at_risk(process, least) if self._is_scored(process, least) else 0
 
-    def store(
-        self, process: str, model: Model, target: Target, recipe: Recipe, by: str | None
-    ) -> int:
-        with self._db.transaction():
-            self._runtime.processes.lock(process)
-            number = self.registry.add(process, model, target, recipe, by)
-            self._runtime.audit.record("add model", by=by, process=process, model=number)
-            return number
+    def train(
+        self,
+        process: str,
+        *,
+        ppi: str | None = None,
+        violation: str | None = None,
+        activate: bool | None = None,
+        by: str | None = None,
+        **settings: Any,
+    ) -> Training:
+        """Queues a training on the process's history, which `run_due` or a worker carries out.
 
-    def switch(self, process: str, number: int | None, model: Model | None, by: str | None) -> None:
-        with self._db.transaction():
-            self._runtime.processes.lock(process)
-            was = self.registry.serving(process)
-            if was.active != number:
-                earlier = (*was.earlier, was.active) if was.active else was.earlier
-                action = "activate model" if number else "deactivate model"
-                self._serve(process, Serving(number, earlier[-_MAX_ROLLBACKS:]), model, action, by)
+        The new model becomes active if there is none, or if it is better on recent cases;
+        `activate` overrules that. `settings` are members, units, seed, max_updates, checkpoints,
+        ignore and keep.
+        """
+        require_torch()
+        request = Request(self._target(process, ppi, violation), _recipe(settings), activate)
+        return self.training(self.learning.request(process, request, by))
 
-    def _serve(
-        self, process: str, serving: Serving, model: Model | None, action: str, by: str | None
+    def training(self, training_id: int) -> Training:
+        return self.learning.store.get(training_id)
+
+    def trainings(
+        self, process: str, *, before: int | None = None, limit: int = 50
+    ) -> list[Training]:
+        """Newest first. For the next page, pass the last one's id as `before`."""
+        self._runtime.processes.get(process)
+        conditions, params = where({"process = ?": process, "id < ?": before})
+        order = f"{conditions} ORDER BY id DESC LIMIT ?"
+        return self.learning.store.select(order, [*params, page_size(limit)])
+
+    def cancel_training(self, training_id: int, *, by: str | None = None) -> Training:
+        with self._db.transaction():
+            process = self.training(training_id).process
+            if not self.learning.store.end(training_id, "cancelled", "It was cancelled."):
+                raise Conflict(f"Training {training_id} has ended already.")
+            self._runtime.audit.record(
+                "cancel training", by=by, process=process, training=training_id
+            )
+            return self.training(training_id)
+
+    def schedule_retraining(
+        self, process: str, every: timedelta | str | None, *, by: str | None = None
     ) -> None:
-        self._runtime.processes.put(process, SETTING, serving)
-        self._runtime.audit.record(action, by=by, process=process, model=serving.active)
-        self.tracking.switched(process)
-        for listener in self.on_switch:
-            listener(process, model)
+        """Retrains the active model, and promotes the result only if it is better. None stops."""
+        period = parse_duration(every) if isinstance(every, str) else every
+        if period is not None:
+            require_torch()
+            if not timedelta(minutes=1) <= period <= timedelta(days=3660):
+                raise InvalidInput("Retrain at most once a minute, and at least once in ten years.")
+        with self._db.transaction():
+            self.learning.schedule(process, period)
+            words = period and format_duration(period)
+            self._runtime.audit.record("schedule retraining", by=by, process=process, every=words)
+
+    def retraining(self, process: str) -> timedelta | None:
+        """How often the process's model is retrained."""
+        return self._runtime.processes.settings(process).get(RETRAINING, timedelta)
+
+    def close(self) -> None:
+        """Hands a training that this node runs back to the queue."""
+        self.learning.closing.set()
+
+    def _target(self, process: str, ppi: str | None, violation: str | None) -> Target | None:
+        """If neither is named: the active model's, or the only PPI that has a target."""
+        active = self.active(process)
+        if ppi and violation:
+            raise InvalidInput("Name either a PPI or a violation, not both.")
+        if ppi:
+            return Target.of_ppi(self._ppis.get(process, ppi))
+        if violation:
+            return Target(Target(violation).violation().description)
+        if active:
+            return active.target
+        ppis = [each for each in self._ppis.list(process) if each.target is not None]
+        if len(ppis) > 1:
+            names = ", ".join(each.name for each in ppis)
+            raise InvalidInput(f"Name the PPI whose misses to predict: {names}.")
+        return Target.of_ppi(ppis[0]) if ppis else None
 
     def _is_scored(self, process: str, least: float) -> bool:
         if not 0 <= least <= 1:
@@ -173,3 +226,22 @@ class Models:
         condition, params = where({"number < ?": before})
         order = f"{condition} ORDER BY number DESC LIMIT ?"
         return self.registry.select(process, order, [*params, page_size(limit)])
+
+
+def _recipe(settings: Mapping[str, Any]) -> Recipe:
+    """Takes values as they are, or as the text of a form."""
+    given = {}
+    for name, value in settings.items():
+        one_of("training setting", name, _SETTINGS)
+        if isinstance(value, str) and name in ("checkpoints", "ignore", "keep"):
+            value = split_names(value)
+        if value not in (None, "", [], ()):
+            given[name] = value
+    try:
+        return msgspec.convert(given, Recipe, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"A training setting is wrong: {error}.".replace("$.", "")) from None
+
+
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

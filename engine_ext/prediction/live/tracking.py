@@ -30,6 +30,7 @@ class Tracking:
         self.listeners: list[Listener] = []
         # For a process and a range of case ids, the weights that are not 1. See `Observed`.
         self.weights: Weigher = lambda process, first, last: {}
+        registry.on_switch.append(self._on_switch)
         runtime.hooks.follow("predictions")(self._follow)
         runtime.jobs.register(_JOB, self._review)
 
@@ -43,7 +44,7 @@ class Tracking:
             number, card, self._observed(process, number, settled), len(window) - len(settled)
         )
 
-    def switched(self, process: str) -> None:
+    def _on_switch(self, process: str, model: object) -> None:
         """Drift is an incident only while the model is active."""
         self._runtime.incidents.resolve("drift", process)
         self._db.execute("UPDATE model_reviews SET drifting = 0 WHERE process = ?", (process,))
@@ -91,7 +92,8 @@ class Tracking:
         drift = self.quality(process, serving.active).drift
         # Only a change is reported, so an incident that was dismissed stays dismissed.
         changed = self._db.execute(
-            "UPDATE model_reviews SET drifting = ? WHERE process = ? AND number = ? AND drifting <> ?",
+            """UPDATE model_reviews SET drifting = ?
+               WHERE process = ? AND number = ? AND drifting <> ?""",
             (int(bool(drift)), process, serving.active, int(bool(drift))),
         )
         if changed and drift:

@@ -1,0 +1,152 @@
+"""Trains in a process of its own, so that a node never holds torch or stalls on it.
+
+The child never sees the database. It reads an order and the cases from a pipe, so that no case's
+data reaches the disk, and leaves its progress and its result in a folder.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from itertools import takewhile
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from engine_ext.core import values
+from engine_ext.core.errors import EngineError
+from engine_ext.core.events import Trace
+from engine_ext.prediction import storage, training
+from engine_ext.prediction.live import contest
+from engine_ext.prediction.live.contest import Comparison
+from engine_ext.prediction.live.registry import open_model
+from engine_ext.prediction.live.targets import Target
+from engine_ext.prediction.training.settings import Settings as Recipe
+
+_POLL_SECONDS = 0.25
+_PROGRESS = "progress"
+_RESULT = "result.json"
+_LOG = "log.txt"
+
+
+class Order(Struct):
+    target: Target | None  # None lets training choose
+    recipe: Recipe
+    weights: dict[str, float]  # by case, where not 1; 0 leaves a case out
+    now: datetime
+    rival: dict[str, bytes] | None = None  # the files of the model to compare with
+    only_to_compare: bool = False  # do not train if there is nothing to compare on
+
+
+class Result(Struct):
+    files: dict[str, bytes] | None = None
+    comparison: Comparison | None = None
+    error: str | None = None
+
+
+def train_apart(order: Order, traces: Iterable[Trace], tick: Callable[[float], None]) -> Result:
+    """Calls `tick` with the progress every moment. If that raises, the child is ended."""
+    with tempfile.TemporaryDirectory(prefix="engine-ext-training-") as name:
+        folder = Path(name)
+        with (folder / _LOG).open("wb") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, name],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,  # a Ctrl-C is for the node, which then ends it in order
+            )
+        assert child.stdin is not None
+        try:
+            with suppress(BrokenPipeError):  # its log says why
+                _send(child.stdin, order, traces, tick)
+            while child.poll() is None:
+                tick(_read_progress(folder))
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_POLL_SECONDS)
+        finally:
+            child.kill()
+            child.wait()
+            with suppress(BrokenPipeError):
+                child.stdin.close()
+        if child.returncode == 0:
+            return msgspec.json.decode((folder / _RESULT).read_bytes(), type=Result)
+        last_words = (folder / _LOG).read_text(errors="replace").strip().splitlines()[-1:]
+        ending = f"The training process ended with status {child.returncode}."
+        return Result(error=" ".join([ending, *last_words]))
+
+
+def _send(
+    pipe: IO[bytes], order: Order, traces: Iterable[Trace], tick: Callable[[float], None]
+) -> None:
+    pipe.write(storage.to_json(order))
+    for trace in traces:
+        pipe.write(storage.to_json(_with_data(trace, lambda data: {"": values.dumps(data)})))
+        tick(0)
+    pipe.write(b"\n")
+    pipe.flush()
+
+
+def _with_data(trace: Trace, change: Callable[[Mapping[str, Any]], dict[str, Any]]) -> Trace:
+    events = [replace(e, data=change(e.data)) if e.data else e for e in trace.events]
+    return replace(trace, events=events, attributes=change(trace.attributes))
+
+
+def _read_progress(folder: Path) -> float:
+    """The child appends a byte per percent, which cannot be read half-written."""
+    path = folder / _PROGRESS
+    return path.stat().st_size / 100 if path.exists() else 0
+
+
+def fulfil(order: Order, traces: list[Trace], progress: Callable[[float], None]) -> Result:
+    rival = open_model(order.rival, order.target) if order.rival and order.target else None
+    recent: list[Trace] = []
+    if rival:
+        traces, recent = contest.hold_out(traces, order.weights, rival.card, order.now)
+    if order.only_to_compare and not recent:
+        return Result()
+    model = training.train(
+        traces,
+        order.target and order.target.violation(),
+        order.recipe,
+        exclude=[case for case, weight in order.weights.items() if not weight],
+        now=order.now,
+        progress=progress,
+    )
+    comparison = contest.compare(rival, model, recent, order.weights) if rival and recent else None
+    return Result(model.files, comparison)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns only when the pipe closes
+    os._exit(1)
+
+
+def _main(folder: Path) -> None:
+    lines = takewhile(bytes.strip, sys.stdin.buffer)
+    order = msgspec.json.decode(next(lines), type=Order)
+    decode = msgspec.json.Decoder(Trace).decode
+    traces = [_with_data(decode(line), lambda data: values.loads(data[""])) for line in lines]
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with (folder / _PROGRESS).open("ab", buffering=0) as bar:
+
+        def progress(share: float) -> None:
+            bar.write(b"." * (int(share * 99) - bar.tell()))
+
+        try:
+            result = fulfil(order, traces, progress)
+        except EngineError as error:
+            result = Result(error=str(error))
+    (folder / _RESULT).write_bytes(storage.to_json(result))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))
