@@ -82,6 +82,7 @@ class Execution:
     def complete(self, token: int, variables: Mapping[str, Any], choice: str | None = None) -> None:
         """Ends a wait for a person, a worker, a choice, a message or a signal."""
         found = self._waiting(token)
+        self._workflow.renew_allowance()
         spec = found.task_spec
         if choice is not None and spec.wait_kind != "choice":
             raise InvalidInput(f"{spec.element.name!r} is not a choice.")
@@ -90,11 +91,12 @@ class Execution:
         except Failure as failure:
             raise InvalidInput(str(failure)) from None
         found.ended_wait = token
-        self._run()
+        self._workflow.do_engine_steps()
 
     def throw_error(self, token: int, code: str, variables: Mapping[str, Any]) -> bool:
         """Fails a task with a business error. False, with nothing changed, if none catches it."""
         found = self._waiting(token)
+        self._workflow.renew_allowance()
         event = BpmnEvent(ErrorEventDefinition(code, code), dict(variables), target=found)
         catcher = self._workflow.nearest_catcher(event)
         if catcher is None:
@@ -104,7 +106,7 @@ class Execution:
         except Failure as failure:
             raise InvalidInput(str(failure)) from None
         catcher.ended_wait = token
-        self._run()
+        self._workflow.do_engine_steps()
         return True
 
     def fire_timers(self) -> None:
@@ -135,6 +137,7 @@ class Execution:
                 break
         else:
             raise Conflict(f"The case has no incident with the token {token}.")
+        self._workflow.renew_allowance()
         try:
             found.write(dict(variables or {}))
         except Failure as failure:
@@ -143,7 +146,7 @@ class Execution:
         found._set_state(found.incident.resume)
         found.incident = None
         self._workflow.queue.append(found)
-        self._run()
+        self._workflow.do_engine_steps()
 
     def migrate(self, target: Definition, mapping: Mapping[str, str]) -> "Execution":
         """The same case on another version; this one is left as it is. Raises Conflict."""
@@ -158,7 +161,3 @@ class Execution:
         ):
             raise Conflict(f"The case has no open task, message or signal with the token {number}.")
         return token
-
-    def _run(self) -> None:
-        self._workflow.renew_allowance()
-        self._workflow.do_engine_steps()

@@ -31,19 +31,6 @@ class Incident(NamedTuple):
     resume: int  # the state from which a retry goes on
 
 
-def to_text(variables: Mapping[str, Any]) -> str:
-    try:
-        return values.dumps(variables)
-    except InvalidInput as error:
-        raise Failure(str(error)) from None
-
-
-def storable(variables: Variables) -> Variables:
-    """Fails at the element that made a value, not later, when the case is stored."""
-    to_text(variables)
-    return variables
-
-
 class Token(Task):
     """`data` holds only the variables that are local to this token and to those inside it."""
 
@@ -127,11 +114,24 @@ class Token(Task):
                 inputs |= scope
         return inputs
 
+    def to_text(self, variables: Mapping[str, Any]) -> str:
+        try:
+            text = values.dumps(variables)
+        except InvalidInput as error:
+            raise Failure(str(error)) from None
+        self.workflow.count_output(len(text))
+        return text
+
+    def storable(self, variables: Variables) -> Variables:
+        """Fails at the element that made a value, not later, when the case is stored."""
+        self.to_text(variables)
+        return variables
+
     def keep(self, variables: Mapping[str, Any]) -> None:
         """Sets local variables."""
         if variables:
             data = {**self.data, **variables}
-            self.data_text = to_text(data)
+            self.data_text = self.to_text(data)
             self.data = data
 
     def write(self, variables: Variables) -> None:

@@ -19,13 +19,14 @@ from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Incident, Token, Variables, storable
+from engine_ext.spiff.tokens import Failure, Incident, Token, Variables
 
 if TYPE_CHECKING:
     from engine_ext.spiff.specs.base import Node
 
 MAX_STEPS = 100_000  # elements that one call may run
 MAX_SECONDS = 10  # of processor time in one call
+MAX_OUTPUT = 128 * 2**20  # characters of variables that one call may produce
 MAX_TOKENS = 50_000
 _UNCHECKED_STEPS = 50  # most calls end sooner, and never read the processor time
 
@@ -78,7 +79,7 @@ class ScriptEngine:
         return self.call(condition.test, token)
 
     def execute(self, token: Token, script: Script) -> bool:
-        token.export(storable(self.call(script.run, token)))
+        token.export(token.storable(self.call(script.run, token)))
         return True
 
 
@@ -106,6 +107,7 @@ class Workflow(BpmnWorkflow):
 
     def renew_allowance(self) -> None:
         self.steps = 0
+        self.output = 0
         self.deadline = 0.0
         self.runaway: str | None = None
 
@@ -182,6 +184,12 @@ class Workflow(BpmnWorkflow):
                 self.runaway = f"computed for {MAX_SECONDS} seconds without waiting"
         if self.runaway:
             raise Failure(f"The case {self.runaway}. Look for an endless loop.")
+
+    def count_output(self, size: int) -> None:
+        self.output += size
+        if self.output > MAX_OUTPUT:
+            self.runaway = f"wrote {MAX_OUTPUT >> 20} MB of variables without waiting"
+            self._check_allowance()
 
     def _review_joins(self) -> bool:
         """Lets the joins that depend on where other tokens are decide, now that all stand still."""

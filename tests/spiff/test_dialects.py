@@ -6,7 +6,7 @@ import pytest
 
 from engine_ext.core.model import Field
 from engine_ext.spiff import parse
-from tests.spiff.support import Case, define, extended, node, paths, run, script
+from tests.spiff.support import Case, define, extended, node, paths, problems, run, script
 
 TABLE = b"""<definitions xmlns="https://www.omg.org/spec/DMN/20191111/MODEL/" id="d">
 <decision id="size"><decisionTable hitPolicy="FIRST">
@@ -179,3 +179,15 @@ def test_spiffworkflows_own_call_with_scripts_and_declared_data(shared_data):
     names = "prescript_postscript_parent.bpmn", "prescript_postscript_call_activity.bpmn"
     case = Case(parse({name: (folder / name).read_bytes() for name in names}), old="text")
     assert (case.ended, case.variables["new"]) == (True, "TEXT")
+
+
+def test_an_extension_without_effect_is_noted():
+    cycle = "<camunda:failedJobRetryTimeCycle>R3/PT1M</camunda:failedJobRetryTimeCycle>"
+    (note,) = define(*one("serviceTask", cycle)).notes
+    assert str(note) == "p.bpmn: a: The extension failedJobRetryTimeCycle has no effect."
+
+
+def test_a_condition_in_another_file_is_refused():
+    condition = '<conditionExpression language="groovy" camunda:resource="check.groovy"/>'
+    found = problems(node("sequenceFlow", "f", condition, sourceRef="s", targetRef="e"))
+    assert "another file" in found["f"]

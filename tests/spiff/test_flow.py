@@ -217,3 +217,9 @@ def test_state_that_is_newer_damaged_or_foreign_is_refused():
     ]:
         with pytest.raises(EngineError, match=message):
             Execution.load(target, state, {}, case)
+
+
+def test_a_loop_that_writes_large_values_is_stopped_early():
+    case = run(script("n", "copy = text"), paths("s n n"), text="x" * 2**22)
+    assert "128 MB" in case.incidents["n"]
+    assert len(case.events) == 31

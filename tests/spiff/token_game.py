@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from tests.spiff import support
 
 FLAGS = ["a", "b", "c"]
-BLOCKS = ["sequence", "choice", "parallel", "implicit", "inclusive", "loop", "subprocess"]
+BLOCKS = ["sequence", "parallel", "loop"] * 2 + ["choice", "implicit", "inclusive", "subprocess"]
 
 
 class Model:
@@ -23,7 +23,7 @@ class Model:
         self.partner = {}  # an inclusive split's join
         self.counters = []
         self.xml = []
-        first, last = self.block(rng.randint(2, 4))
+        first, last = self.block(rng.randint(3, 4))
         self.connect("s", first)
         self.connect(last, "e")
         rng.shuffle(self.xml)
@@ -46,7 +46,7 @@ class Model:
         return name
 
     def block(self, depth):
-        if depth == 0 or self.rng.random() < 0.1:
+        if depth == 0 or self.rng.random() < 0.05:
             name = self.add("task", "userTask") if self.rng.random() < 0.85 else self.counter()
             return name, name
         return getattr(self, self.rng.choice(BLOCKS))(depth - 1)

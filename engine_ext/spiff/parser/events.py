@@ -134,7 +134,7 @@ class EventParser(ElementParser):
         if quoted := re.fullmatch(r"""=?\s*(["'])([^"']*)\1""", source):
             source = quoted[2]
         try:
-            return Timer(self.key, source)
+            return Timer(self.key, _CYCLES.get(source.lower(), source))
         except InvalidInput as error:
             meant_as_iso = re.fullmatch(r"(R\d*/|PT?\d|PT?$|[\d*@])[^{]*", source)
             if not source:
@@ -191,8 +191,11 @@ class CatchParser(EventParser):
         name = self.spiff_setting("messageVariable", "variableName")
         spec.result_variable = name or self.detail.get(CAMUNDA + "resultVariable")
         declared = self.declaration()
-        if declared is not None and setting(declared, ZEEBE + "subscription", "correlationKey"):
-            self.place.note("Messages find their case by its business key, not by correlationKey.")
+        if declared is not None and (
+            setting(declared, ZEEBE + "subscription", "correlationKey")
+            or declared.get("id") in self.process_parser.parser.correlated
+        ):
+            self.place.note("Messages find their case by its business key, not by correlation.")
 
 
 class ThrowParser(EventParser):

@@ -35,6 +35,15 @@ _LISTENERS = (
     f"{ZEEBE}executionListeners/*",
     f"{ZEEBE}taskListeners/*",
 )
+_UNDERSTOOD = {
+    *_ZEEBE_PROPERTIES,
+    *("properties", "field", "taskHeaders", "taskMetadataValues", "instructionsForEndUser"),
+    *("formData", "formProperty", "userTaskForm", "userTask", "variableName"),
+    *("inputOutput", "ioMapping", "in", "out", "preScript", "postScript", "script"),
+    *("calledElement", "calledDecision", "calledDecisionId", "serviceTaskOperator", "connector"),
+    *("messageVariable", "messagePayload", "payloadExpression", "retry", "unitTests"),
+    *("executionListeners", "taskListeners"),
+}
 
 
 def read_properties(node: Xml) -> dict[str, str]:
@@ -44,8 +53,8 @@ def read_properties(node: Xml) -> dict[str, str]:
         return found
     for holder, names in _ZEEBE_PROPERTIES.items():
         found |= {name: value for name in names if (value := setting(node, ZEEBE + holder, name))}
-    if retries := setting(node, SPIFF + "retry", "retries"):
-        found["retries"] = retries
+    for retry in node.iterfind(f"{BPMN}extensionElements//{SPIFF}retry[@retries]"):
+        found["retries"] = retry.get("retries", "")
     if instructions := text(extension(node, SPIFF + "instructionsForEndUser")):
         found["instructions"] = instructions
     for field in extensions(node, CAMUNDA + "field"):
@@ -64,9 +73,13 @@ def read_properties(node: Xml) -> dict[str, str]:
     return found
 
 
-def refuse_listeners(place: Place) -> None:
+def check_extensions(place: Place) -> None:
+    """Other tools' extensions are about drawing; one of these three may be about behaviour."""
     if any(extension(place.node, path) is not None for path in _LISTENERS):
         place.refuse("Execution and task listeners cannot run. Use a script or a service task.")
+    for found in extensions(place.node, "*"):
+        if found.tag.startswith((CAMUNDA, ZEEBE, SPIFF)) and tag(found) not in _UNDERSTOOD:
+            place.note(f"The extension {tag(found)} has no effect.")
 
 
 def read_data_handling(place: Place, spec: Node) -> None:
@@ -80,7 +93,7 @@ def read_data_handling(place: Place, spec: Node) -> None:
             break
     if node.find(BPMN + "extensionElements") is None:
         return
-    refuse_listeners(place)
+    check_extensions(place)
     inputs = _zeebe(place, "input") + _camunda(place, "inputParameter") + _passed(place, "in")
     inputs += [
         ((parameter.get("id", ""),), place.expression(parameter.get("value", "")))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from engine_ext.core.model import Flow
-from engine_ext.spiff.parser.extensions import refuse_listeners
+from engine_ext.spiff.parser.extensions import check_extensions
 from engine_ext.spiff.parser.reading import Place
-from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, text
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, flag, label, text
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.specs.events import IntermediateCatch, ReceiveTask
 from engine_ext.spiff.specs.gateways import Choice, EventGateway, ExclusiveGateway, ParallelGateway
@@ -23,7 +23,7 @@ def condition_text(flow: Xml) -> str:
     words = " ".join(source.split())
     if not _WORDS.fullmatch(words):
         return source
-    if words.lower() in ("yes", "no"):
+    if words.lower() in ("yes", "no", "condition"):
         return ""
     repeats_label = words == label(flow)
     if any(flag(process, "isExecutable") for process in flow.iterancestors(BPMN + "process")):
@@ -42,14 +42,16 @@ def _is_code(words: str) -> bool:
 def connect(place: Place, flow: Flow, source: Node, target: Node, is_default: bool) -> None:
     condition = None
     written = place.node.find(BPMN + "conditionExpression")
-    if text(written):
+    if written is not None and written.get(CAMUNDA + "resource"):
+        place.refuse("A condition in another file cannot run. Write it in the diagram.")
+    elif text(written):
         if not condition_text(place.node):
             place.note(f"The condition {text(written)[:60]!r} is read as a caption.")
         elif is_default or isinstance(source, ParallelGateway | EventGateway):
             place.note("BPMN ignores a condition on this flow.")
         else:
             condition = place.formal(written)
-    refuse_listeners(place)
+    check_extensions(place)
     if target.on_boundary or target.element.type == "startEvent":
         place.refuse("A flow cannot lead to a start event or a boundary event.")
     if source.element.type == "endEvent":

@@ -10,7 +10,7 @@ from engine_ext.core.model import Flow
 from engine_ext.spiff.parser import activities, flows, nodes
 from engine_ext.spiff.parser.documents import Process
 from engine_ext.spiff.parser.events import CatchParser, ThrowParser
-from engine_ext.spiff.parser.extensions import refuse_listeners
+from engine_ext.spiff.parser.extensions import check_extensions
 from engine_ext.spiff.parser.reading import Place, Reading
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag
 from engine_ext.spiff.specs import events, gateways, scopes, tasks
@@ -216,6 +216,10 @@ class FileParser(BpmnParser):
             node.get("id", ""): label(node) for node in root.iter(BPMN + "operation")
         }
         self.operations.pop("", None)
+        self.correlated = {
+            node.get("messageRef")
+            for node in root.iter(BPMN + "correlationPropertyRetrievalExpression")
+        }
         self.document_lanes[id(root)] = {
             reference.text: lane.get("name")
             for lane in root.iter(BPMN + "lane")
@@ -235,7 +239,7 @@ def parse_processes(reading: Reading, main: Process) -> scopes.ProcessSpec:
                 root = process.node.getroottree().getroot()
                 parsers[process.file] = FileParser(reading, root, process.file)
             parser = ScopeParser(parsers[process.file], process.node, process.id, process.id)
-            refuse_listeners(parser.place(process.node))
+            check_extensions(parser.place(process.node))
             specs[process.id] = parser.get_spec()
         return specs[process.id]
 

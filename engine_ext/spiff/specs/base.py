@@ -9,7 +9,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element, Flow, Wait, WaitKind
 from engine_ext.spiff.specs.mappings import Assignments
-from engine_ext.spiff.tokens import Failure, Token, Variables, storable
+from engine_ext.spiff.tokens import Failure, Token, Variables
 
 if TYPE_CHECKING:
     from engine_ext.spiff.specs.loops import ItemRule
@@ -140,7 +140,7 @@ class Node(BpmnSpecMixin):
     def deliver_outputs(self, token: Token) -> None:
         engine = token.workflow.script_engine
         if self.output_mappings and "mapped" not in token.internal_data:
-            outputs = storable(engine.evaluate(token, self.output_mappings))
+            outputs = token.storable(engine.evaluate(token, self.output_mappings))
             if token.data:
                 token.keep(outputs)
             token.export(outputs)

@@ -25,7 +25,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait, WaitKind
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, storable
+from engine_ext.spiff.tokens import Failure, Token, Variables
 
 
 class Timer(TimerEventDefinition):
@@ -204,7 +204,7 @@ class Throw(Node):
         if self.payload is None:
             return dict(token.data)
         value = token.workflow.script_engine.evaluate(token, self.payload)
-        return storable(value if isinstance(value, dict) else {"payload": value})
+        return token.storable(value if isinstance(value, dict) else {"payload": value})
 
 
 class IntermediateThrow(Throw, spiff.IntermediateThrowEvent):

@@ -10,7 +10,7 @@ from engine_ext.core import values
 from engine_ext.core.expressions import Expression
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, storable, to_text
+from engine_ext.spiff.tokens import Failure, Token, Variables
 
 MAX_ITEMS = 10_000
 COUNTER = "loopCounter"
@@ -80,7 +80,7 @@ class MultiInstance(Loop):
     def begin(self, token: Token) -> bool:
         items, memory = self._items(token), token.internal_data
         # Kept as text, which costs little to load and store again at each step.
-        texts = [to_text(self._given(index, item)) for index, item in enumerate(items)]
+        texts = [token.to_text(self._given(index, item)) for index, item in enumerate(items)]
         memory.update(count=len(items), done=0)
         if self.results_variable:
             memory["results"] = [""] * len(items)
@@ -124,7 +124,7 @@ class MultiInstance(Loop):
         memory, engine = loop.internal_data, loop.workflow.script_engine
         finished = memory["done"] + 1
         if self.result and "results" in memory:
-            result = to_text({"result": engine.evaluate(done, self.result)})
+            result = done.to_text({"result": engine.evaluate(done, self.result)})
             memory["results"][done.internal_data["index"]] = result
         enough = self._is_enough(loop, done, finished) or finished == memory["count"]
         memory["done"] = finished
@@ -156,6 +156,6 @@ class MultiInstance(Loop):
             texts, keys = token.internal_data["results"], token.internal_data.get("keys")
             results = [values.loads(text)["result"] if text else None for text in texts]
             collected = results if keys is None else dict(zip(keys, results, strict=True))
-            token.export(storable({self.results_variable: collected}))
+            token.export(token.storable({self.results_variable: collected}))
             del token.internal_data["results"]
         super().deliver_outputs(token)

@@ -8,7 +8,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Token, Variables, storable
+from engine_ext.spiff.tokens import Failure, Token, Variables
 
 if TYPE_CHECKING:
     from engine_ext.spiff.decisions import Decision, Outcome
@@ -56,7 +56,7 @@ class ScriptTask(Node, spiff.ScriptTask):
     event_kind = "task"
 
     def _run_hook(self, token: Token) -> bool:
-        token.write(storable(token.workflow.script_engine.call(self.script.run, token)))
+        token.write(token.storable(token.workflow.script_engine.call(self.script.run, token)))
         return True
 
 
@@ -68,7 +68,7 @@ class ExpressionTask(Node, spiff.ScriptTask):
     def _run_hook(self, token: Token) -> bool:
         value = token.workflow.script_engine.evaluate(token, self.script)
         if self.result_variable:
-            token.write(storable({self.result_variable: value}))
+            token.write(token.storable({self.result_variable: value}))
         return True
 
 
@@ -83,7 +83,7 @@ class RuleTask(Node):
         if self.result_variable:
             written = {self.result_variable: self._shape(outcome)}
         for variables in (written, *(rule.outputs for rule in outcome.rules)):
-            storable(variables)
+            token.storable(variables)
         for rule in outcome.rules:
             token.workflow.host.record(
                 "rule", self.element, rule.label, rule.outputs, token.branch, None
