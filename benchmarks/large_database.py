@@ -4,6 +4,7 @@ import logging
 from datetime import UTC, datetime, timedelta
 
 from engine_ext import Engine
+from engine_ext.core.resources import data_folder
 from engine_ext.db import Database
 from engine_ext.simulation import Play, Simulator, load_scenario
 
@@ -21,6 +22,8 @@ def build(location: str, cases: int, events: int) -> None:
         engine.ppis.define(PROCESS, "cycle_time", measure="duration", better="lower", target="P56D")
         versions = [version.label for version in engine.versions.list(PROCESS)]
         engine.experiments.start(PROCESS, versions, "cycle_time", context=["kind"], seed=1)
+        engine.models.add(PROCESS, data_folder("models") / PROCESS)
+        engine.adaptations.configure(PROCESS, variables={"expedite": True}, mode="ask", seed=1)
         play.schedule(range(1, SIMULATED + 1))
         simulator.run(until=simulator.clock.now() + span)
         _add_operators_work(engine)

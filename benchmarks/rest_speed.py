@@ -43,6 +43,7 @@ FILTERED = [
     f"/api/tasks?process={PROCESS}",
     "/api/tasks?assignee=officer 3",
     "/api/tasks?offset=10000",
+    "/api/alarms?status=waiting",
     "/api/incidents?resolved=true",
     f"/api/audit?process={PROCESS}",
 ]
@@ -50,7 +51,8 @@ FILTERED = [
 
 def addresses(engine: Engine) -> list[str]:
     """Every GET of the URL map, and the lists again with filters."""
-    task = engine.tasks.list()[0]
+    alarm = engine.adaptations.alarms(PROCESS, status="waiting")[0]
+    task = engine.instance(alarm.case_id).tasks[0]
     parts = {
         "process": PROCESS,
         "label": task.version,

@@ -1,4 +1,4 @@
-"""Uploaded files, for readers that take a path."""
+"""Uploaded files, as the engine takes them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,10 @@ from tempfile import TemporaryDirectory
 
 from werkzeug.datastructures import FileStorage
 from werkzeug.utils import secure_filename
+
+
+def contents(uploads: list[FileStorage]) -> list[tuple[str, bytes]]:
+    return [(file.filename or f"file {n}", file.read()) for n, file in enumerate(uploads, 1)]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from xml.sax.saxutils import quoteattr
 
+from engine_ext.core.resources import data_folder
 from engine_ext.runtime.posting import PostedEvent
 from tests.runtime.models import ENDS, model, tasks
 
@@ -20,11 +21,18 @@ def populate(engine, accounts):
     engine.deploy(diagram("c"), label=MARKUP)
     engine.ppis.define("p", "time", measure="duration", better="lower", target="PT1H")
     report = engine.experiments.start("p", ["A", MARKUP], "time", context=["region"], seed=1)
+    engine.models.add("p", data_folder("models") / "permit")
+    engine.adaptations.configure(
+        "p", variables={MARKUP: MARKUP}, policy="always", untreated=0, checkpoints=["a"]
+    )
     for number in range(12):
-        case = engine.start("p", {"region": MARKUP, MARKUP: 1}, key=f"{MARKUP}{number}")
+        deadline = engine.clock.now() + timedelta(hours=1)
+        variables = {"region": MARKUP, MARKUP: 1, "deadline": deadline}
+        case = engine.start("p", variables, key=f"{MARKUP}{number}")
         while case.tasks and number < 10:
             engine.clock.advance(timedelta(minutes=10 + 5 * number))
             case = engine.complete(case.tasks[0].id, {"remark": MARKUP}, by=MARKUP)
+    case = engine.complete(case.tasks[0].id)
     engine.tasks.assign(case.tasks[0].id, MARKUP)
     engine.posting.post_many("p", [PostedEvent("outside", MARKUP, participant=MARKUP, end=True)])
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
@@ -36,6 +44,8 @@ def populate(engine, accounts):
         "label": "A",
         "name": "time",
         "experiment": report.id,
+        "number": 1,
+        "training_id": 1,
         "case_id": case.id,
         "task": case.tasks[0].id,
         "incident_id": engine.incidents.list()[0].id,

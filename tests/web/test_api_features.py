@@ -1,7 +1,10 @@
+import io
+import zipfile
 from datetime import timedelta
 
+from engine_ext.core.resources import data_folder
 from tests.runtime.models import chain
-from tests.web.clients import Api, mount
+from tests.web.clients import Api, mount, upload
 
 
 def run_case(api, clock, hours, **body):
@@ -71,6 +74,65 @@ def test_another_system_asks_which_version_to_run(engine):
     [figures] = api("GET /processes/shop/ppis/spent/summary")["versions"]
     assert (figures["version"], figures["mean"]) == (routed["version"], 30)
     assert api("POST /processes/shop/experiment/stop")["cases"] == 1
+
+
+def add_model(api, files):
+    return api("POST /processes/p/models", data={"files": list(map(upload, files))}, status=201)
+
+
+def permit_model():
+    return [(path.name, path.read_bytes()) for path in (data_folder("models") / "permit").iterdir()]
+
+
+def test_models_are_uploaded_switched_and_trained(api):
+    api.deploy(chain("a"))
+    at = "/processes/p/models"
+    api.refusal(f"GET {at}/active", status=404)
+    assert add_model(api, permit_model())["active"]
+    with zipfile.ZipFile(io.BytesIO(api.send(f"GET {at}/1/files").data)) as packed:
+        assert not add_model(api, [(name, packed.read(name)) for name in packed.namelist()])[
+            "active"
+        ]
+    assert api(f"GET {api(f'GET {at}?limit=1')['next']}")["items"][0]["number"] == 1
+    assert api(f"POST {at}/2/activate") == api(f"GET {at}/active")
+    assert api(f"POST {at}/active/roll-back")["number"] == 1
+
+    training = api("POST /processes/p/trainings", {"members": 2, "ignore": ["x"]}, status=202)
+    assert (training["status"], training["request"]["recipe"]["members"]) == ("queued", 2)
+    api.refusal("POST /processes/p/trainings", status=409)
+    cancelled = api(f"POST /trainings/{training['id']}/cancel")
+    assert api("GET /processes/p/trainings")["items"] == [cancelled]
+    api("PUT /processes/p/retraining", {"every": "P30D"}, status=204)
+    assert api("GET /processes/p/retraining") == {"every": "P30D"}
+    api(f"DELETE {at}/active", status=204)
+    api.refusal(f"GET {at}/quality", status=404)
+
+
+def test_an_alarm_waits_for_approval(engine):
+    api = Api(mount(engine))
+    api.deploy(chain("a", "b"))
+    add_model(api, permit_model())
+    plan = {"variables": {"expedite": True}, "policy": "always", "untreated": 0, "lead": "P7D"}
+    plan |= {"checkpoints": ["a"]}
+    assert api("PUT /processes/p/adaptation", plan) == api("GET /processes/p/adaptation")
+    variables = {"deadline": {"$": "datetime", "v": "2030-03-01T00:00:00+00:00"}}
+    first, second = (
+        api(f"POST /tasks/{api.start(variables=variables)['tasks'][0]['id']}/complete")["id"]
+        for _ in range(2)
+    )
+    assert len(api("GET /alarms?status=waiting")["items"]) == 2
+    assert len(api("GET /processes/p/at-risk?least=0")["items"]) == 2
+    assert api(f"GET /cases/{first}/risks")["items"] == [api(f"GET /cases/{first}/alarm")["risk"]]
+    assert api(f"POST /cases/{first}/alarm/approve")["decided_by"] == "administrator"
+    assert api(f"POST /cases/{second}/alarm/decline")["status"] == "declined"
+    api.refusal(f"POST /cases/{second}/alarm/approve", status=409)
+    assert ["expedite" in engine.instance(case).variables for case in (first, second)] == [
+        True,
+        False,
+    ]
+    assert api("GET /processes/p/adaptation/counts")["adapted"] == 1
+    api("DELETE /processes/p/adaptation", status=204)
+    api.refusal("GET /processes/p/adaptation", status=404)
 
 
 def test_posted_events_are_mined_and_the_model_deployed(api, scratch_engine):

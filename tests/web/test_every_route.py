@@ -98,7 +98,7 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
             response = send(method, path)
             assert response.status_code not in (401, 403, 405, 500), (method, path)
             assert "default-src 'self'" in response.headers["Content-Security-Policy"]
-            if response.mimetype not in ("application/json", "text/csv"):
+            if response.mimetype not in ("application/json", "application/zip", "text/csv"):
                 assert MARKUP[:9] not in response.text, (method, path)
                 shown += response.text
     assert ("&lt;x-markup" in shown) == bool(role)

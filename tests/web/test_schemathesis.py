@@ -49,6 +49,9 @@ def test_no_request_is_a_server_error_and_answers_fit_the_description(engine):
         fuzz(operation, GenerationMode.POSITIVE)
         if operation.body or operation.query:
             fuzz(operation, GenerationMode.NEGATIVE)
+    for training in engine.models.trainings("p"):
+        if training.status == "queued":
+            engine.models.cancel_training(training.id)
     engine.run_due()
     assert statuses >= {200, 201, 204, 404, 409, 422}
     assert 401 not in statuses

@@ -8,7 +8,7 @@ from typing import Any
 from flask import Blueprint, Flask, Response, render_template, request, send_from_directory
 
 from engine_ext.web.access import public
-from engine_ext.web.api import cases, experiments, mining, openapi, people, processes
+from engine_ext.web.api import cases, experiments, mining, openapi, people, predictions, processes
 from engine_ext.web.api.views import services_of, view_of
 from engine_ext.web.context import API_PREFIX
 
@@ -20,6 +20,8 @@ SECTIONS = {
     "Event logs": processes.LOGS,
     "PPIs": experiments.PPIS,
     "Experiments": experiments.EXPERIMENTS,
+    "Models": predictions.MODELS,
+    "Adaptation": predictions.ADAPTATION,
     "Mining": mining.MINING,
     "People": people.PEOPLE,
 }

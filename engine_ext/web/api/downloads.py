@@ -7,6 +7,7 @@ from werkzeug.utils import secure_filename
 
 XML = "application/xml"
 SVG = "image/svg+xml"
+ZIP = "application/zip"
 CSV = "text/csv"
 
 

@@ -5,12 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from engine_ext.core.errors import NotFound
-from engine_ext.engine import Engine
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.service import Ppis
 from engine_ext.routing.dispatch import Dispatcher
-from engine_ext.routing.report import Explanation
 from engine_ext.routing.service import Experiments
 from engine_ext.routing.settings import Setup
 from engine_ext.web.api.cases import CASE
@@ -34,12 +31,6 @@ def route(
 ) -> Routed:
     """The version for a case that runs elsewhere. The same key always gets the same one."""
     return Routed(experiments.route(process, key, variables, by=by))
-
-
-def explain(engine: Engine, case_id: int) -> Explanation:
-    if explanation := engine.experiments.explain(engine.instance(case_id).id):
-        return explanation
-    raise NotFound(f"No experiment chose the version of case {case_id}.")
 
 
 # fmt: off
@@ -67,6 +58,7 @@ EXPERIMENTS = [
     Route(f"POST {PROCESS}/route", "worker", "Route an outside case", route, "key variables"),
     Route(f"POST {PROCESS}/finish", "worker", "Finish an outside case", Dispatcher.finish,
           "key variables cancelled"),
-    Route(f"GET {CASE}/routing", "viewer", "Explain a case's version", explain),
+    Route(f"GET {CASE}/routing", "viewer", "Explain a case's version", Experiments.explain,
+          missing="No experiment chose this case's version."),
 ]
 # fmt: on

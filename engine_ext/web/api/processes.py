@@ -26,6 +26,7 @@ from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Version, Versions
 from engine_ext.web.api.downloads import CSV, SVG, XML, download
 from engine_ext.web.api.routes import Route
+from engine_ext.web.uploads import contents
 
 PROCESS = "/processes/<process>"
 VERSION = f"{PROCESS}/versions/<path:label>"
@@ -55,19 +56,15 @@ def deploy(
     by: str | None = None,
 ) -> Version:
     """The first version becomes active. The same files again give the version they made."""
-    return versions.deploy(*_sources(files), label=label, process=process, by=by)
+    return versions.deploy(*contents(files), label=label, process=process, by=by)
 
 
 def check(versions: Versions, files: list[FileStorage], process: str | None = None) -> Check:
     """Lists what would keep the files from being deployed, and stores nothing."""
     try:
-        return Check(versions.check(*_sources(files), process=process).process, [])
+        return Check(versions.check(*contents(files), process=process).process, [])
     except InvalidModel as error:
         return Check(None, error.problems)
-
-
-def _sources(files: list[FileStorage]) -> list[tuple[str, bytes]]:
-    return [(file.filename or f"file {n}", file.read()) for n, file in enumerate(files, 1)]
 
 
 def counts(engine: Engine, process: str) -> list[CaseCount]:

@@ -58,6 +58,8 @@ class Route:
     takes: str = ""
     settings: type[msgspec.Struct] | None = None  # whose fields the function takes as **kwargs
     status: int = 200
+    missing: str = ""  # the message of the 404 that a result of None becomes
+    cursor: str = "id"  # the items' field that `before` refers to
     sends: tuple[str, ...] = ()  # the media types of a function that returns a Response
 
     @property
@@ -141,6 +143,8 @@ class Route:
         result = self.hints["return"]
         if result is NoneType or self.sends:
             return None
+        if self.missing:
+            return get_args(result)[0]
         return Page[get_args(result)[0]] if get_origin(result) is list else result  # type: ignore[misc]
 
     def _field(self, name: str) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 from flask import Response, request
 
+from engine_ext.core.errors import NotFound
 from engine_ext.web.access import requires
 from engine_ext.web.api.requests import read_arguments
 from engine_ext.web.api.routes import Page, Route
@@ -36,6 +37,8 @@ def view_of(route: Route, service: object) -> Callable[..., Response]:
             result = route.function(service, **arguments)
         if isinstance(result, Response):
             return result
+        if result is None and route.missing:
+            raise NotFound(route.missing)
         if route.result_type is None:
             return Response(status=204)
         return _json(Page(result, None) if isinstance(result, list) else result, route.status)
@@ -55,7 +58,9 @@ def _page(route: Route, service: object, arguments: dict[str, Any]) -> Page[Any]
     if not goes_on:
         return Page(items, None)
     cursor = (
-        {"before": [items[-1].id]} if route.paging == "before" else {"offset": [offset + limit]}
+        {"before": [getattr(items[-1], route.cursor)]}
+        if route.paging == "before"
+        else {"offset": [offset + limit]}
     )
     query = urlencode(request.args.to_dict(flat=False) | cursor, doseq=True)
     return Page(items, f"{quote(request.script_root + request.path)}?{query}")
