@@ -19,7 +19,7 @@ EVENT_FIELDS = {
 }
 
 
-class LogOptions(Struct, frozen=True, kw_only=True):
+class LogOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # The column or XES key of each role. None takes the usual name; "" says that there is none.
     case: str | None = None
     activity: str | None = None
