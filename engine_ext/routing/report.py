@@ -189,7 +189,7 @@ def _after_verdict(experiment: Experiment) -> str:
             f"Until promoted, the winner is capped at {_percent(plan.cap)} of new cases."
         )
     if plan.context:
-        return "The winner gets all new cases, except kinds on which another version is clearly better."
+        return "The winner gets all new cases, but for segments where another is clearly better."
     return "The winner gets all new cases."
 
 
