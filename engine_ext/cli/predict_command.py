@@ -52,7 +52,7 @@ def command(
         rows = _rows(model, policy, read_for(model, log, options))
         (_write_json if as_json else _write_csv)(rows, held)
         held.seek(0)
-        sys.stdout.buffer.writelines(held.buffer)
+        sys.stdout.buffer.writelines(map(str.encode, held))
 
 
 def _rows(model: Model, policy: Policy, traces: Iterable[Trace]) -> Iterator[Row]:

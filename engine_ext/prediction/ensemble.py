@@ -43,6 +43,9 @@ class Ensemble:
     def __init__(self, step: bytes, sequence: bytes) -> None:
         self._step = open_session(step)
         self._sequence = open_session(sequence)
+        for session in (self._step, self._sequence):
+            if [port.name for port in session.get_inputs()] != [*Encoded._fields, *Hidden._fields]:
+                raise CorruptModel("The model's network takes other inputs than an ensemble does.")
         tokens, numbers, _, cell = (port.shape for port in self._step.get_inputs())
         self.sizes = tokens[-1], numbers[-1], self._step.get_outputs()[0].shape[-1]
         zeros = np.zeros(cell, np.float32)

@@ -50,4 +50,9 @@ class Respeller:
 def _speller(names: list[str]) -> Callable[[str], str]:
     exact = frozenset(names)
     folded = {fold(name): name for name in reversed(names)}
-    return cache(lambda name: name if name in exact else folded.get(fold(name), name))
+
+    @cache
+    def spell(name: str) -> str:
+        return name if name in exact else folded.get(fold(name), name)
+
+    return spell

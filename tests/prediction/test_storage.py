@@ -7,6 +7,7 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.prediction import storage
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.storage import CorruptModel
+from engine_ext.prediction.training.export import Graph
 from tests.prediction.parcels import parcels, write_csv
 
 
@@ -30,6 +31,13 @@ def test_a_missing_cut_or_changed_file_is_refused_by_name(model, name):
 def test_a_network_that_cannot_run_is_refused_despite_its_checksum(model):
     with pytest.raises(CorruptModel, match="network cannot be loaded"):
         Model(storage.seal(model.files | {storage.STEP: b"not a graph"}))
+
+
+def test_a_foreign_network_is_refused(model):
+    graph = Graph()
+    foreign = graph.serialize({"x": [1]}, {"y": (graph("Relu", "x"), [1])})
+    with pytest.raises(CorruptModel, match="other inputs"):
+        Model(storage.seal(model.files | {storage.SEQUENCE: foreign}))
 
 
 def test_inputs_of_another_model_are_refused(model):

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -65,7 +66,7 @@ class Cases:
         self.lengths = np.minimum(truth.lengths, MAX_STEPS)
         remaining = np.arcsinh(truth.remaining / self.time_unit).astype(np.float32)
         violated = np.repeat(_graded(truth), truth.lengths).astype(np.float32)
-        columns = (*rows, violated, in_doubt, truth.next_activity, remaining)
+        columns: list[NDArray[Any]] = [*rows, violated, in_doubt, truth.next_activity, remaining]
         paddings = (0, 0, 0, False, -1, np.nan)  # a last row, which teaches nothing
         self._columns = [
             torch.from_numpy(np.concatenate((column, np.full_like(column[:1], padding))))
