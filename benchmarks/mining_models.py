@@ -34,7 +34,9 @@ class Part:
 
 
 class Models:
-    def __init__(self, seed):
+    def __init__(self, seed, long_tailed=False):
+        """Times are exponential, or else log-normal with σ = 1.5."""
+        self._long_tailed = long_tailed
         self.random = random.Random(seed)
         self._numbers = count(1)
 
@@ -84,7 +86,7 @@ class Models:
     def _run(self, part, now, done):
         """Adds the tasks with their times of completion, and returns the time at the end."""
         if part.kind == "task":
-            now += sum(self.random.expovariate(1 / mean) for mean in part.minutes)
+            now += sum(mean * self._spread() for mean in part.minutes)
             done.append((now, part))
         elif part.kind == "parallel":
             now = max(self._run(branch, now, done) for branch in part.parts)
@@ -99,6 +101,12 @@ class Models:
             for inner in part.parts:
                 now = self._run(inner, now, done)
         return now
+
+    def _spread(self):
+        """A factor whose mean is 1."""
+        if self._long_tailed:
+            return self.random.lognormvariate(-(1.5**2) / 2, 1.5)
+        return self.random.expovariate(1)
 
     def _task(self):
         minutes = (self.random.uniform(5, 60), self.random.uniform(5, 60))

@@ -61,11 +61,11 @@ def rate(before, after, found):
         yield f"{way} semantics", true_gateway(after, expected), kinds.get((name, side))
 
 
-def changed_models(seeds):
+def changed_models(seeds, long_tailed=False):
     ratings = {rule: defaultdict(list) for rule in ("sound", "paper")}
     sizes, clean, noisy = [], [], []
     for seed in seeds:
-        models = Models(seed)
+        models = Models(seed, long_tailed)
         before = models.model()
         after = models.changed(before)
         sizes.append(len(before.names))
@@ -79,7 +79,8 @@ def changed_models(seeds):
         for rule, aspects in ratings.items():
             for aspect, *labels in rate(before, after, miner.discover(Thresholds(retirement=rule))):
                 aspects[aspect].append(labels)
-    print(f"{len(sizes)} models of {statistics.mean(sizes):.1f} tasks on average, seeds {seeds}\n")
+    print(f"{len(sizes)} models of {statistics.mean(sizes):.1f} tasks on average, seeds {seeds},")
+    print(f"with {'log-normal' if long_tailed else 'exponential'} waiting and working times\n")
     table(
         ["Kappa", "Default rule", "The paper's rule", "Published"],
         [
@@ -196,6 +197,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1000, help="seeds below 1000 tuned it")
     first = parser.parse_args().first_seed
     changed_models(range(first, first + 200))
+    changed_models(range(first, first + 200), long_tailed=True)
     rare_branch(range(first, first + 400))
     if SHARED.is_dir():
         drift()

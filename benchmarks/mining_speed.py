@@ -1,19 +1,23 @@
 """The miner's speed and memory beside pm4py's, and what a page waits for."""
 
+import argparse
 import gc
 import gzip
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
 from benchmarks.common import SHARED, table, timed
+from engine_ext import Engine
 from engine_ext.core.events import Event
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.mining import Miner
@@ -114,13 +118,41 @@ def whole_process(folder):
     )
 
 
+def pages(folder):
+    """Each call comes just after a new event, so that nothing is cached."""
+    with Engine(folder / "pages.db", durability="normal") as engine:
+        mining, options = engine.mining, LogOptions(attributes=False)
+        rows = []
+        for copy in "ab":
+            events = engine.imports.add("fines", FINES, options, key_prefix=copy).events
+            rows.append(
+                [f"Following import {copy}", f"{events / timed(engine.run_due):,.0f} a second"]
+            )
+        mining.deploy("fines")
+        calls = ["model", "changes", "map", "bpmn", "conformance", "differences"]
+        for call in calls:
+            times = []
+            for number in range(5):
+                engine.posting.post("fines", f"{call} {number}", "Create Fine")
+                engine.run_due()
+                times.append(timed(partial(getattr(mining, call), "fines")))
+            rows.append([call, f"{statistics.median(times) * 1000:.0f} ms"])
+        table([f"{mining.model('fines').events:,} events in the engine", "Median"], rows)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", action="store_true", help="time engine.mining instead")
+    only_pages = parser.parse_args().pages
     if not SHARED.is_dir():
         print(f"Skipped: there is no {SHARED}.")
         return
     with tempfile.TemporaryDirectory() as folder:
-        whole_process(Path(folder))
-    streams()
+        if only_pages:
+            pages(Path(folder))
+        else:
+            whole_process(Path(folder))
+            streams()
 
 
 if __name__ == "__main__":

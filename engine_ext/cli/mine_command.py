@@ -86,6 +86,8 @@ def command(
 ) -> None:
     """Discover the process in LOG, an XES, CSV or xlsx file."""
     _check_outputs([state, bpmn, svg], inputs=[log, check])
+    if idle and not state:
+        raise InvalidInput("--idle needs --state: without it, all cases end with the file.")
     settings = Thresholds(**thresholds)
     options = msgspec.structs.replace(options, attributes=False)
     outputs: dict[Path, bytes] = {}

@@ -4,13 +4,13 @@ Knowing the branches fills in what the cases leave open. The first task of one b
 seen after the last task of another, and still it is no cause of it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from itertools import groupby, pairwise, permutations, product
 from typing import NamedTuple
 
 from engine_ext.mining.branches import split_branches
-from engine_ext.mining.concurrency import NOISE, reversals
+from engine_ext.mining.concurrency import NOISE, alternating, reversals
 from engine_ext.mining.heuristics import components, undirected
 from engine_ext.mining.model import START, Pair
 from engine_ext.mining.observations import Case
@@ -28,11 +28,13 @@ Block = list[Branch]
 
 
 def find_blocks(cases: Sequence[Case], depth: int = _DEEPEST) -> list[Block]:
-    beside = undirected(_alternating(cases)) if depth else {}
+    beside = undirected(alternating(cases, reversals(cases))) if depth else {}
     free = {task for case in cases for task in case} - beside.keys()
     blocks = []
     for group in components(beside, beside):
         members = group | (_enclosed(group, cases) & free)
+        while more := _continuations(members, cases) & free:
+            members |= more
         free -= members
         runs = runs_of(members, cases)
         branches = split_branches(members, runs)
@@ -63,15 +65,6 @@ def _stretches(case: Case, tasks: set[str]) -> list[tuple[bool, Case]]:
     return [(inside, tuple(run)) for inside, run in groupby(case, tasks.__contains__)]
 
 
-def _alternating(cases: Sequence[Case]) -> Iterator[Pair]:
-    """Neighbours that swap places too often for it to be noise."""
-    follows = Counter(pair for case in cases for pair in pairwise(case))
-    for (a, b), (rarer, both) in reversals(cases).items():
-        fewer, more = sorted((follows[a, b], follows[b, a]))
-        if fewer >= max(2, NOISE * more + 1) or (fewer and rarer >= both / 5):
-            yield a, b
-
-
 def _enclosed(group: set[str], cases: Sequence[Case]) -> set[str]:
     """Tasks that mostly interrupt the group, other than to begin it again."""
     variants = Counter(cases)
@@ -88,6 +81,25 @@ def _enclosed(group: set[str], cases: Sequence[Case]) -> set[str]:
             for task in run:
                 votes[task] += count if within else -count
     return {task for task, balance in votes.items() if balance > 0}
+
+
+def _continuations(members: set[str], cases: Sequence[Case]) -> set[str]:
+    """Tasks that follow the block just when it took a certain alternative: they belong to it."""
+    runs: list[Case] = []
+    followed: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        stretches = _stretches(case, members)
+        runs += (run for inside, run in stretches if inside)
+        for (inside, run), (_, after) in pairwise(stretches):
+            if inside:
+                followed[after[0]].append(run)
+    everywhere = Counter(task for run in runs for task in set(run))
+    return {
+        follower
+        for follower, own in followed.items()
+        for task, count in Counter(task for run in own for task in set(run)).items()
+        if count >= max(5, 0.9 * len(own), 0.9 * everywhere[task]) and count < len(runs) * 0.7
+    }
 
 
 def _run_together(branches: list[set[str]], runs: list[Case]) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 
-from engine_ext.mining.concurrency import NOISE, Beside, reversals
+from engine_ext.mining.concurrency import NOISE, Beside, alternating, reversals
 from engine_ext.mining.heuristics import components, neighbours, reachable, undirected
 from engine_ext.mining.model import START, Pair
 from engine_ext.mining.observations import Case
@@ -40,6 +40,7 @@ def _overlaps(runs: list[Case]) -> Beside:
     """A few reversals count too, unless they are noise between a task and its trigger."""
     swapped = reversals(runs)
     clear = {pair for pair, (rarer, both) in swapped.items() if rarer >= max(_SURE, NOISE * both)}
+    clear.update(alternating(runs, swapped))
     triggers = _triggers(runs, undirected(clear))
     return undirected(
         (a, b)

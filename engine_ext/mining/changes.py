@@ -22,9 +22,9 @@ class _Step(NamedTuple):
 
 def changes(graph: Graph) -> list[Change]:
     """Newest first."""
-    steps = sorted(
-        (step, pair) for pair in graph.edges | graph.retired_edges for step in _steps(graph, pair)
-    )
+    edges = sorted(graph.edges | graph.retired_edges)
+    steps = [(step, pair) for pair in edges for step in _steps(graph, pair)]
+    steps.sort(key=lambda each: (each[0].time, each[0].action == "retired"))
     dated = [
         *_task_changes(graph, steps),
         *(_dated(graph, step, "edge", *pair) for step, pair in steps),
@@ -32,8 +32,8 @@ def changes(graph: Graph) -> list[Change]:
         *_gateway_changes(graph, steps, "join"),
         *_participant_changes(graph),
     ]
-    dated.sort(key=lambda each: (-each[0], _ORDER.index(each[1].what), each[1].task))
-    return [change for _, change in dated]
+    dated.sort(key=lambda each: (each[0], -_ORDER.index(each[1].what)))
+    return [change for _, change in reversed(dated)]
 
 
 def _steps(graph: Graph, pair: Pair) -> Iterator[_Step]:

@@ -7,6 +7,7 @@ two: most pairs of parallel tasks are then seldom neighbours, and so are a branc
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,6 @@ Beside = Mapping[str, Set[str]]  # the tasks that run in parallel with each; a d
 Flags = NDArray[np.bool_]
 
 NOISE = 0.04  # the share of neighbours that may have been logged in the wrong order
-_STALE = 1e-4  # the chance below which an order has gone out of use
 _ENOUGH_RUNS = 8
 _PAIRS_AT_ONCE = 2_000
 
@@ -70,9 +70,24 @@ def _in_different_loops(runs: NDArray[np.float32]) -> Flags:
 def _stale(order: Flags, other: Flags) -> Flags:
     """Whether only the other order has been seen for too long, as after two tasks were swapped."""
     since = (other & ~np.logical_or.accumulate(order[:, ::-1], 1)[:, ::-1]).sum(1)
-    rate = order.sum(1) / (order.sum(1) + other.sum(1) - since + 1)
-    stale: Flags = (1 - rate) ** since < _STALE
+    seen, total = order.sum(1), (order | other).sum(1)
+    span = total - since
+    # The logarithm of the chance that retires edges. Parallel tasks shift in time, so it takes much
+    # less of it to doubt two orders that never mixed.
+    factorial = np.append(0, np.log(np.arange(1, order.shape[1] + 1)).cumsum())
+    chance = factorial[span] - factorial[span - seen] - factorial[total] + factorial[total - seen]
+    stale: Flags = chance < np.log(np.where(seen >= 0.9 * span, 1e-2, 1e-8))
     return stale
+
+
+def alternating(cases: Sequence[Case], swapped: Mapping[Pair, tuple[int, int]]) -> Iterator[Pair]:
+    """Of the reversals, the neighbours that swap places too often for it to be noise."""
+    follows = Counter(chain.from_iterable(map(pairwise, cases)))
+    for (a, b), (rarer, both) in swapped.items():
+        fewer, more = sorted((follows[a, b], follows[b, a]))
+        fewer = min(fewer, 3 * rarer)  # the rest may be a loop's way back
+        if fewer >= max(2, NOISE * more + 1) or (fewer and rarer >= both / 5):
+            yield a, b
 
 
 def _met_both_ways(cases: Iterable[Case], numbers: Mapping[str, int]) -> Flags:

@@ -66,7 +66,8 @@ class Paths:
 
     def _hidden_flows(self, root: markup.Xml) -> Iterator[Pair]:
         """Into and out of subprocesses, along links, and around loop markers."""
-        catches, throws = [], []
+        catches: list[tuple[str | None, str]] = []
+        throws: list[tuple[str | None, str]] = []
         for marker in root.iter("{*}linkEventDefinition", *_LOOPS):
             parent = marker.getparent()
             if parent is None or (key := parent.get("id", "")) not in self._elements:

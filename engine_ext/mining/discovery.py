@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 
 from engine_ext.core.events import Trace
+from engine_ext.mining.bpmn import write_bpmn
 from engine_ext.mining.changes import changes
 from engine_ext.mining.graph import Graph
 from engine_ext.mining.heuristics import neighbours
@@ -34,6 +35,7 @@ class Discovery:
     def __init__(self, seen: Observations, thresholds: Thresholds) -> None:
         self._seen = seen
         self._thresholds = thresholds
+        self._diagrams: dict[tuple[str, str], bytes] = {}
 
     @property
     def empty(self) -> bool:
@@ -82,9 +84,9 @@ class Discovery:
 
     def bpmn(self, process: str = "mined", name: str = "") -> bytes:
         """An executable diagram in which every case can reach its end."""
-        from engine_ext.mining.bpmn import write_bpmn
-
-        return write_bpmn(self.net, process, name)
+        if (process, name) not in self._diagrams:
+            self._diagrams[process, name] = write_bpmn(self.net, process, name)
+        return self._diagrams[process, name]
 
     def conformance(self, traces: Iterable[Trace] | None = None) -> Conformance:
         """Of the BPMN against finished cases; by default, the latest that were mined."""

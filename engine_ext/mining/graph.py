@@ -22,8 +22,8 @@ class Graph:
     def __init__(self, seen: Observations, thresholds: Thresholds) -> None:
         self.seen = seen
         self.thresholds = thresholds
-        rule = thresholds.retirement
-        self.absences = retirement.silent_edges(seen) if rule == "sound" else {}
+        self.absences = retirement.silent_edges(seen) if thresholds.retirement == "sound" else {}
+
         self.blocks = find_blocks(seen.recent)
         self.concurrent = set(parallel_pairs(self.blocks))
         self._in_blocks = {task for task, _ in self.concurrent}
@@ -31,26 +31,16 @@ class Graph:
         self._links = causal_links(seen.recent, neighbours(self.concurrent))
         self.concurrent |= {pair for pair in seen.relations if self._alternate(*pair)}
 
-        # Around a parallel block, recent cases say more than the counts of direct succession.
+        # In and around a parallel block, the links of recent cases say more than the counts.
+        blurred = [pair for pair in sorted(self._links) if self._in_blocks.intersection(pair)]
         self.observed = {pair: self._weigh(pair) for pair in seen.relations}
-        hidden = [
-            pair
-            for pair in sorted({*seen.relations, *self._links})
-            if self._in_blocks.intersection(pair) and all(self._runs[task] for task in pair)
-        ]
-        self.candidates = self.observed | {pair: self._weigh_link(pair) for pair in hidden}
-        if rule == "sound":
-            self._retire_links({pair: self._links[pair] for pair in hidden if pair in self._links})
+        self.candidates = self.observed | {pair: self._weigh_link(pair) for pair in blurred}
 
         ever = heuristics.select(self.candidates, thresholds)
-        if rule == "paper":
-            counted = ever & seen.relations.keys()
-            self.absences = retirement.obsolete_edges(seen, counted, thresholds.obsolete)
-        self.retired_tasks = retirement.cut_off_tasks(seen, ever, self.absences)
-        self._retire_with_tasks()
+        self.retired_tasks = self._retire_all(ever, blurred)
         self.tasks = [task for task in seen.tasks if task not in self.retired_tasks]
         self.live = {pair: each for pair, each in self.candidates.items() if not self.gone(pair)}
-        returned = {pair for pair in ever & self.absences.keys() if pair in self.live}
+        returned = ever & self.absences.keys() & self.live.keys()
         self.edges = heuristics.select(self.live, thresholds) | returned
         self.retired_edges = ever - self.live.keys()
 
@@ -75,14 +65,24 @@ class Graph:
             return {task: {} for task in self.seen.tasks}
         return {task: retirement.absent_participants(by) for task, by in self.seen.work.items()}
 
-    def _retire_with_tasks(self) -> None:
+    def _retire_all(self, edges: set[Pair], blurred: list[Pair]) -> dict[str, Absence]:
+        """Completes the edges' absences, and returns those of the tasks."""
+        if self.thresholds.retirement == "sound":
+            self._retire_links({pair: self._links[pair] for pair in blurred})
+            self._retire_together(edges)
+        elif self.thresholds.retirement == "paper":
+            counted, threshold = edges & self.seen.relations.keys(), self.thresholds.obsolete
+            self.absences = retirement.obsolete_edges(self.seen, counted, threshold)
+        # A rare link may be an accident of timing, which should keep no task alive.
+        rare = {(a, b) for a, b in blurred if self._linked(a, b) < self._runs[b] / 5}
+        ways = {pair for pair in edges if pair not in rare or self.gone(pair)}
+        tasks = retirement.cut_off_tasks(self.seen, ways, self.absences)
         for pair in self.candidates:
-            tasks = [task for task in pair if task in self.retired_tasks]
-            if tasks and not self.gone(pair):
-                when = self.retired_tasks[tasks[0]].retired
-                absence = Absence(when, None, f"The task {tasks[0]} was retired.")
-                earlier = self.absences.get(pair, [])
-                self.absences[pair] = [*(a for a in earlier if (a.returned or 0) <= when), absence]
+            for task in pair:
+                if task in tasks and not self.gone(pair):
+                    evidence = f"The task {task} was retired."
+                    self._retire(pair, Absence(tasks[task].retired, None, evidence))
+        return tasks
 
     def _retire_links(self, links: dict[Pair, Counter[int]]) -> None:
         silent = retirement.silent_links(self.seen, links)
@@ -93,6 +93,24 @@ class Graph:
             elif gone and self.seen.recent_ends[max(cases)] > gone.retired:
                 del self.absences[pair]
 
+    def _retire_together(self, edges: set[Pair]) -> None:
+        seen = self.seen
+        for task, sources in neighbours((b, a) for a, b in edges if a != b and b != END).items():
+            usual = [
+                source
+                for source in sources
+                if seen.count(source, task) >= seen.occurrences[source] / 10
+                or self._linked(source, task) > self._runs[source] / 10
+            ]
+            if len(usual) > 1 and (absence := retirement.silent_task(seen, task, usual)):
+                for source in sources:
+                    if not self.gone((source, task)):
+                        self._retire((source, task), absence)
+
+    def _retire(self, pair: Pair, absence: Absence) -> None:
+        earlier = (a for a in self.absences.get(pair, []) if (a.returned or 0) <= absence.retired)
+        self.absences[pair] = [*earlier, absence]
+
     def _linked(self, source: str, target: str) -> int:
         cases = self._links.get((source, target))
         return cases.total() if cases else 0
@@ -102,10 +120,8 @@ class Graph:
         return count / min(self._runs[source], self._runs[target]) if count > 1 else 0
 
     def _weigh_link(self, pair: Pair) -> Candidate:
-        count = self._linked(*pair)
-        if not count and self.gone(pair):
-            return self.observed[pair]
-        return Candidate(count, heuristics.dependency(count, 0), 0, self._share(*pair), not count)
+        count = max(self._linked(*pair), self.seen.count(*pair))
+        return Candidate(count, heuristics.dependency(count, 0), 0, self._share(*pair), False)
 
     def _weigh(self, pair: Pair) -> Candidate:
         source, target = pair

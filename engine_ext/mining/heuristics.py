@@ -7,7 +7,7 @@ Legacy Systems using Incremental Process Mining, ICEIS 2013.
 import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from engine_ext.mining.model import END, START, Pair, Thresholds
 
@@ -41,7 +41,8 @@ def obsolescence(count: int, sibling_count: int, sibling_since: int) -> float:
     return weight / (weight + 1)
 
 
-class Candidate(NamedTuple):
+@dataclass(slots=True)
+class Candidate:
     count: int
     dependency: float
     loop: float  # of one task if source and target are the same, else of two

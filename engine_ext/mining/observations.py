@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -67,13 +67,14 @@ class Observations:
             self.outgoing[source][target] = self.incoming[target][source] = relation
             self.occurrences[target] += relation.count
         self.occurrences[START] = sum(each.count for each in self.outgoing[START].values())
+        self.visits = cache(self._visits)
         self.tasks = sorted(self.incoming.keys() - {END})
 
     def count(self, source: str, target: str) -> int:
         relation = self.relations.get((source, target))
         return relation.count if relation else 0
 
-    def visits(self, task: str) -> list[int]:
+    def _visits(self, task: str) -> list[int]:
         """How often a case had left the task before each period, and in all."""
         visits = [0] * len(self.period_ends)
         for relation in self.outgoing[task].values():

@@ -2,7 +2,9 @@
 
 import html
 import math
+import threading
 from collections.abc import Mapping
+from contextlib import closing
 from datetime import timedelta
 from typing import Literal, TypeVar
 
@@ -26,6 +28,7 @@ _SHADES = {
     "frequency": ("#f1f6fe", "#dbeafe", "#b5d3fb", "#2f6fe4", "#1e40af"),
     "time": ("#fff8f1", "#ffedd5", "#fdd0a0", "#c9510c", "#9a3412"),
 }
+_GRAPHVIZ = threading.Lock()
 _INK, _FAINT, _RETIRED = "#1e293b", "#64748b", "#be123c"
 
 
@@ -158,7 +161,8 @@ def _render(dot: str, titles: Mapping[str, str]) -> str:
     """Fit to be inlined in a page: without ids, scripts or styles."""
     import pygraphviz
 
-    drawn = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
+    with _GRAPHVIZ, closing(pygraphviz.AGraph(string=dot)) as graph:
+        drawn = graph.draw(format="svg", prog="dot")
     svg = etree.fromstring(drawn, etree.XMLParser(remove_comments=True))
     etree.strip_attributes(svg, "id")
     for title in svg.iter("{*}title"):

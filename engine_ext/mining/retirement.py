@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -36,11 +36,27 @@ def silent_edges(seen: Observations) -> dict[Pair, list[Absence]]:
     for source, edges in seen.outgoing.items():
         visits = Opportunities(seen.visits(source), ends, rivals=len(edges))
         for target, edge in edges.items():
-            lag = 0 if source == START else _LAG * (edge.waited + edge.worked) // edge.count
-            horizon = bisect_right(ends, seen.latest - lag)
+            horizon = _horizon(seen, [edge])
             if silences := visits.silences(edge.periods, edge.counts, horizon):
                 absences[source, target] = _edge_absences(source, silences, ends)
     return absences
+
+
+def silent_task(seen: Observations, task: str, sources: Collection[str]) -> Absence | None:
+    """The same rule on all the ways to a task together, each of which may be too rare to tell."""
+    taken: Counter[int] = Counter()
+    for edge in seen.incoming[task].values():
+        taken.update(dict(zip(edge.periods, edge.counts, strict=True)))
+    periods, ends = sorted(taken), seen.period_ends
+    visits = Opportunities(list(map(sum, zip(*map(seen.visits, sources), strict=True))), ends, 2)
+    horizon = _horizon(seen, seen.incoming[task].values())
+    silences = visits.silences(periods, [taken[period] for period in periods], horizon)
+    return current(_edge_absences(f"the tasks before {task}", silences, ends))
+
+
+def _horizon(seen: Observations, edges: Iterable[Relation]) -> int:
+    lag = _LAG * max((edge.waited + edge.worked) // edge.count for edge in edges)
+    return bisect_right(seen.period_ends, seen.latest - lag)
 
 
 def silent_links(

@@ -147,3 +147,26 @@ def test_a_newer_or_damaged_state_is_refused():
     for damaged in (b"", b"text", Miner().dump()[:-3], zlib.compress(b"\x01")):
         with pytest.raises(InvalidInput, match="damaged"):
             Miner.load(damaged)
+
+
+@given(
+    st.lists(st.tuples(LOGS, st.integers(1, 15)), max_size=3), st.sampled_from(["sound", "paper"])
+)
+@settings(max_examples=25)
+def test_the_changes_of_any_log_add_up_to_its_model(eras, rule):
+    found = discover([case for cases, n in eras for case in cases[:4] * n], retirement=rule)
+    present = set()
+    for change in reversed(found.changes):
+        thing = (change.what, change.task, change.subject)
+        present = present - {thing} if change.action == "retired" else present | {thing}
+    model = found.model
+    assert present == {
+        *(("task", task.name, None) for task in model.activities),
+        *(("edge", *pair) for pair in found.graph.edges),
+        *(("gateway", gateway.task, gateway.side) for gateway in model.gateways),
+        *(
+            ("participant", task.name, name)
+            for task in model.activities + model.retired_activities
+            for name in task.participants
+        ),
+    }

@@ -1,5 +1,6 @@
 import random
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import example, given, settings
@@ -138,3 +139,9 @@ def test_an_empty_map_says_so():
 def test_a_wrong_view_or_detail_is_refused(wrong):
     with pytest.raises(InvalidInput, match="map"):
         Miner().discover().svg(**wrong)
+
+
+def test_threads_may_draw_at_once():
+    found = discover(["A B C D", "A C B D", "A D"] * 3)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: found.svg(), range(100))) == {found.svg()}
