@@ -17,6 +17,9 @@ from engine_ext.web.access import MAX_BYTES
 from engine_ext.web.app import MAX_LOG_BYTES, build_app, setup_path
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+# After each SQL statement a step waits this long for a thread that is computing a page.
+# Python's default is ten times as much.
+_SWITCH_SECONDS = 0.0005
 
 
 @click.command("serve")
@@ -76,6 +79,7 @@ def command(
             max_request_body_size=max(MAX_BYTES, max_log_mb << 20) + 2**20,
             **_proxy_settings(trusted_proxy),
         )
+        sys.setswitchinterval(_SWITCH_SECONDS)
         # On SystemExit waitress lets the requests in hand finish, and so does the worker.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         if not no_worker:

@@ -38,7 +38,7 @@ def populate(engine, accounts):
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
     engine.run_due()
     accounts.users.add(MARKUP, "viewer")
-    accounts.users.add("time", "viewer")
+    accounts.users.add("time", "viewer")  # <name> stands for both a PPI and a user
     return {
         "process": "p",
         "label": "A",

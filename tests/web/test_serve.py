@@ -70,9 +70,18 @@ def test_serve_prints_a_set_up_link_runs_timers_and_stops_on_sigterm(tmp_path, c
         assert client.post(printed["setup_url"], form).ok
         assert client.get(f"{url}users").url == f"{url}users"
         assert_that_timers_fire(client, f"{url}api")
+
         client.cookies.clear()
-        secure = client.get(f"{url}login", headers={"X-Forwarded-Proto": "https"})
-        assert "Secure" in secure.headers["Set-Cookie"]
+        proxy = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "permits.test"}
+        page = client.get(f"{url}login", headers=proxy)
+        assert "Secure" in page.headers["Set-Cookie"]
+        form["csrf_token"] = re.search(r'csrf_token" value="(.*?)"', page.text)[1]
+        browser = {
+            "Cookie": page.headers["Set-Cookie"].partition(";")[0],
+            "Referer": "https://permits.test/bpm/login",
+        }
+        login = client.post(f"{url}login", form, headers=proxy | browser, allow_redirects=False)
+        assert login.headers["Location"] == "/bpm/"
 
 
 def test_a_taken_port_is_one_message(tmp_path):
