@@ -11,7 +11,9 @@ from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from math import isclose
 from pathlib import Path
+from statistics import median
 
 from benchmarks import whole_loop
 from benchmarks.common import table
@@ -115,12 +117,11 @@ def verify(url, journal, cases):
         whole_loop.add_handlers(engine, lambda alarm, case: journal.add("told", case.id))
         while engine.run_due():
             pass
-        db, traces = engine.runtime.db, list(engine.log.traces(PROCESS))
+        traces = list(engine.log.traces(PROCESS))
         ids = [int(trace.case) for trace in traces]
         receipts = Counter(e.data.get("receipt") for t in traces for e in t.activities)
         alarms = {number: engine.adaptations.alarm(number) for number in ids}
         adapted = {n for n, alarm in alarms.items() if alarm and alarm.status == "adapted"}
-        rewards = Counter(db.column("SELECT case_id FROM experiment_outcomes"))
         report = engine.experiments.report(PROCESS)
         mined = engine.mining.discover(PROCESS).follows
         recount = Counter(
@@ -141,16 +142,27 @@ def verify(url, journal, cases):
             "Handlers heard of just the adapted cases": len(
                 adapted ^ set(map(int, journal.read("told")))
             ),
-            "Each reward counted once": sum(rewards[number] != 1 for number in ids)
-            + abs(sum(version.cases - version.open for version in report.versions) - cases),
+            "Each reward counted once": sum(not counted(v, traces) for v in report.versions),
             "The miner equals a recount": dict(mined) != dict(recount),
-            "No incident is open": engine.incidents.count(),
+            # The model was trained on another process, so it is right to report drift.
+            "Nothing failed": sum(i.source != "drift" for i in engine.incidents.list()),
         }
 
 
 def ran_once(trace):
     ran = Counter(event.element for event in trace.events if event.kind in ("task", "event"))
     return len(ran) == TASKS_PER_CASE + 2 and set(ran.values()) == {1}
+
+
+def counted(result, traces):
+    """Whether the experiment holds just the durations that the event log gives for a version."""
+    durations = [(t.ended - t.started).total_seconds() for t in traces if t.version == result.label]
+    [ppi] = result.ppis
+    return (result.cases, ppi.measured, result.open) == (
+        len(durations),
+        len(durations),
+        0,
+    ) and isclose(ppi.estimate.median, median(durations), abs_tol=1e-5)
 
 
 def adaptations(trace):

@@ -124,8 +124,7 @@ class Services:
             for _ in range(BATCH):
                 if not (fetched := self.fetch([topic], limit=1, lease=registration.lease)):
                     break
-                with suppress(Conflict, NotFound):  # the case has moved on, or was suspended
-                    self._run(fetched[0], registration)
+                self._run(fetched[0], registration)
                 done += 1
         return done
 
@@ -133,16 +132,20 @@ class Services:
         task = work.task.id
         try:
             try:
-                variables = registration.handler(work)
+                result: Mapping[str, Any] | BusinessError | None = registration.handler(work)
             except BusinessError as error:
-                self._tasks.throw_error(task, error.code, error.variables)
-            else:
-                self._tasks.complete(task, variables)
+                result = error
+            with suppress(Conflict, NotFound):  # the case has moved on, or was suspended
+                if isinstance(result, BusinessError):
+                    self._tasks.throw_error(task, result.code, result.variables)
+                else:
+                    self._tasks.complete(task, result)
         except Unavailable:
             raise
         except Exception as error:
             logger.exception("The handler of %r failed on task %s", work.task.topic, task)
-            self.fail(task, describe(error), retries=registration.retries)
+            with suppress(Conflict, NotFound):
+                self.fail(task, describe(error), retries=registration.retries)
 
     def _retry(self, incident: Incident, _: object, by: str | None) -> None:
         self._db.execute(
