@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
-from engine_ext.core.errors import EngineError
+from engine_ext.diagrams.dot import graphviz
 
 Cell = tuple[int, int]
 Link = tuple[str, str]
@@ -43,19 +43,11 @@ def place(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, Cell]:
 
 
 def _columns(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, int]:
-    try:
-        import pygraphviz
-    except ImportError as error:
-        raise EngineError(f"Laying out a diagram needs pygraphviz, which failed: {error}") from None
-
-    # Only the ranks are used, so dot's later passes get next to no time.
-    graph = pygraphviz.AGraph(directed=True, strict=True, splines="none", nslimit=0, mclimit=0.01)
-    graph.node_attr.update(shape="box", fixedsize="true", label="")
     number = {node: str(place) for place, node in enumerate(nodes)}
-    graph.add_nodes_from(number.values())
-    graph.add_edges_from((number[a], number[b]) for a, b in flows if a != b)
-    graph.layout("dot")
-    height = {node: float(graph.get_node(number[node]).attr["pos"].split(",")[1]) for node in nodes}
-    graph.close()
-    ranks = {y: rank for rank, y in enumerate(sorted(set(height.values()), reverse=True))}
-    return {node: ranks[height[node]] for node in nodes}
+    # Phase 1 stops dot once it has ranked the nodes.
+    with graphviz(directed=True, strict=True, phase=1) as graph:
+        graph.node_attr.update(shape="box", fixedsize="true", label="", rank="")
+        graph.add_nodes_from(number.values())
+        graph.add_edges_from((number[a], number[b]) for a, b in flows if a != b)
+        graph.layout("dot")
+        return {node: int(graph.get_node(number[node]).attr["rank"]) for node in nodes}

@@ -140,7 +140,7 @@ class _Scope:
             self.boxes[key] = Box.around((xs[x], ys[y]), *self._size(key))
         self._attach_boundary_events()
         drawing = _Drawing({self.nodes[key]: box for key, box in self.boxes.items()})
-        wiring = Wiring(xs, ys, map(self._spot, self.cells))
+        wiring = Wiring(xs, ys, map(self._spot, self.cells), len(self.flows))
         for flow in sorted(self.flows, key=self._awkwardness):
             drawing.edges[flow] = self._wire(wiring, *self.flows[flow])
         self._label(drawing)

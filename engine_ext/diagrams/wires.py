@@ -20,8 +20,8 @@ _BEND = 60
 _CROSSING = 50
 _OVERLAP = 400
 _SHARED_START = 90  # branches read best when they leave a node up or down
-# A search that has tried this many states heads straight for its goal, which bounds its time.
-_PATIENCE = 1500
+# The states that all searches together may try. Past its share, one heads straight for its goal.
+_PATIENCE = 150_000
 
 
 class Port(NamedTuple):
@@ -31,7 +31,10 @@ class Port(NamedTuple):
 
 
 class Wiring:
-    def __init__(self, xs: Sequence[float], ys: Sequence[float], nodes: Iterable[Spot]) -> None:
+    def __init__(
+        self, xs: Sequence[float], ys: Sequence[float], nodes: Iterable[Spot], flows: int
+    ) -> None:
+        self._patience = _PATIENCE / max(flows, 50)
         self._xs, self._ys = xs, ys
         self._blocked = set(nodes)
         self._segments: dict[tuple[Spot, Spot], set[tuple[str, str]]] = defaultdict(set)
@@ -39,7 +42,9 @@ class Wiring:
 
     def connect(self, source: Port, target: Port) -> list[Point]:
         """The corners of the cheapest path, from one node's centre to the other's."""
-        path = self._search(source, target, 1.2, _PATIENCE) or self._search(source, target, 40, inf)
+        path = self._search(source, target, 1.2, self._patience) or self._search(
+            source, target, 40, inf
+        )
         for here, there in pairwise(path):
             self._segments[min(here, there), max(here, there)].add((source.node, target.node))
             self._passing[there].add((source.node, target.node))

@@ -1,6 +1,7 @@
 import doctest
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from itertools import combinations, pairwise
 
@@ -126,6 +127,12 @@ def test_the_main_path_runs_straight_and_a_branch_below_it():
     assert list(xs) == sorted(set(xs))
     assert len(set(ys)) == 1
     assert boxes[branch].y > boxes[main[2]].bottom
+
+
+def test_threads_can_lay_out_at_once():
+    diagram = random_diagram(0, 10)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: diagram.to_xml(), range(40))) == {diagram.to_xml()}
 
 
 def test_only_layout_needs_graphviz(monkeypatch, schema):
