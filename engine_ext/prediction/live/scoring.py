@@ -19,10 +19,11 @@ Listener = Callable[[CaseView, Event, Prediction, Loaded], Sequence[Command]]
 _LATEST = """SELECT checkpoint, model, mark FROM scores WHERE case_id = ?
              ORDER BY checkpoint DESC LIMIT 1"""
 _COLUMNS = "case_id, checkpoint, model, at, probability, votes, outcome, deadline, detail"
-_AT_RISK = """FROM cases JOIN scores ON case_id = id
-                 AND checkpoint = (SELECT MAX(checkpoint) FROM scores WHERE case_id = cases.id)
-              WHERE process = ? AND status IN ('running', 'suspended') AND probability >= ?
-                 AND outcome IS NULL AND (deadline IS NULL OR deadline >= ?)"""
+# Each open case's latest probability, or -1 if it cannot be saved: one look-up per case.
+_RISK = """COALESCE((
+    SELECT CASE WHEN outcome IS NULL AND (deadline IS NULL OR deadline >= ?) THEN probability END
+    FROM scores WHERE case_id = cases.id ORDER BY checkpoint DESC LIMIT 1), -1)"""
+_OPEN = "FROM cases WHERE process = ? AND status IN ('running', 'suspended')"
 
 
 class Risk(Struct):
@@ -113,20 +114,21 @@ class Scoring:
         return [_risk(row) for row in self._db.rows(sql, (case_id,))]
 
     def at_risk(self, process: str, least: float, limit: int, offset: int) -> list[CaseAtRisk]:
-        # Only the keys are sorted, which matters when very many cases are open.
         rows = self._db.rows(
             f"""SELECT key, version, {_COLUMNS}
-                FROM (SELECT id AS number, checkpoint AS latest {_AT_RISK}
-                      ORDER BY probability DESC, id LIMIT ? OFFSET ?) AS riskiest
-                JOIN cases ON id = number JOIN scores ON case_id = number AND checkpoint = latest
-                ORDER BY probability DESC, id""",
-            (process, least, to_micros(self._runtime.clock.now()), limit, offset),
+                FROM (SELECT id AS number, {_RISK} AS risk {_OPEN}
+                      ORDER BY risk DESC, id LIMIT ? OFFSET ?) AS riskiest
+                JOIN cases ON id = number JOIN scores ON case_id = number
+                 AND checkpoint = (SELECT MAX(checkpoint) FROM scores WHERE case_id = number)
+                WHERE risk >= ? ORDER BY risk DESC, id""",
+            (to_micros(self._runtime.clock.now()), process, limit, offset, least),
         )
         return [CaseAtRisk(row[0], key, version, _risk(row)) for key, version, *row in rows]
 
     def count_at_risk(self, process: str, least: float) -> int:
         now = to_micros(self._runtime.clock.now())
-        return int(self._db.value(f"SELECT COUNT(*) {_AT_RISK}", (process, least, now)))
+        sql = f"SELECT COUNT(*) {_OPEN} AND {_RISK} >= ?"
+        return int(self._db.value(sql, (process, now, least)))
 
 
 def _news(case: CaseView, event: Event, count: int) -> list[Event]:

@@ -101,5 +101,4 @@ class Judge:
         if self.has_deadlines:
             deadline = self.deadline(trace)
             return (deadline is not None and now > deadline) or None
-        standings = self._watcher.walk(trace)
-        return standings[-1].outcome if standings else None
+        return self._watcher.latest(trace).outcome if trace.activities else None

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
@@ -114,8 +114,8 @@ def fulfil(order: Order, traces: list[Trace], progress: Callable[[float], None])
     if order.only_to_compare and not recent:
         return Result()
     model = training.train(
-        traces,
-        order.target and order.target.violation(),
+        _weighted(traces, order.weights),
+        order.target.violation() if order.target else None,
         order.recipe,
         exclude=[case for case, weight in order.weights.items() if not weight],
         now=order.now,
@@ -123,6 +123,18 @@ def fulfil(order: Order, traces: list[Trace], progress: Callable[[float], None])
     )
     comparison = contest.compare(rival, model, recent, order.weights) if rival and recent else None
     return Result(model.files, comparison)
+
+
+def _weighted(traces: Iterable[Trace], weights: Mapping[str, float]) -> Iterator[Trace]:
+    """Repeats each untreated case for the adapted ones that it stands in for.
+
+    Without that, risky cases would be rare in what is learned, and early risk would seem low.
+    """
+    owed = 0.0
+    for trace in traces:
+        owed += max(weights.get(trace.case, 1), 1)
+        yield from [trace] * int(owed)
+        owed %= 1
 
 
 def _end_with_parent() -> None:
