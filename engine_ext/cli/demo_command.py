@@ -54,9 +54,12 @@ def _section(out: Console, title: str, parts: list[RenderableType]) -> None:
 
 def _bars(rows: list[tuple[str, float, str]], colour: str) -> Table:
     grid = Table.grid(padding=(0, 2))
+    full, empty = "#." if console().options.ascii_only else "█░"
     for label, share, figure in rows:
         filled = round(share * _BAR)
-        grid.add_row(label, Text("█" * filled, colour) + Text("░" * (_BAR - filled), "dim"), figure)
+        grid.add_row(
+            label, Text(full * filled, colour) + Text(empty * (_BAR - filled), "dim"), figure
+        )
     return grid
 
 
@@ -87,7 +90,7 @@ def _adaptation(story: Adaptation) -> list[RenderableType]:
     late = {"Without adaptation": story.late_without, "With adaptation": story.late_with}
     most, due = max(*late.values(), 1), max(story.due, 1)
     return [
-        f"An LSTM ensemble scored {story.scored:,} of {story.cases:,} permits at each step, and "
+        f"An LSTM ensemble scored {story.scored:,} of {story.cases:,} permits as they ran, and "
         f"raised an alarm on {story.alarms:,} that were likely to miss their deadline. "
         f"{story.adapted:,} were adapted to an expedited path, {story.control:,} were left "
         f"alone as a control, and {story.awaiting_approval:,} await your approval.",

@@ -44,15 +44,19 @@ class _Followed:
     case: Case
     respond: Responder
     seen: set[int] = field(default_factory=set)
+    steps: int = 0
 
 
 class Simulator:
     """Plays the people and systems around an engine. It uses only the engine's public calls."""
 
     def __init__(self, database: str = ":memory:", *, start: datetime = EPOCH) -> None:
-        """Name a database only to keep the result: simulated cases teach its routers and miner."""
+        """Name a new database to keep the result. Simulated cases never mix with real ones."""
         self.clock = ManualClock(start)
         self.engine = Engine(database, clock=self.clock, durability="normal")
+        if self.engine.processes.list():
+            self.engine.close()
+            raise Conflict("A simulation needs an empty database, and this one holds processes.")
         self._agenda: list[tuple[datetime, int, Callable[[], object]]] = []
         self._order = count()
         self._open: dict[int, _Followed] = {}
@@ -107,7 +111,8 @@ class Simulator:
         where = f"Case {case.key or case.id} of version {case.version}, at {wait.element!r}"
         if wait.kind == "incident":
             raise InvalidInput(f"{where}, failed: {wait.subject}")
-        if len(followed.seen) > MAX_WAITS:
+        followed.steps += 1
+        if followed.steps > MAX_WAITS:
             raise InvalidInput(
                 f"{where}, has not ended after {MAX_WAITS:,} steps. Can its loop end?"
             )
@@ -127,7 +132,6 @@ class Simulator:
         self._refresh(followed)
         for wait in followed.case.waits:  # a repeating timer may keep its token
             if wait.token == timer.token and wait.due != timer.due:
-                followed.seen.add(-len(followed.seen))
                 self._plan(followed, wait)
 
     def _answer(self, followed: _Followed, wait: Wait, answer: Answer) -> None:

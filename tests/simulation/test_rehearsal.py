@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -6,6 +8,7 @@ from lxml import etree
 
 from engine_ext.cli import main
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.resources import data_folder
 from engine_ext.logs import read_log
 from engine_ext.simulation import load_scenario
 from engine_ext.simulation.rehearsal import rehearse
@@ -95,3 +98,12 @@ def test_bad_flags_get_one_message(arguments, complaint):
     result = simulate("orders", *arguments)
     assert (result.exit_code, len(result.output.splitlines())) == (1, 1)
     assert complaint in result.output
+
+
+def test_the_manual_s_scenario_runs(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "simulation.md").read_text(encoding="utf-8")
+    text = manual.split("```toml")[1].split("```")[0].replace('"b.bpmn"', '"a.bpmn"')
+    write_scenario(tmp_path, text)
+    shutil.copy(data_folder("bpmn") / "orders" / "after.dmn", tmp_path / "rules.dmn")
+    [outcome] = rehearse(load_scenario(tmp_path), ["split"], cases=10).outcomes
+    assert (sum(outcome.cases.values()), outcome.unfinished) == (10, 0)

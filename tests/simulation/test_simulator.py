@@ -3,8 +3,10 @@ from datetime import timedelta
 
 import pytest
 
-from engine_ext.core.errors import InvalidInput
+from engine_ext import Engine
+from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.diagrams import Diagram
+from engine_ext.ppis.definition import final_variables
 from engine_ext.simulation import Play, Simulator, load_scenario, simulator
 from tests.simulation.helpers import HEAD, days, one_task, traces_of, write_scenario
 
@@ -20,12 +22,12 @@ def test_the_seed_decides_everything():
 
 def test_a_case_has_the_same_luck_on_every_version():
     def approvals(version):
-        traces = traces_of("permit", 30), traces_of("helicopter", 60, version=version)
-        passes = [[e.data["passed"] for e in t.events if "passed" in e.data] for t in traces[1]]
-        return [(t.started, t.attributes) for t in traces[0]], list(map(all, passes))
+        traces = traces_of("helicopter", 60, version=version)
+        return [(t.started, t.attributes, final_variables(t)["passed"]) for t in traces]
 
-    assert approvals("A") == approvals("B")
-    assert 0 < sum(approvals("A")[1]) < 60
+    on_a = approvals("A")
+    assert on_a == approvals("B")
+    assert {passed for *_, passed in on_a} == {True, False}
 
 
 def test_a_timer_interrupts_work_that_takes_too_long(tmp_path):
@@ -114,3 +116,10 @@ def test_a_case_cancelled_from_outside_is_let_go():
         running.run()
         statuses = [trace.status for trace in running.engine.log.traces("helicopter")]
     assert statuses == ["cancelled", "completed"]
+
+
+def test_a_database_in_real_use_is_refused(tmp_path):
+    with Engine(tmp_path / "real.db") as engine:
+        engine.deploy(("claim.bpmn", one_task().to_xml(layout=False)))
+    with pytest.raises(Conflict, match="needs an empty database"):
+        Simulator(str(tmp_path / "real.db"))
