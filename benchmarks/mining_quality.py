@@ -14,6 +14,12 @@ from engine_ext.core.events import Event, Trace
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.mining import Miner, Thresholds
 
+MEASURES = ("fitness", "precision")
+DISCO = {
+    "Case ID": "case:concept:name",
+    "Activity": "concept:name",
+    "Complete Timestamp": "time:timestamp",
+}
 PAPER = {
     "Activities": 1.0,
     "Participants": 0.71,
@@ -97,9 +103,6 @@ def changed_models(seeds, long_tailed=False):
     )
 
 
-MEASURES = ("fitness", "precision")
-
-
 def rare_branch_log(seed, cases=5000):
     """After A come B or C evenly, but one case in a hundred takes Rare."""
     draw = random.Random(seed)
@@ -159,13 +162,6 @@ def peer_counts(path):
     return dict(pm4py.discover_dfg(log)[0])
 
 
-DISCO = {
-    "Case ID": "case:concept:name",
-    "Activity": "concept:name",
-    "Complete Timestamp": "time:timestamp",
-}
-
-
 def real_logs():
     rows = []
     for path in sorted((SHARED / "logs").iterdir()):
@@ -193,16 +189,22 @@ def real_logs():
 
 
 def main():
+    parts = ["models", "long-tailed", "rare", "logs"]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--first-seed", type=int, default=1000, help="seeds below 1000 tuned it")
-    first = parser.parse_args().first_seed
-    changed_models(range(first, first + 200))
-    changed_models(range(first, first + 200), long_tailed=True)
-    rare_branch(range(first, first + 400))
-    if SHARED.is_dir():
+    arguments = parser.parse_args()
+    chosen, first = arguments.only, arguments.first_seed
+    if "models" in chosen:
+        changed_models(range(first, first + 200))
+    if "long-tailed" in chosen:
+        changed_models(range(first, first + 200), long_tailed=True)
+    if "rare" in chosen:
+        rare_branch(range(first, first + 400))
+    if "logs" in chosen and SHARED.is_dir():
         drift()
         real_logs()
-    else:
+    elif "logs" in chosen:
         print(f"Skipped the public logs: there is no {SHARED}.")
 
 

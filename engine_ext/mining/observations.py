@@ -93,8 +93,8 @@ class Observations:
         return worked / self.occurrences[task] / 1000
 
     def wait_seconds(self, pair: Pair) -> float:
-        relation = self.relations[pair]
-        return relation.waited / relation.count / 1000 if self.dated else 0.0
+        relation = self.relations.get(pair)
+        return relation.waited / relation.count / 1000 if relation and self.dated else 0.0
 
     def date(self, time: int) -> datetime | None:
         return from_micros(time * 1000) if self.dated else None

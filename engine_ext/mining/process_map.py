@@ -2,9 +2,7 @@
 
 import html
 import math
-import threading
 from collections.abc import Mapping
-from contextlib import closing
 from datetime import timedelta
 from typing import Literal, TypeVar
 
@@ -12,6 +10,7 @@ from lxml import etree
 
 from engine_ext.core.durations import format_duration
 from engine_ext.core.errors import InvalidInput
+from engine_ext.diagrams.dot import graphviz
 from engine_ext.diagrams.geometry import text_width, wrap
 from engine_ext.diagrams.markup import printable
 from engine_ext.mining.graph import Graph
@@ -28,7 +27,6 @@ _SHADES = {
     "frequency": ("#f1f6fe", "#dbeafe", "#b5d3fb", "#2f6fe4", "#1e40af"),
     "time": ("#fff8f1", "#ffedd5", "#fdd0a0", "#c9510c", "#9a3412"),
 }
-_GRAPHVIZ = threading.Lock()
 _INK, _FAINT, _RETIRED = "#1e293b", "#64748b", "#be123c"
 
 
@@ -71,7 +69,7 @@ def _tasks(graph: Graph, detail: float) -> list[str]:
 
 def _edges(graph: Graph, nodes: set[str], detail: float) -> list[Pair]:
     """A skeleton at no detail, the model at half, and every succession in use at full detail."""
-    counts = {p: each.count for p, each in graph.seen.relations.items() if nodes.issuperset(p)}
+    counts = {pair: graph.seen.count(*pair) for pair in graph.candidates if nodes.issuperset(pair)}
     ranked = sorted(counts, key=lambda pair: -counts[pair])
     model = [pair for pair in ranked if pair in graph.edges or pair in graph.retired_edges]
     others = [pair for pair in ranked if pair in graph.live and pair not in graph.edges]
@@ -113,14 +111,14 @@ def _edge_statements(graph: Graph, view: View, edges: list[Pair], ids: dict[str,
     statements = []
     for pair, strength in _strengths(values).items():
         untimed = view == "time" and (pair[0] == START or pair[1] == END)
-        label = "" if untimed else f" {_figure(view, values[pair])}"
+        label = "" if untimed or not seen.count(*pair) else f" {_figure(view, values[pair])}"
         colour = _SHADES[view][-1] if strength > 0.6 else _FAINT
         style: dict[str, object] = {"color": colour, "penwidth": round(0.7 + 3 * strength, 1)}
         if graph.gone(pair):
             style = {"color": _RETIRED, "fontcolor": _RETIRED, "style": "dashed"}
         elif pair not in graph.edges:
             style["color"] = "#b6c0ce"
-        weight = 1 + round(9 * math.sqrt(seen.count(*pair) / seen.count(*edges[0])))
+        weight = 1 + round(9 * math.sqrt(seen.count(*pair) / (seen.count(*edges[0]) or 1)))
         ends = f"{ids[pair[0]]} -> {ids[pair[1]]}"
         statements.append(_statement(ends, style, label=label, weight=weight))
     return statements
@@ -129,6 +127,8 @@ def _edge_statements(graph: Graph, view: View, edges: list[Pair], ids: dict[str,
 def _edge_title(graph: Graph, pair: Pair) -> str:
     if absence := graph.gone(pair):
         return f"{pair[0]} → {pair[1]} was retired. {absence.evidence}"
+    if pair not in graph.observed:
+        return f"{pair[0]} → {pair[1]}: parallel work always came between them"
     return f"{pair[0]} → {pair[1]}: taken {times(graph.seen.count(*pair))}"
 
 
@@ -159,9 +159,7 @@ def _quoted(name: str, value: object) -> str:
 
 def _render(dot: str, titles: Mapping[str, str]) -> str:
     """Fit to be inlined in a page: without ids, scripts or styles."""
-    import pygraphviz
-
-    with _GRAPHVIZ, closing(pygraphviz.AGraph(string=dot)) as graph:
+    with graphviz(string=dot) as graph:
         drawn = graph.draw(format="svg", prog="dot")
     svg = etree.fromstring(drawn, etree.XMLParser(remove_comments=True))
     etree.strip_attributes(svg, "id")

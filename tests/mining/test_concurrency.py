@@ -84,3 +84,10 @@ def test_precision_counts_escaping_edges():
     # The net allows one task at each of four steps, and one more after A.
     assert found.conformance(traces(["A B C D"])).precision == 4 / 5
     assert found.conformance([]) == Conformance(0, 0, None, None)
+
+
+def test_an_edge_that_parallel_work_always_hides_is_implied():
+    found = discover(["S a x b y J", "S x a y b J"] * 10 + ["S a x y b J"] * 10)
+    assert ("a", "b") in found.model.implied
+    assert ("a", "b") not in found.follows
+    assert "a → b: parallel work always came between them" in found.svg("time")
