@@ -14,6 +14,7 @@ from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
+from engine_ext.ppis.definition import final_variables
 from engine_ext.prediction.readings import as_moment
 
 Deadline = Callable[[Mapping[str, Any], datetime | None], datetime | None]
@@ -47,9 +48,7 @@ class Violation:
         reads = None if "variables" in expression.names else expression.names
 
         def missed(trace: Trace) -> bool | None:
-            variables = dict(trace.attributes)
-            for event in trace.events:
-                variables.update(event.data)
+            variables = final_variables(trace)
             if deadline is None:
                 names = tuple(event.activity for event in trace.activities)
                 return expression.test(_scope(variables, trace.started, trace.ended, names))

@@ -139,6 +139,10 @@ def test_the_leaks_of_a_real_log_are_found(shared_data):
     assert {"OfferedAmount", "MonthlyCost"} <= set(learned.inputs.schema.variables)
 
 
+def test_repeating_cases_makes_no_variable_look_like_a_leak():
+    assert lessons(PARCELS + [trace for trace in PARCELS if is_late(trace)] * 9).left_out == {}
+
+
 def test_nested_variables_are_used():
     traces = having(PARCELS, order=lambda t: {"total": 3 * t.attributes["weight"]})
     assert "order.total" in lessons(traces).inputs.schema.numbers

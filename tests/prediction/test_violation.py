@@ -51,6 +51,11 @@ def test_a_passed_deadline_shows_the_outcome(text):
     assert standings[0].deadline == START + 2 * DAY
 
 
+def test_a_note_writes_no_variable():
+    note = Event("1", "Adapted", START + 5 * DAY, kind="note", data={"amount": 0})
+    assert Violation.parse("amount > budget").missed(replace(CLAIM, events=[*CLAIM.events, note]))
+
+
 def test_an_extended_deadline_puts_the_outcome_back_in_doubt():
     events = [
         *CLAIM.events[:2],

@@ -34,8 +34,8 @@ def train(
     """Trains an ensemble on past cases, running ones included.
 
     Without a violation it chooses one, which the card names. `exclude` holds the ids of cases whose
-    outcome an adaptation may have changed. `now` is when the cases were read; by default, the time
-    of their last event.
+    outcome an adaptation may have changed; a case that is given twice weighs double. `now` is when
+    the cases were read; by default, the time of their last event.
     """
     require_torch()
     settings = settings or Settings()

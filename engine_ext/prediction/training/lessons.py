@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
@@ -17,8 +16,6 @@ from engine_ext.prediction.violation import BUILT_IN, Finality, Violation, Watch
 
 VALIDATION_SHARE = 0.2
 _SAMPLE_CASES = 5000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def prepare(
         return "it was to be ignored" if matches(name, settings.ignore) else leaks.get(name)
 
     chosen = [example.trace for example in examples]
-    schema, left_out = learn_schema(chosen, _sample(chosen), unwanted)
+    schema, left_out = learn_schema(chosen, [each.trace for each in _sample(examples)], unwanted)
     expression = violation.description if violation.expression else None
     timed = any(trace.ended and trace.activities[0].time for trace in chosen)
     inputs = Inputs(schema, expression, finality, settings.checkpoints, timed)
@@ -105,5 +102,7 @@ def _known_at_once(watcher: Watcher, examples: Sequence[Example]) -> bool:
     )
 
 
-def _sample(items: Sequence[T]) -> Sequence[T]:
-    return items[:: -(-len(items) // _SAMPLE_CASES)]
+def _sample(examples: Sequence[Example]) -> list[Example]:
+    """Each case once: one that is repeated to weigh more would seem to be foretold by its data."""
+    distinct = list({(each.trace.case, each.trace.started): each for each in examples}.values())
+    return distinct[:: -(-len(distinct) // _SAMPLE_CASES)]
