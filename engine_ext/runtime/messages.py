@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from engine_ext.core import values
 from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import InvalidInput, NotFound
-from engine_ext.core.model import Trigger
+from engine_ext.core.model import Trigger, Wait
 from engine_ext.runtime.jobs import BATCH, Job
 from engine_ext.runtime.queries import check_name, where
 from engine_ext.runtime.records import Case
@@ -109,16 +109,27 @@ class Messages:
                     reached.append(case.id)
         return reached
 
-    def deliver_kept(self, step: Step) -> None:
-        """Before a step is stored: gives the case what came early, oldest first."""
-        while step.execution and step.row.status == "running":
-            wanted = {
-                (wait.kind, wait.subject)
-                for wait in step.execution.waits()
-                if wait.kind in ("message", "signal")
-            }
-            if not wanted or not self._deliver_one(step, wanted):
-                return
+    def deliver_kept(self, step: Step, waits: list[Wait]) -> bool:
+        """Gives the case the oldest message that came early for one of its waits, if any."""
+        wanted = {(w.kind, w.subject) for w in waits if w.kind in ("message", "signal")}
+        row = step.row
+        if not wanted or row.status != "running":
+            return False
+        kept = self._db.rows(
+            """SELECT id, kind, name, variables, sent_by FROM inbox
+               WHERE (key = ? OR case_id = ?) AND COALESCE(process, ?) = ?
+                 AND COALESCE(from_case, 0) <> ? AND expires_at >= ? ORDER BY id""",
+            (row.key, row.id, row.process, row.process, row.id, to_micros(step.now)),
+        )
+        for number, kind, name, variables, sender in kept:
+            if (kind, name) in wanted and self._db.execute(
+                "DELETE FROM inbox WHERE id = ?", (number,)
+            ):
+                actor, step.by = step.by, sender
+                _deliver(step, kind, name, values.loads(variables))
+                step.by = actor
+                return True
+        return False
 
     def run_due(self) -> int:
         """Drops what has expired, and pairs messages and waits that passed each other."""
@@ -159,24 +170,6 @@ class Messages:
             if not self._db.row("SELECT 1 FROM inbox WHERE id = ?", (number,)):
                 return step.case()
         return None
-
-    def _deliver_one(self, step: Step, wanted: set[tuple[Any, Any]]) -> bool:
-        row = step.row
-        kept = self._db.rows(
-            """SELECT id, kind, name, variables, sent_by FROM inbox
-               WHERE (key = ? OR case_id = ?) AND COALESCE(process, ?) = ?
-                 AND COALESCE(from_case, 0) <> ? AND expires_at >= ? ORDER BY id""",
-            (row.key, row.id, row.process, row.process, row.id, to_micros(step.now)),
-        )
-        for number, kind, name, variables, sender in kept:
-            if (kind, name) in wanted and self._db.execute(
-                "DELETE FROM inbox WHERE id = ?", (number,)
-            ):
-                actor, step.by = step.by, sender
-                _deliver(step, kind, name, values.loads(variables))
-                step.by = actor
-                return True
-        return False
 
     def _start(
         self,

@@ -116,9 +116,11 @@ class Step:
 
     def save(self) -> None:
         row, db = self.row, self.runtime.db
+        self._waits = self._present_waits()
+        while self.runtime.messages.deliver_kept(self, self._waits):
+            self._waits = self._present_waits()
         if self.execution and self.execution.ended:
             self.close("completed")
-        self._waits = self.execution.waits() if self.execution else []
         row.state = self.execution.dump() if self.execution else None
         row.variables = values.dumps(self.variables)
         db.execute(
@@ -135,9 +137,12 @@ class Step:
 
     def case(self) -> Case:
         """The case as it was stored, or as it was loaded."""
-        waits = self._waits or (self.execution.waits() if self.execution else [])
+        waits = self._waits or self._present_waits()
         elements = self.definition.elements if self.definition else {}
         return build_case(self.row, self.variables, waits, self.stored_waits, elements)
+
+    def _present_waits(self) -> list[Wait]:
+        return self.execution.waits() if self.execution else []
 
     # What the execution calls.
 

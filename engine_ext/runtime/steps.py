@@ -126,7 +126,6 @@ class Steps:
         self._thread.in_step = True
         try:
             yield step
-            self._runtime.messages.deliver_kept(step)
             step.save()
         finally:
             self._thread.in_step = False
