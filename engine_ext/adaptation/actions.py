@@ -42,6 +42,7 @@ class Performer:
         self._runtime = runtime
         self._db = runtime.db
         self._alarms = alarms
+        self._registered: set[str] = set()
         runtime.jobs.register(_ACT, self._act)
         runtime.jobs.register(_CHECK_DELIVERY, self._check_delivery)
 
@@ -56,6 +57,7 @@ class Performer:
                     self._alarms.update(alarm.case_id, delivered_at=now)
                     self._runtime.incidents.resolve("adaptation", f"handler {name}")
 
+        self._registered.add(name)
         self._runtime.jobs.register(f"{_DELIVER}:{name}", deliver, lease=lease, retries=retries)
 
     def _act(self, job: Job) -> None:
@@ -130,9 +132,9 @@ class Performer:
 
     def _check_delivery(self, job: Job) -> None:
         """A handler that fails opens an incident by itself. One that no node has would not."""
-        if not (alarm := self._alarms.find(job.case_id or 0)):
+        alarm = self._alarms.find(job.case_id or 0)
+        if alarm is None or (name := alarm.actions.handler) in self._registered:
             return
-        name = alarm.actions.handler
         untried = self._db.row(
             """SELECT 1 FROM jobs
                WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0""",

@@ -112,6 +112,7 @@ class AlarmStore:
         An untreated case stands in for all that might have been drawn in its place. Those the owner
         declined are among them: they are no random sample.
         """
+        # `|| ''` makes the database use the range of ids, not an index of all the process's alarms.
         rows = self._db.rows(
             """SELECT case_id, status, untreated_share FROM alarms
                WHERE case_id BETWEEN ? AND ? AND process || '' = ?

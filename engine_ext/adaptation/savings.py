@@ -66,9 +66,9 @@ class Savings(Struct):
         share = self.effectiveness
         verdict = "pays" if saving.low > 0 else "does not pay" if saving.high < 0 else "may pay"
         return (
-            f"Adapting {verdict}: it prevented {share.value:.0%} of the violations "
-            f"({share.low:.0%} to {share.high:.0%}), for a net saving of {saving.value:,.1f} "
-            f"({saving.low:,.1f} to {saving.high:,.1f}) on {self.adapted.cases:,} cases."
+            f"Adapting {verdict}: it prevented {share.value:z.0%} of the violations "
+            f"({share.low:z.0%} to {share.high:z.0%}), for a net saving of {saving.value:z,.1f} "
+            f"({saving.low:z,.1f} to {saving.high:z,.1f}) on {self.adapted.cases:,} cases."
         )
 
 

@@ -224,6 +224,7 @@ class Adaptations:
             case_id
             for event in events
             if (case_id := int(event.case)) in alarmed
+            and event.kind != "start"
             and judge_of(process, alarmed[case_id]).may_move_deadline(event)
         }
         for trace in [*self._runtime.log.traces_of(sorted(moved)), *changed]:

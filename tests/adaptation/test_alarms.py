@@ -98,8 +98,9 @@ def test_no_alarm_once_an_activity_has_settled_the_outcome(scratch):
     traces = list(scratch.log.traces(PROCESS))
     for trace in traces[::3]:
         trace.events[2].activity = "Express"
-    settings = Settings(members=1, units=4, max_updates=5)
-    scratch.models.add(PROCESS, train(traces, "Express occurs", settings).files)
+    settings = Settings(members=1, units=4, max_updates=5, ignore=("dam*",))
+    stored = scratch.models.add(PROCESS, train(traces, "Express occurs", settings).files)
+    assert stored.recipe.ignore == ("damaged",)
     scratch.adaptations.configure(PROCESS, threshold=0, checkpoints=["Ship", "Express"])
     ship, express = (scratch.start(PROCESS, {"express": flag}) for flag in (False, True))
     for case in (ship, express):

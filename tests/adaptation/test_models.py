@@ -120,10 +120,12 @@ def test_a_corrupt_model_is_refused_and_changes_nothing(scored, model):
 
 
 def test_a_model_that_rots_while_active_does_not_stop_cases(scored, other_node):
-    scored.runtime.db.execute("DELETE FROM model_files WHERE name = 'step.onnx'")
-    assert delivered(other_node, inspected(other_node)).status == "completed"
+    case = inspected(scored)
+    scored.runtime.db.execute("DELETE FROM model_files WHERE name = 'inputs.json'")
+    assert delivered(other_node, case).status == "completed"
+    other_node.run_due()
     [incident] = scored.incidents.list()
-    assert "step.onnx is missing" in incident.message
+    assert "inputs.json is missing" in incident.message
 
 
 def test_a_model_must_predict_the_ppi_that_it_is_added_for(engine, model):

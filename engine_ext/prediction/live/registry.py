@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -17,7 +18,7 @@ from engine_ext.prediction.live.targets import Judge, Target
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.scorer import Scorer
 from engine_ext.prediction.training.settings import Settings as Recipe
-from engine_ext.prediction.violation import Watcher
+from engine_ext.prediction.violation import Finality, Watcher
 from engine_ext.runtime import Runtime
 
 SETTING = "model"
@@ -169,9 +170,15 @@ class Registry:
 
     def _judge(self, process: str, number: int) -> Judge:
         target = self.get(process, number).target
-        inputs = storage.from_json(self.files(process, number), storage.INPUTS, storage.Inputs)
+        sql = "SELECT content FROM model_files WHERE process = ? AND number = ? AND name = ?"
+        content = self._db.value(sql, (process, number, storage.INPUTS)) or b""
+        finality = Finality()
+        with suppress(storage.CorruptModel):  # scoring reports that; followers must go on
+            finality = storage.from_json(
+                {storage.INPUTS: content}, storage.INPUTS, storage.Inputs
+            ).finality
         violation = target.violation()
-        return Judge(target, violation, Watcher(violation, inputs.finality))
+        return Judge(target, violation, Watcher(violation, finality))
 
 
 def open_model(files: Mapping[str, bytes], target: Target) -> Model:

@@ -74,12 +74,8 @@ class Models:
                 f"The model could not keep its violation ({model.card.violation}). "
                 "Name the PPI that it predicts."
             )
-        card = model.card
-        recipe = Recipe(
-            members=card.members, units=card.units, checkpoints=model.inputs.checkpoints
-        )
         with self._db.transaction():
-            number = self.registry.add(process, model, target, recipe, by)
+            number = self.registry.add(process, model, target, _recipe_of(model), by)
             if activate or (activate is None and number == 1):
                 self.registry.switch(process, number, model, by)
             return self.get(process, number)
@@ -226,6 +222,19 @@ class Models:
         condition, params = where({"number < ?": before})
         order = f"{condition} ORDER BY number DESC LIMIT ?"
         return self.registry.select(process, order, [*params, page_size(limit)])
+
+
+def _recipe_of(model: Model) -> Recipe:
+    """How to retrain a model that was trained elsewhere, as far as its card tells."""
+    card = model.card
+    ignored = tuple(name for name, reason in card.left_out.items() if "ignored" in reason)
+    return Recipe(
+        members=card.members,
+        units=card.units,
+        costs=card.costs,
+        checkpoints=model.inputs.checkpoints,
+        ignore=ignored,
+    )
 
 
 def _recipe(settings: Mapping[str, Any]) -> Recipe:

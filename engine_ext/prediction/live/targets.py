@@ -87,7 +87,7 @@ class Judge:
     def outcome(self, trace: Trace, now: datetime) -> bool | None:
         """Whether the case has violated. None while that is in doubt, or if it cannot be told."""
         if trace.status == "completed":
-            with suppress(EngineError):
+            with suppress(EngineError, OverflowError):
                 return self._violation.missed(trace)
             return None
         now = trace.ended or now

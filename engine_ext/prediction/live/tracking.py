@@ -82,7 +82,7 @@ class Tracking:
                 (len(own), process, number),
             )
             if ended % REVIEW_EVERY < len(own):
-                self._runtime.jobs.schedule(_JOB, process=process)
+                self._runtime.jobs.schedule(_JOB, key=f"{_JOB}:{process}", process=process)
 
     def _review(self, job: Job) -> None:
         process = str(job.process)
