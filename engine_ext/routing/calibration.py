@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
 
 from engine_ext.ppis.rewards import QuantileReward, RangeReward, Reward, TargetReward
 from engine_ext.routing.evidence import PATIENCE_FACTOR, Criterion, Outcomes
@@ -47,12 +48,16 @@ def calibrate(
     return None
 
 
+def time_to_settle(durations: ArrayLike) -> float:
+    """The age by which nearly all cases have ended, judging by those that have."""
+    return 1.25 * float(np.quantile(np.asarray(durations), 0.95, method="higher"))
+
+
 def _mature(now: float, ledger: Ledger, outcomes: Outcomes, rows: Flags, valued: Flags) -> Flags:
     """The first cases to finish are the quick ones. Keeps those whose peers have had their time."""
     finished = rows & valued
     if finished.sum() < FEWEST_CASES:
         return np.zeros_like(rows)
-    ages = np.sort(outcomes.age[finished])
-    old_enough = now - ledger.started >= 1.25 * ages[len(ages) * 95 // 100]
+    old_enough = now - ledger.started >= time_to_settle(outcomes.age[finished])
     mature: Flags = finished & (old_enough | ~np.logical_or.accumulate(rows & outcomes.open))
     return mature

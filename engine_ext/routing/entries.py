@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.events import Trace
+from engine_ext.routing.calibration import time_to_settle
 from engine_ext.routing.context import context_of
 from engine_ext.routing.learner import new_ledger
 from engine_ext.routing.ledger import ContextValue, Ledger
@@ -58,6 +59,18 @@ def past_cases(plan: Plan, traces: Iterable[Trace], *, stored: bool) -> list[Pas
             context = context_of(plan.context, trace.attributes)
             cases.append(PastCase(case_id, to_micros(trace.started), context, outcome))
     return sorted(cases, key=lambda case: case.started_at)
+
+
+def representative(
+    cases: list[PastCase], now: int, first_start: int, oldest_open: int | None
+) -> list[PastCase]:
+    """In a young process only the quick cases have ended. Keeps those whose peers had time to."""
+    if oldest_open is None or not cases:
+        return cases
+    settling = time_to_settle([case.outcome.ended_at - case.started_at for case in cases])
+    if min(case.outcome.ended_at for case in cases) - first_start >= settling:
+        return cases
+    return [case for case in cases if case.started_at < max(now - settling, oldest_open)]
 
 
 def ledger_with(plan: Plan, history: Iterable[PastCase]) -> Ledger:

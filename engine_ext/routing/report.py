@@ -185,9 +185,7 @@ def _after_verdict(experiment: Experiment) -> str:
     if experiment.findings.doubt:
         return f"Until that is clear, {plan.versions[0]} keeps some of the cases."
     if plan.cap < 1 and experiment.findings.winner != 0:
-        return (
-            f"Until promoted, the winner is capped at {_percent(plan.cap)} of new cases."
-        )
+        return f"Until promoted, the winner is capped at {_percent(plan.cap)} of new cases."
     if plan.context:
         return "The winner gets all new cases, but for segments where another is clearly better."
     return "The winner gets all new cases."

@@ -35,7 +35,7 @@ class Split(StoredRouter, frozen=True):
 
 
 class LinUCB(StoredRouter, frozen=True):
-    """Li et al. (2010): the version with the highest upper confidence bound."""
+    """The version with the highest upper confidence bound."""
 
     alpha: NotNegative = 1.0
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Trace
 from engine_ext.ppis.checking import one_of
 from engine_ext.ppis.service import Ppis
 from engine_ext.routing.calibration import MOST_CASES
 from engine_ext.routing.dispatch import Dispatcher
-from engine_ext.routing.entries import PastCase, ledger_with, past_cases
+from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative
 from engine_ext.routing.learner import Look
 from engine_ext.routing.plan import Findings, Plan
 from engine_ext.routing.refresh import LIVE, Refresher
@@ -142,7 +143,9 @@ class Experiments:
     def _history(self, process: str, plan: Plan, given: Iterable[Trace] | None) -> list[PastCase]:
         if given is None:
             case_ids = self._store.latest_ended_cases(process, plan.versions[0], MOST_CASES)
-            return past_cases(plan, self._runtime.log.traces_of(case_ids), stored=True)
+            cases = past_cases(plan, self._runtime.log.traces_of(case_ids), stored=True)
+            now = to_micros(self._runtime.clock.now())
+            return representative(cases, now, *self._store.first_starts(process, plan.versions[0]))
         traces = list(given) if isinstance(given, Iterable) else [given]
         if not all(isinstance(trace, Trace) for trace in traces):
             raise InvalidInput("history takes traces, as `read_log` gives them.")

@@ -115,6 +115,15 @@ class Store:
             (process, version, limit),
         )
 
+    def first_starts(self, process: str, version: str) -> Row:
+        """When the version's first case started, and its oldest open one."""
+        [row] = self._db.rows(
+            """SELECT MIN(started_at), MIN(CASE WHEN ended_at IS NULL THEN started_at END)
+               FROM cases WHERE process = ? AND (version = ? OR version IS NULL)""",
+            (process, version),
+        )
+        return row
+
     def next_number(self, experiment: int) -> int:
         """Cases that start at once on several nodes may share one, which does no harm."""
         last: int | None = self._db.value(

@@ -35,8 +35,8 @@ class Survival(StoredRouter, frozen=True):
         return Belief.of(coefficients / spread, covariance / spread**2)
 
     def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
-        # The doubt about a version grows while it gets few of the cases, as in Lai (1987), so a
-        # good version with an unlucky start is tried again. 1/error² is about its count of cases.
+        # The doubt about a version grows while it gets few of the cases, so a good version
+        # with an unlucky start is tried again. 1/error² is about its count of cases.
         cases = 1 << number.bit_length()
         widened = {
             version: Estimate(mean, error * math.sqrt(1 + math.log1p(cases * error**2)))

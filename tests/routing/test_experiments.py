@@ -1,6 +1,7 @@
 """Experiments through the engine, on both databases."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -186,3 +187,23 @@ def test_an_outside_application_uses_the_router_alone(engine, clock):
         engine.experiments.finish("orders", "order-0", {"margin": 5})
     with pytest.raises(NotFound):
         engine.experiments.finish("orders", "never routed")
+
+
+def test_cases_started_and_ended_on_two_nodes_at_once_each_count_once(database_url):
+    def work(engine):
+        for _ in range(15):
+            engine.complete(engine.start("permit").tasks[0].id)
+            engine.run_due()
+
+    with (
+        Engine(database_url, durability="normal") as first,
+        Engine(database_url, durability="normal") as second,
+    ):
+        deploy(first)
+        start(first, ranges={"cycle_time": ("PT0S", "PT1H")})
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, [first, second] * 2))
+        report = first.experiments.stop("permit")
+        assert (report.cases, report.open) == (60, 0)
+        assert sum(version.ppis[0].measured for version in report.versions) == 60
+        assert first.incidents.count() == 0

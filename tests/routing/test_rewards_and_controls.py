@@ -273,3 +273,19 @@ def test_the_report_names_a_context_variable_that_no_case_has(engine):
     Office(engine, lambda case: (1, {})).run(20, variables=lambda n: {"region": "north"})
     assert "'regoin' is missing" in report(engine).conclusion
     assert "'region'" not in report(engine).conclusion
+
+
+def test_the_quick_first_cases_of_a_young_process_are_no_history(engine):
+    about = noisy()
+    office = Office(engine, lambda case: (about(30), {}))
+    office.run(240, every=DAY / 8, version="A", look_every=240)
+    assert engine.ppis.summary("permit", "cycle_time").versions[0].measured > 20
+    start(engine)
+    office.run(1)
+    assert report(engine).conclusion.startswith("Too early to say")
+
+    engine.experiments.stop("permit")
+    office.wait(40 * DAY)
+    start(engine)
+    office.run(1)
+    assert report(engine).conclusion.startswith("No verdict")
