@@ -1,9 +1,13 @@
-"""Scoring and training speed on Cargo 2000, on one thread, beside the usual ways to do both."""
+"""Scoring and training speed on Cargo 2000, on one thread, beside the usual ways to do both.
 
+`--per-prefix` adds the comparison with one training sample per prefix, which takes three minutes.
+"""
+
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import torch
@@ -24,7 +28,7 @@ from engine_ext.prediction.training.lessons import Lessons, prepare
 from engine_ext.prediction.violation import Violation
 
 LATE = "ended_at > deadline"
-PREFIXES_PER_BATCH = 256
+PREFIXES_PER_BATCH = 64  # the faster of 64 and 256
 
 
 def microseconds(*works: Callable[[], object]) -> list[float]:
@@ -111,29 +115,38 @@ def prefix_batches(fitter: Fitter, random: np.random.Generator):
         )
 
 
-def seconds_to(target: float, fitter: Fitter, batches, limit: float) -> tuple[float, bool]:
-    """The time spent learning until the validation loss reaches the target, and whether it did."""
+def learning_curve(fitter: Fitter, batches) -> Iterator[tuple[float, float]]:
+    """The processor time spent on learning so far, and the validation loss that it bought."""
     spent = 0.0
-    while spent < limit:
-        spent += timed(lambda: fitter.learn(islice(batches, 20)))
-        if fitter.validation_loss() <= target:
-            return spent, True
-    return spent, False
+    while True:
+        began = time.process_time()
+        fitter.learn(islice(batches, 40))
+        spent += time.process_time() - began
+        yield spent, fitter.validation_loss()
 
 
-def per_prefix(lessons: Lessons) -> list[object]:
-    """Three members each way, until they are within 3% of a full fit's validation loss."""
-    settings, random = Settings(members=3, seed=1), np.random.default_rng(1)
-    full, ours, usual = (new_fitter(lessons, settings) for _ in range(3))
-    full.fit(settings.max_updates, lambda share: None)
-    target = 1.03 * full.validation_loss()
-    quick, _ = seconds_to(target, ours, ours.batches(ours.samples), np.inf)
-    slow, reached = seconds_to(target, usual, prefix_batches(usual, random), 12 * quick)
-    more = "" if reached else "over "
-    return [f"{quick:.1f}", f"{more}{slow:.1f}", f"{more}{slow / quick:.1f}×"]
+def per_prefix(lessons: Lessons) -> None:
+    """How soon twenty members come near the best validation loss, trained each way."""
+    ours, usual = (new_fitter(lessons, Settings(seed=1)) for _ in range(2))
+    quick = list(islice(learning_curve(ours, ours.batches(ours.samples)), 30))
+    limit = 4 * quick[-1][0]
+    curve = learning_curve(usual, prefix_batches(usual, np.random.default_rng(1)))
+    slow = list(takewhile(lambda point: point[0] <= limit, curve))
+    rows = []
+    for gap in (0.03, 0.02, 0.01):
+        target = (1 + gap) * min(loss for _, loss in quick)
+        first, second = (
+            next((spent for spent, loss in points if loss <= target), limit)
+            for points in (quick, slow)
+        )
+        over = "over " * (second == limit)
+        rows.append(
+            [f"{gap:.0%}", f"{first:.0f}", f"{over}{second:.0f}", f"{over}{second / first:.1f}×"]
+        )
+    table(["Within", "A loss at every step, s", "One sample per prefix, s", "Ratio"], rows)
 
 
-def main() -> None:
+def main(with_per_prefix: bool = False) -> None:
     if not SHARED.is_dir():
         print(f"Skipped: prediction speed needs Cargo 2000 in {SHARED}.")
         return
@@ -155,11 +168,9 @@ def main() -> None:
         ["Training 20 members on two thirds of Cargo, s", "Batch scoring, events/s"],
         [[f"{training:.0f}", f"{events / batch:,.0f}"]],
     )
-    table(
-        ["A loss at every step, s", "One sample per prefix, s", "Ratio"],
-        [per_prefix(prepare(past, Violation.parse(LATE), Settings()))],
-    )
+    if with_per_prefix:
+        per_prefix(prepare(past, Violation.parse(LATE), Settings()))
 
 
 if __name__ == "__main__":
-    main()
+    main("--per-prefix" in sys.argv)
