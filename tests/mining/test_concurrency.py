@@ -91,3 +91,22 @@ def test_an_edge_that_parallel_work_always_hides_is_implied():
     assert ("a", "b") in found.model.implied
     assert ("a", "b") not in found.follows
     assert "a → b: parallel work always came between them" in found.svg("time")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pm4py_replays_the_bpmn_with_the_same_result(tmp_path):
+    import pm4py
+    from pm4py.objects.log import obj
+
+    draw = random.Random(4)
+    cases = [f"S {interleaved(draw, draw.choice(['a b', 'c']), 'x y y')} J" for _ in range(60)]
+    found, checked = discover(cases), [*cases[:15], "S a x J"]
+    (tmp_path / "mined.bpmn").write_bytes(found.bpmn())
+    net = pm4py.convert_to_petri_net(pm4py.read_bpmn(str(tmp_path / "mined.bpmn")))
+    events = ([obj.Event({"concept:name": task}) for task in case.split()] for case in checked)
+    log = obj.EventLog(list(map(obj.Trace, events)))
+    ours = found.conformance(traces(checked))
+    assert ours.precision == pytest.approx(pm4py.precision_token_based_replay(log, *net))
+    theirs = pm4py.fitness_token_based_replay(log, *net)["perc_fit_traces"]
+    assert 100 * ours.fitting / ours.cases == pytest.approx(theirs)
+    assert ours.fitting == 15
