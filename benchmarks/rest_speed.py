@@ -32,6 +32,11 @@ USER = "reader"
 # An export takes as long as its file; the others hold no data.
 LEFT_OUT = re.compile(r".*/(static|docs|openapi|login|setup|export)\b.*|/api/(.*/log|users/.*)")
 FILTERED = [
+    "/cases?variable=kind = no such kind",
+    f"/cases?process={PROCESS}&status=running",
+    f"/process/{PROCESS}/versions?version=P1&other=P2&view=time",
+    f"/process/{PROCESS}/mining?version=P2&view=time&detail=100",
+    f"/process/{PROCESS}/ppis/define?name=cycle_time",
     "/api/cases?status=running",
     "/api/cases?status=cancelled",
     f"/api/cases?process={PROCESS}&version=P3&status=completed",

@@ -1,5 +1,6 @@
 """Walks the URL map, so a new page or call is tested without being listed."""
 
+import html
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ OWNERS_READ = r"GET .*/(audit|log|export)(\W.*)?"
 OWN_ACCOUNT = r"POST /(logout|password|tokens.*)"
 WORK = (
     r"POST .*/(cases|start|claim|release|complete|error|fail|work|messages|signals|events)"
-    r"|POST .*/(route|finish)|POST /tasks/<\w+>|PUT /api/cases/.*/ppis/.*"
+    r"|POST .*/(route|finish|<any\(messages, signals\):\w+>)|PUT /api/cases/.*/ppis/.*"
 )
 
 
@@ -102,6 +103,23 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
                 assert MARKUP[:9] not in response.text, (method, path)
                 shown += response.text
     assert ("&lt;x-markup" in shown) == bool(role)
+
+
+def test_markup_stays_text_on_every_page_that_a_link_leads_to(host, scratch_engine):
+    populate(scratch_engine, accounts_of(host))
+    accounts_of(host).users.add("kim", "administrator", PASSWORD)
+    browser = Browser(host)
+    browser.log_in("kim")
+    seen, waiting = {"/"}, ["/"]
+    while waiting:
+        page = browser.get(path := waiting.pop(), follow_redirects=True)
+        assert page.status_code == 200, path
+        if page.mimetype == "text/html":
+            assert MARKUP[:9] not in page.text, path
+            links = set(map(html.unescape, re.findall(rf'href="{PREFIX}(/[^"#]*)', page.text)))
+            waiting += links - seen
+            seen |= links
+    assert any("x-markup" in path for path in seen)
 
 
 def test_reading_never_takes_the_write_lock(tmp_path, clock, monkeypatch):
