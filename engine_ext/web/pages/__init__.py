@@ -1,23 +1,47 @@
-"""The admin pages."""
+"""The admin pages. Each module serves one group of them, by calling the engine's own methods."""
 
-from flask import Blueprint, Flask, redirect, url_for
+from flask import Blueprint, Flask
 from flask_bootstrap import Bootstrap5
-from werkzeug import Response
 
-from engine_ext.web.access import requires
-from engine_ext.web.pages import account
+from engine_ext.diagrams.charts import COLOURS
+from engine_ext.web.pages import (
+    account,
+    adaptation,
+    cases,
+    experiments,
+    forms,
+    layout,
+    logs,
+    mining,
+    operations,
+    overview,
+    ppis,
+    predictions,
+    tasks,
+    versions,
+    wording,
+)
 
-pages = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
-
-
-@pages.get("/")
-@requires("viewer")
-def home() -> Response:
-    return redirect(url_for("account.tokens"))
+_GROUPS = (
+    overview, versions, ppis, experiments, cases, tasks, predictions, adaptation, mining, logs,
+    operations, account,
+)  # fmt: skip
 
 
 def register(app: Flask) -> None:
     app.config["BOOTSTRAP_SERVE_LOCAL"] = True
     Bootstrap5(app)
-    for blueprint in (pages, account.blueprint):
+    files = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
+    for blueprint in (files, *(group.blueprint for group in _GROUPS)):
         app.register_blueprint(blueprint)
+    jinja = app.jinja_env
+    jinja.trim_blocks = jinja.lstrip_blocks = True
+    jinja.filters.update({each.__name__: each for each in wording.FILTERS})
+    jinja.globals.update(
+        Form=forms.Form,
+        menu=layout.menu,
+        page_path=layout.page_path,
+        with_query=layout.with_query,
+        PAGE=layout.PAGE,
+        COLOURS=COLOURS,
+    )

@@ -1,0 +1,130 @@
+"""What an alarm sets off, the alarms that await approval, and what adapting has saved."""
+
+from typing import cast
+
+from flask import Blueprint, request
+from werkzeug import Response
+
+from engine_ext.adaptation.alarms import Status
+from engine_ext.adaptation.plan import Plan
+from engine_ext.core.errors import InvalidInput
+from engine_ext.prediction.policies import Costs
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.layout import PROCESS, process_page
+
+blueprint = Blueprint("adaptation", __name__)
+
+MODES = {
+    "observe": "Only record the alarm",
+    "ask": "Ask me before adapting the case",
+    "automatic": "Adapt the case at once",
+}
+POLICIES = {
+    "threshold": "When the risk is high enough (recommended)",
+    "reliability": "When enough of the networks agree",
+    "static": "At one fixed step, if most networks expect a miss",
+    "always": "For every case",
+    "never": "Never",
+}
+
+_ALARMS = 10
+_TEXTS = ("mode", "policy", "reassign", "message", "signal", "handler", "lead", "threshold")
+
+
+@blueprint.get(f"{PROCESS}/adaptation")
+@requires("viewer")
+def show(process: str) -> str:
+    engine, offset = current_engine(), forms.position("offset") or 0
+    adaptations = engine.adaptations
+    counts = adaptations.counts(process)
+    status = cast(
+        Status | None, forms.text("status") or ("waiting" if counts["waiting"] else "all")
+    )
+    return process_page(
+        "adaptation.html",
+        process,
+        adaptation=adaptations.get(process),
+        model=engine.models.active(process),
+        savings=adaptations.savings(process),
+        counts=counts,
+        status=status,
+        alarms=adaptations.alarms(
+            process, status=status if status in counts else None, limit=_ALARMS + 1, offset=offset
+        ),
+        offset=offset,
+        page=_ALARMS,
+        modes=MODES,
+    )
+
+
+@blueprint.get(f"{PROCESS}/adaptation/plan")
+@requires("owner")
+def form(process: str) -> str:
+    engine = current_engine()
+    adaptation, model = engine.adaptations.get(process), engine.models.active(process)
+    plan = adaptation.plan if adaptation else Plan()
+    return process_page(
+        "adaptation_form.html",
+        process,
+        adaptation=adaptation,
+        plan=plan,
+        assumed=plan.costs(model.card.costs if model else Costs()),
+        variables=forms.variable_lines(plan.variables),
+        labels=layout.labels_of(process),
+        checkpoints=_checkpoints(process, plan),
+        modes=MODES,
+        policies=POLICIES,
+    )
+
+
+@blueprint.post(f"{PROCESS}/adaptation/plan")
+@requires("owner")
+@forms.changes(form)
+def configure(process: str) -> Response:
+    early, late = (forms.share(name, "The chance that it works") for name in ("early", "late"))
+    if (early is None) != (late is None):
+        raise InvalidInput("Give the chance that adapting works both early and late, or neither.")
+    current_engine().adaptations.configure(
+        process,
+        **{name: forms.text(name) for name in _TEXTS},
+        variables=forms.variables(),
+        migrate=forms.chosen("migrate"),
+        priority=forms.whole("priority", "The priority"),
+        penalty=forms.number("penalty", "The cost of a miss"),
+        cost=forms.number("cost", "The cost of adapting"),
+        effectiveness=None if early is None else (early, late),
+        untreated=forms.share("untreated", "The share left untreated"),
+        checkpoints=request.form.getlist("checkpoints"),
+        timer="timer" in request.form,
+        by=user_name(),
+    )
+    return forms.done("The costs and actions are saved.", ".show", process=process)
+
+
+@blueprint.post(f"{PROCESS}/adaptation/remove")
+@requires("owner")
+@forms.changes(show)
+def remove(process: str) -> str:
+    current_engine().adaptations.remove(process, by=user_name())
+    return "No more alarms are raised."
+
+
+@blueprint.post(f"{PROCESS}/alarms/<int:case_id>/<any(approve, decline):verb>")
+@requires("owner")
+@forms.changes(show)
+def answer(process: str, case_id: int, verb: str) -> str:
+    alarm = getattr(current_engine().adaptations, verb)(case_id, by=user_name())
+    return f"{'Adapted' if verb == 'approve' else 'Declined for'} case {alarm.key or case_id}."
+
+
+def _checkpoints(process: str, plan: Plan) -> dict[str, str]:
+    """Tasks by name, or by id where the plan names them so."""
+    tasks = [each for each in layout.elements_of(process) if each.type.lower().endswith("task")]
+    offered = {(t.id if t.id in plan.checkpoints else t.name): t.name for t in tasks}
+    if not tasks:
+        offered = {
+            each.name: each.name for each in current_engine().mining.model(process).activities
+        }
+    return offered | {name: name for name in plan.checkpoints if name not in offered}

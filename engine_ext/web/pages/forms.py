@@ -1,0 +1,205 @@
+"""Reads what people type, and answers a form: with a message, or with the form and the cause."""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date
+from typing import Any
+
+import msgspec
+from flask import flash, g, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug import Response
+
+from engine_ext.core.durations import parse_moment
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.model import Field
+from engine_ext.web.errors import status_of
+
+REFUSALS = (InvalidInput, Conflict, NotFound)
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?")
+_NUMBER_WITH_COMMA = re.compile(r"-?[\d.]+,[\d.,]*\d")
+
+Change = Callable[..., str | Response]
+
+
+class Form:
+    """One form of a page. If it is the one that was just sent, it shows what was typed."""
+
+    def __init__(self, action: str) -> None:
+        self.sent = request.method == "POST" and action.partition("?")[0] == _requested_path()
+
+    def value(self, name: str, default: object = None) -> str:
+        if self.sent:
+            return request.form.get(name, "")
+        return "" if default is None else str(default)
+
+    def values(self, name: str, default: Iterable[str] = ()) -> list[str]:
+        return request.form.getlist(name) if self.sent else list(default)
+
+    def new_id(self) -> str:
+        g.fields = g.get("fields", 0) + 1
+        return f"field-{g.fields}"
+
+    def take_problem(self) -> object:
+        """One that no form takes is shown at the top of the page."""
+        return g.pop("problem", None) if self.sent else None
+
+
+def changes(page: Callable[..., str]) -> Callable[[Change], Callable[..., ResponseReturnValue]]:
+    """For a view that returns what it did, in a sentence, after which `page` is shown again."""
+    wanted = inspect.signature(page).parameters
+
+    def decorate(change: Change) -> Callable[..., ResponseReturnValue]:
+        @functools.wraps(change)
+        def view(**parts: Any) -> ResponseReturnValue:
+            page_parts = {name: part for name, part in parts.items() if name in wanted}
+            try:
+                answer = change(**parts)
+            except REFUSALS as error:
+                g.problem = error
+                g.page_path = url_for(f".{page.__name__}", **page_parts)
+                return page(**page_parts), status_of(error)
+            if isinstance(answer, Response):
+                return answer
+            return done(answer, f".{page.__name__}", **page_parts)
+
+        return view
+
+    return decorate
+
+
+def done(message: str, endpoint: str, **parts: Any) -> Response:
+    flash(message, "success")
+    return redirect(url_for(endpoint, **parts))
+
+
+def text(name: str) -> str | None:
+    """None if the field is empty."""
+    typed = request.values.get(name, "").replace("\r\n", "\n").strip()
+    if "\0" in typed:
+        raise InvalidInput(f"The field {name!r} holds a NUL character.")
+    return typed or None
+
+
+def chosen(name: str) -> str | None:
+    """A value that the page offered, such as a label, whose spaces count."""
+    return text(name) and request.values[name]
+
+
+def names(name: str) -> list[str]:
+    """Of a field that lists them with commas."""
+    return [part.strip() for part in (text(name) or "").split(",") if part.strip()]
+
+
+def number(name: str, label: str) -> float | None:
+    if (typed := text(name)) is None:
+        return None
+    try:
+        if math.isfinite(found := float(typed)):
+            return found
+    except ValueError:
+        pass
+    raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
+
+
+def whole(name: str, label: str) -> int | None:
+    if (typed := text(name)) is None:
+        return None
+    if not re.fullmatch(r"[-+]?\d{1,18}", typed):
+        raise InvalidInput(f"{label} must be a whole number, not {typed!r:.40}.")
+    return int(typed)
+
+
+def share(name: str, label: str) -> float | None:
+    """Of a field that is typed in per cent."""
+    percent = number(name, label)
+    if percent is not None and not 0 <= percent <= 100:
+        raise InvalidInput(f"{label} must be from 0 to 100%, not {percent:g}%.")
+    return None if percent is None else percent / 100
+
+
+def position(name: str) -> int | None:
+    """Where a page of a list begins."""
+    found = whole(name, f"{name!r} in the address")
+    return None if found is None else max(found, 0)
+
+
+def variables(name: str = "variables") -> dict[str, Any]:
+    """Of a field with one `name = value` on each line."""
+    found: dict[str, Any] = {}
+    for place, line in enumerate((text(name) or "").split("\n"), 1):
+        if not line.strip():
+            continue
+        variable, equals, value = (part.strip() for part in line.partition("="))
+        try:
+            if not (variable and equals) or value.startswith("="):
+                raise InvalidInput("Write it as name = value.")
+            if variable in found:
+                raise InvalidInput("That variable is given twice.")
+            found[variable] = _literal(value)
+        except InvalidInput as error:
+            raise InvalidInput(f"Line {place} of the variables, {line!r:.60}: {error}") from None
+    return found
+
+
+def variable_lines(given: Mapping[str, Any]) -> str:
+    """JSON values, as `variables` reads them."""
+    encode = msgspec.json.encode
+    return "\n".join(f"{name} = {encode(value).decode()}" for name, value in given.items())
+
+
+def answers(fields: Iterable[Field]) -> dict[str, Any]:
+    """Of a task's form. A field that is left empty writes nothing."""
+    found = {}
+    for field in fields:
+        answer = _answer(field, f"field:{field.name}")
+        if answer is not None:
+            found[field.name] = answer
+        elif field.required:
+            raise InvalidInput(f"{field.label} is required.")
+    return found
+
+
+def _answer(field: Field, name: str) -> Any:
+    if (typed := text(name)) is None:
+        return False if field.type == "boolean" and not field.required else None
+    match field.type:
+        case "integer":
+            return whole(name, field.label)
+        case "number":
+            return (
+                _literal(typed)
+                if re.fullmatch(r"0|-?[1-9]\d*", typed)
+                else number(name, field.label)
+            )
+        case "boolean":
+            return typed == "true"
+        case "date":
+            return parse_moment(typed).date()
+        case "choice" if chosen(name) not in dict(field.choices):
+            raise InvalidInput(f"{field.label} has no choice {typed!r:.40}.")
+    return chosen(name) if field.type == "choice" else typed
+
+
+def _literal(typed: str) -> Any:
+    if typed.lower() in ("true", "false"):
+        return typed.lower() == "true"
+    if _DATE.fullmatch(typed):
+        moment = parse_moment(typed)
+        return moment.date() if len(typed) == len(date.min.isoformat()) else moment
+    if _NUMBER_WITH_COMMA.fullmatch(typed):
+        raise InvalidInput("Write a number without commas, as 1250.5, or put text in quotes.")
+    try:
+        return msgspec.json.decode(typed)
+    except (msgspec.DecodeError, RecursionError):
+        if typed.startswith(("[", "{", '"')):
+            raise InvalidInput('Write a list as [1, "two"], and close every quote.') from None
+        return typed
+
+
+def _requested_path() -> str:
+    return url_for(request.endpoint, **(request.view_args or {})) if request.endpoint else ""

@@ -1,0 +1,87 @@
+"""What all pages share: the menu, the frame of a process's pages, pictures and paging."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from flask import g, render_template, request
+from markupsafe import Markup
+
+from engine_ext.core.errors import InvalidInput, Unavailable
+from engine_ext.core.model import Element
+from engine_ext.diagrams import Overlays, render_svg
+from engine_ext.diagrams.charts import line_chart
+from engine_ext.runtime.processes import Process
+from engine_ext.web.context import current_engine
+from engine_ext.web.pages import wording
+
+PROCESS = "/process/<path:process>"
+PAGE = 50
+CHART_WIDTH, CHART_HEIGHT = 540, 280
+
+Lines = Mapping[str, Sequence[tuple[float | datetime, float | None]]]
+
+
+def menu() -> tuple[list[Process], int]:
+    """The processes and the number of open incidents. An error page needs it too."""
+    engine = current_engine()
+    try:
+        return engine.processes.list(), engine.incidents.count()
+    except Unavailable:
+        return [], 0
+
+
+def process_page(template: str, process: str, **shown: Any) -> str:
+    return render_template(template, process=current_engine().processes.get(process), **shown)
+
+
+def page_path() -> str:
+    """A page that shows a refused form is not at the address to which that was sent."""
+    path: str = g.get("page_path") or quote(request.script_root + request.path)
+    return path
+
+
+def with_query(**changed: object) -> str:
+    """The present query, with some values changed. None takes one out."""
+    query = {**request.args.to_dict(), **changed}
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{page_path()}?{urlencode(given)}"
+
+
+def labels_of(process: str) -> list[str]:
+    return [version.label for version in current_engine().versions.list(process)]
+
+
+def elements_of(process: str) -> list[Element]:
+    """Those of all its versions."""
+    definitions = (current_engine().versions.definition(process, v) for v in labels_of(process))
+    return [element for each in definitions for element in each.elements.values()]
+
+
+def names_of(elements: Iterable[Element]) -> list[str]:
+    return list(dict.fromkeys(element.name for element in elements))
+
+
+def diagram(bpmn: bytes, overlays: Overlays | None = None) -> Markup | None:
+    """None for a file that cannot be drawn, which may still run."""
+    try:
+        return Markup(render_svg(bpmn, overlays))
+    except InvalidInput:
+        return None
+
+
+def chart(lines: Lines, description: str, **options: Any) -> Markup:
+    size = {"width": CHART_WIDTH, "height": CHART_HEIGHT}
+    return Markup(line_chart(lines, y_title=description, **size | options))
+
+
+def ppi_chart(lines: Lines, description: str, is_time: bool, target: float | None) -> Markup:
+    """Times are drawn in a unit that gives round ticks."""
+    size = 1
+    if is_time:
+        longest = max((y or 0 for points in lines.values() for _, y in points), default=0)
+        unit, size = wording.time_unit(max(longest, target or 0))
+        description += f", in {unit}s"
+    scaled = {name: [(x, y and y / size) for x, y in points] for name, points in lines.items()}
+    return chart(scaled, description, levels={} if target is None else {"Target": target / size})

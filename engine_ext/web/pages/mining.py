@@ -1,0 +1,102 @@
+"""The mined map, its feed of changes, and the BPMN made of it."""
+
+from typing import cast
+
+from flask import Blueprint, g
+from markupsafe import Markup
+from werkzeug import Response
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.diagrams import Overlays
+from engine_ext.mining.process_map import View
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.layout import PROCESS, process_page
+
+blueprint = Blueprint("mining", __name__)
+
+_CHANGES = 8
+_SHARES = ("dependency", "relative_to_best", "loop1", "loop2", "parallel", "obsolete", "share")
+
+
+@blueprint.get(f"{PROCESS}/mining")
+@requires("viewer")
+def show(process: str) -> str:
+    engine, version = current_engine(), forms.chosen("version")
+    mining, offset = engine.mining, forms.position("offset") or 0
+    model, drawn = mining.model(process, version), None
+    view, detail = forms.text("view") or "frequency", forms.share("detail", "The detail")
+    detail = 0.5 if detail is None else detail
+    try:
+        drawn = Markup(mining.map(process, version, view=cast(View, view), detail=detail))
+    except InvalidInput as error:
+        g.problem = error
+    only = forms.text("changes")
+    changes = [each for each in mining.changes(process, version) if only in (None, each.action)]
+    counts = engine.cases.counts(process)
+    return process_page(
+        "mining.html",
+        process,
+        model=model,
+        drawn=drawn,
+        version=version,
+        labels=sorted({count.version for count in counts if count.version}),
+        has_cases=bool(counts),
+        view=view,
+        detail=detail,
+        only=only,
+        changes=changes[offset : offset + _CHANGES + 1],
+        offset=offset,
+        page=_CHANGES,
+        thresholds=mining.thresholds(process),
+    )
+
+
+@blueprint.get(f"{PROCESS}/mining/differences")
+@requires("viewer")
+def differences(process: str) -> str:
+    engine, labels = current_engine(), layout.labels_of(process)
+    label = forms.chosen("diagram") or engine.processes.get(process).active
+    if label is None:
+        return process_page("differences.html", process, labels=labels)
+    version = None if forms.text("cases") == "all" else label
+    found = engine.mining.differences(process, version, diagram=label)
+    unused = [key for each in found if each.kind.startswith("unused") for key in each.elements]
+    unexpected = {key: e.text for e in found if e.kind == "unexpected_edge" for key in e.elements}
+    overlays = Overlays(removed=unused, problems=unexpected)
+    return process_page(
+        "differences.html",
+        process,
+        labels=labels,
+        label=label,
+        version=version,
+        cases=engine.mining.model(process, version).cases,
+        differences=found,
+        drawn=layout.diagram(engine.versions.diagram(process, label), overlays),
+    )
+
+
+@blueprint.post(f"{PROCESS}/mining/deploy")
+@requires("owner")
+@forms.changes(show)
+def deploy(process: str) -> Response:
+    version = current_engine().mining.deploy(
+        process, forms.chosen("version"), label=forms.text("label"), by=user_name()
+    )
+    message = f"The mined model is deployed as version {version.label}."
+    return forms.done(message, "versions.show", process=process, version=version.label)
+
+
+@blueprint.post(f"{PROCESS}/mining/thresholds")
+@requires("owner")
+@forms.changes(show)
+def configure(process: str) -> str:
+    typed = {
+        "retirement": forms.text("retirement"),
+        "observations": forms.whole("observations", "The fewest observations"),
+        **{name: forms.number(name, f"The threshold {name}") for name in _SHARES},
+    }
+    changed = {name: value for name, value in typed.items() if value is not None}
+    current_engine().mining.configure(process, by=user_name(), **changed)
+    return "The thresholds are saved."

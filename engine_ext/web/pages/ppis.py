@@ -1,0 +1,130 @@
+"""Defining PPIs, and their trends."""
+
+from collections import defaultdict
+from datetime import UTC, datetime, time
+from typing import Any
+
+from flask import Blueprint, request
+from markupsafe import Markup
+from werkzeug import Response
+
+from engine_ext.core.errors import Conflict
+from engine_ext.ppis.definition import Ppi
+from engine_ext.ppis.summaries import PERIOD_DAYS, Preview, Summary
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.layout import PROCESS, process_page
+
+blueprint = Blueprint("ppis", __name__)
+
+# What the form calls each measure, and which of its fields that one uses.
+MEASURES = {
+    "duration": ("How long a case takes", ()),
+    "between": ("The time between two steps", ("start", "end")),
+    "count": ("How often a step happens", ("element",)),
+    "variable": ("A number in the case, such as its cost", ("variable",)),
+    "expression": ("A formula over the case's data", ("expression",)),
+    "reported": ("A value that is reported later, such as a rating", ("wait",)),
+}
+
+
+@blueprint.get(f"{PROCESS}/ppis")
+@requires("viewer")
+def show(process: str) -> str:
+    engine = current_engine()
+    ppis = engine.ppis.list(process)
+    if not ppis:
+        return process_page("ppis.html", process, ppis=ppis)
+    name = forms.chosen("name") or ppis[0].name
+    summary = engine.ppis.summary(process, name, period=forms.chosen("period"))
+    ppi = summary.ppi
+    means = layout.ppi_chart(_lines(summary, "mean"), "Mean", ppi.is_time, ppi.fixed_target)
+    return process_page(
+        "ppis.html",
+        process,
+        ppis=ppis,
+        summary=summary,
+        periods=PERIOD_DAYS,
+        means=means,
+        second_chart=_misses_or_cases(summary),
+    )
+
+
+@blueprint.get(f"{PROCESS}/ppis/define")
+@requires("owner")
+def form(process: str, preview: Preview | None = None) -> str:
+    engine, name = current_engine(), request.args.get("name")
+    steps = [
+        element
+        for element in layout.elements_of(process)
+        if not element.type.endswith("Gateway")
+        and not (element.type in ("startEvent", "endEvent") and element.name == element.id)
+    ]
+    ppi = engine.ppis.get(process, name) if name else None
+    seen = [activity.name for activity in engine.mining.model(process).activities]
+    latest = engine.cases.search(process=process, status="completed", limit=10)
+    return process_page(
+        "ppi_form.html",
+        process,
+        ppi=ppi,
+        typed=_as_typed(ppi) if ppi else {},
+        measures=MEASURES,
+        steps=list(dict.fromkeys([*layout.names_of(steps), *seen, *(ppi.elements if ppi else ())])),
+        variables=sorted({variable for case in latest for variable in case.variables}),
+        preview=preview,
+    )
+
+
+@blueprint.post(f"{PROCESS}/ppis/define")
+@requires("owner")
+@forms.changes(form)
+def define(process: str) -> Response:
+    ppis, edited = current_engine().ppis, request.args.get("name")
+    name, measure = edited or forms.text("ppi") or "", forms.text("measure") or ""
+    fields = ["measure", "better", "target", *MEASURES.get(measure, ("", ()))[1]]
+    settings = {field: forms.text(field) for field in fields}
+    if measure != "reported":
+        settings["default"] = forms.text("default")
+    if "preview" in request.form:
+        page = form(process, ppis.preview(process, name, **settings))
+        return Response(page, mimetype="text/html")
+    if not edited and any(ppi.name == name for ppi in ppis.list(process)):
+        raise Conflict(f"There is a PPI called {name!r} already. Edit it, or choose another name.")
+    ppi = ppis.define(process, name, by=user_name(), **settings)
+    return forms.done(f"The PPI {ppi.name} is saved.", ".show", process=process, name=ppi.name)
+
+
+@blueprint.post(f"{PROCESS}/ppis/remove")
+@requires("owner")
+@forms.changes(show)
+def remove(process: str) -> str:
+    current_engine().ppis.remove(process, name := request.form["ppi"], by=user_name())
+    return f"The PPI {name} is removed."
+
+
+def _lines(summary: Summary, figure: str) -> layout.Lines:
+    """In the order of `summary.versions`, whose table shows the same colours."""
+    points = defaultdict(list)
+    for each in summary.periods:
+        if each.period:
+            start = datetime.combine(each.period, time(), UTC)
+            points[each.version].append((start, getattr(each, figure)))
+    return {each.version or "No version": points[each.version] for each in summary.versions}
+
+
+def _misses_or_cases(summary: Summary) -> Markup:
+    if summary.ppi.target is None:
+        return layout.chart(_lines(summary, "cases"), "Cases started")
+    lines = _lines(summary, "missed_share")
+    return layout.chart(lines, "Missed the target", y_range=(0, 1), y_format=wording.percent)
+
+
+def _as_typed(ppi: Ppi) -> dict[str, Any]:
+    typed = {name: getattr(ppi, name) for name in ppi.__struct_fields__}
+    typed["wait"] = wording.exact_span(ppi.wait)
+    if isinstance(ppi.target, str) and ppi.fixed_target is not None:
+        typed["target"] = wording.exact_span(ppi.target)
+    if ppi.is_time and ppi.default is not None:
+        typed["default"] = wording.exact_span(f"PT{ppi.default:f}S")
+    return typed

@@ -1,0 +1,124 @@
+"""Training models, their cards, and the cases that they find at risk."""
+
+from typing import Any
+
+from flask import Blueprint, request
+
+from engine_ext.prediction.card import Report
+from engine_ext.prediction.live.quality import LiveQuality
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.layout import PROCESS, process_page
+
+blueprint = Blueprint("predictions", __name__)
+
+_RISKIEST = 10
+
+
+@blueprint.get(f"{PROCESS}/predictions")
+@requires("viewer")
+def show(process: str) -> str:
+    engine = current_engine()
+    models, offset = engine.models, forms.position("offset") or 0
+    active = models.active(process)
+    return process_page(
+        "predictions.html",
+        process,
+        active=active,
+        models=models.list(process, limit=10),
+        trainings=models.trainings(process, limit=3),
+        retraining=models.retraining(process),
+        at_risk=models.at_risk(process, limit=_RISKIEST + 1, offset=offset),
+        at_risk_count=models.count_at_risk(process),
+        offset=offset,
+        page=_RISKIEST,
+        ppis=[ppi.name for ppi in engine.ppis.list(process) if ppi.target is not None],
+    )
+
+
+@blueprint.get(f"{PROCESS}/models/<int:number>")
+@requires("viewer")
+def card(process: str, number: int) -> str:
+    models = current_engine().models
+    model, live = models.get(process, number), models.quality(process, number)
+    charts = _charts(model.card.quality, live)
+    return process_page("model.html", process, model=model, live=live, **charts)
+
+
+@blueprint.post(f"{PROCESS}/predictions/train")
+@requires("owner")
+@forms.changes(show)
+def train(process: str) -> str:
+    ppi = forms.chosen("ppi")
+    current_engine().models.train(
+        process,
+        ppi=ppi,
+        violation=None if ppi else forms.text("violation"),
+        activate={"always": True, "never": False}.get(request.form.get("activate", "")),
+        members=forms.whole("members", "The number of networks"),
+        max_updates=forms.whole("max_updates", "The number of learning steps"),
+        ignore=forms.names("ignore"),
+        keep=forms.names("keep"),
+        by=user_name(),
+    )
+    return "Training is under way. You can leave this page meanwhile."
+
+
+@blueprint.post(f"{PROCESS}/trainings/<int:training_id>/cancel")
+@requires("owner")
+@forms.changes(show)
+def cancel(process: str, training_id: int) -> str:
+    current_engine().models.cancel_training(training_id, by=user_name())
+    return "The training is cancelled."
+
+
+@blueprint.post(f"{PROCESS}/models/<int:number>/activate")
+@requires("owner")
+@forms.changes(show)
+def activate(process: str, number: int) -> str:
+    current_engine().models.activate(process, number, by=user_name())
+    return f"Model {number} scores the cases now."
+
+
+@blueprint.post(f"{PROCESS}/predictions/deactivate")
+@requires("owner")
+@forms.changes(show)
+def deactivate(process: str) -> str:
+    current_engine().models.deactivate(process, by=user_name())
+    return "Cases are no longer scored."
+
+
+@blueprint.post(f"{PROCESS}/predictions/retraining")
+@requires("owner")
+@forms.changes(show)
+def retrain(process: str) -> str:
+    every = forms.text("every")
+    current_engine().models.schedule_retraining(process, every, by=user_name())
+    return "Retraining is scheduled." if every else "The model is no longer retrained."
+
+
+def _charts(report: Report, live: LiveQuality | None) -> dict[str, Any]:
+    ranking = [(step, quality.auc) for step, quality in report.by_checkpoint.items()]
+    bins = {"When trained": report.calibration, "On live cases": live.calibration if live else []}
+    lines = {
+        name: [(100 * each.predicted, each.observed) for each in points]
+        for name, points in bins.items()
+        if points
+    }
+    percent: dict[str, Any] = {"y_range": (0, 1), "y_format": wording.percent}
+    return {
+        "ranking": layout.chart(
+            {"Model": ranking},
+            "Ranked right (AUC)",
+            x_title="Steps seen",
+            levels={"Guessing": 0.5},
+            **percent,
+        ),
+        "calibration": layout.chart(
+            {**lines, "Ideal": [(0, 0), (100, 1)]},
+            "Really missed",
+            x_title="Predicted risk, in %",
+            **percent,
+        ),
+    }

@@ -1,0 +1,157 @@
+// The pages work as plain links and forms. This adds what those cannot do.
+
+const main = () => document.querySelector("main");
+
+function enhance() {
+  const format = { dateStyle: "medium", timeStyle: "short" };
+  for (const time of document.querySelectorAll("time[data-local]")) {
+    time.title ||= time.textContent;
+    time.textContent = new Date(time.dateTime).toLocaleString("en-GB", format);
+  }
+  showFittingFields();
+}
+
+// data-if="measure=count measure=between" shows a part of a form only for those answers.
+function showFittingFields() {
+  for (const part of document.querySelectorAll("[data-if]")) {
+    const answers = part.closest("form").elements;
+    const conditions = part.dataset.if.split(" ").map((condition) => condition.split("="));
+    part.hidden = !conditions.some(([name, value]) => answers[name].value === value);
+  }
+}
+
+async function load(address, options) {
+  const response = await fetch(address, options);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!page.querySelector("main")) throw new Error(`${response.status} ${response.statusText}`);
+  return { response, page };
+}
+
+function complain(place, message) {
+  const alert = document.createElement("p");
+  Object.assign(alert, { className: "alert alert-danger", role: "alert", textContent: message });
+  place.querySelector(":scope > .alert")?.remove();
+  place.prepend(alert);
+}
+
+// A filter applies at once, and keeps the keyboard's focus and the place on the page.
+let latestFilter;
+async function applyFilter(form) {
+  const address = new URL(form.action);
+  address.search = new URLSearchParams(new FormData(form));
+  latestFilter = address;
+  form.ariaBusy = "true";
+  const answer = await load(address).catch(() => null);
+  if (latestFilter !== address) return;
+  if (!answer?.response.ok || answer.response.redirected) return location.assign(address);
+  const focused = document.activeElement.id;
+  main().replaceWith(answer.page.querySelector("main"));
+  history.replaceState(null, "", address);
+  document.getElementById(focused)?.focus({ preventScroll: true });
+  enhance();
+}
+
+// A browser forgets chosen files when it leaves a page, so these forms are sent from within it.
+async function sendKeepingFiles(form, button) {
+  const inputs = [...form.querySelectorAll("[type=file]")];
+  const body = new FormData(form, button);
+  try {
+    const { response, page } = await load(form.action, { method: "POST", body });
+    for (const input of inputs) {
+      const twin = page.querySelector(`[type=file][name=${input.name}]`);
+      if (twin) twin.files = input.files;
+    }
+    document.body.replaceWith(page.body);
+    document.title = page.title;
+    if (response.redirected) {
+      history.pushState(null, "", response.url);
+      addEventListener("popstate", () => location.reload());
+      scrollTo(0, 0);
+    }
+    main().querySelector("[autofocus]")?.focus();
+    enhance();
+  } catch (error) {
+    form.ariaBusy = null;
+    for (const input of inputs) input.value = "";
+    complain(form, `The file was not sent (${error.message}). It may have changed since you chose it, or the server is out of reach. Choose it again.`);
+  }
+}
+
+function confirmed(question, button) {
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("p").textContent = question;
+  dialog.querySelector("[value=yes]").textContent = button.textContent;
+  dialog.returnValue = "no";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue === "yes");
+  });
+}
+
+let agreed;
+document.addEventListener("submit", async (event) => {
+  const { target: form, submitter: button } = event;
+  if (form.method !== "post") return;
+  if (form.ariaBusy) return event.preventDefault(); // a double click must not act twice
+  const question = button?.dataset.confirm ?? form.dataset.confirm;
+  if (question && agreed !== form) {
+    event.preventDefault();
+    if (await confirmed(question, button)) {
+      agreed = form;
+      form.requestSubmit(button);
+    }
+    return;
+  }
+  agreed = null;
+  form.ariaBusy = "true";
+  if ("keepFiles" in form.dataset) {
+    event.preventDefault();
+    sendKeepingFiles(form, button);
+  }
+});
+
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.ariaBusy = null;
+});
+
+document.addEventListener("change", ({ target }) => {
+  showFittingFields();
+  if (target.matches("[data-live] :is(select, [type=range])")) applyFilter(target.form);
+});
+
+function zoom(canvas, factor) {
+  const svg = canvas.querySelector("svg");
+  const { clientWidth: width, clientHeight: height, scrollLeft: left, scrollTop: top } = canvas;
+  svg.style.width = factor ? `${svg.getBoundingClientRect().width * factor}px` : "";
+  canvas.classList.add("fitted");
+  canvas.classList.toggle("zoomed", Boolean(factor));
+  if (factor) canvas.scrollTo((left + width / 2) * factor - width / 2, (top + height / 2) * factor - height / 2);
+}
+
+document.addEventListener("click", ({ target }) => {
+  const menu = target.closest(".menu-button");
+  if (menu) menu.ariaExpanded = menu.ariaExpanded === "false";
+  const button = target.closest("[data-zoom]");
+  if (button) zoom(button.closest(".picture").querySelector(".canvas"), Number(button.dataset.zoom));
+});
+
+document.addEventListener("pointermove", (event) => {
+  if (event.buttons === 1 && event.pointerType === "mouse") {
+    event.target.closest?.(".canvas.zoomed")?.scrollBy(-event.movementX, -event.movementY);
+  }
+});
+
+// A part with data-refresh shows work in progress. Once that is over, the whole page is new.
+async function refresh() {
+  const part = document.querySelector("[data-refresh]");
+  const answer = part && !document.hidden && (await load(part.dataset.refresh).catch(() => null));
+  if (answer?.response.ok && part.isConnected) {
+    const fresh = answer.page.getElementById(part.id);
+    if (fresh) part.replaceWith(fresh);
+    else return location.replace(part.dataset.refresh);
+  }
+  setTimeout(refresh, 1500);
+}
+
+enhance();
+setTimeout(refresh, 1000);

@@ -1,0 +1,100 @@
+"""The task list, and one task with its form."""
+
+from datetime import date, datetime
+from typing import Any
+
+from flask import Blueprint, render_template
+from werkzeug import Response
+
+from engine_ext.core.errors import Conflict
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.pages import forms
+from engine_ext.web.pages.layout import PAGE, process_page
+
+blueprint = Blueprint("tasks", __name__)
+
+
+@blueprint.get("/tasks")
+@requires("viewer")
+def inbox() -> str:
+    offset = forms.position("offset") or 0
+    tasks = current_engine().tasks.list(
+        process=forms.chosen("process"),
+        assignee=forms.text("assignee"),
+        offset=offset,
+        limit=PAGE + 1,
+    )
+    return render_template("tasks.html", tasks=tasks, offset=offset)
+
+
+@blueprint.get("/tasks/<task>")
+@requires("viewer")
+def show(task: str) -> str:
+    engine = current_engine()
+    found = engine.tasks.get(task)
+    case = engine.instance(found.case_id)
+    known = case.variables | found.inputs
+    # A choice or a yes is a decision, which an earlier answer must not make by default.
+    filled = {
+        field.name: _as_typed(known.get(field.name))
+        for field in found.form
+        if not (field.required and field.type in ("choice", "boolean"))
+    }
+    elements = engine.versions.definition(case.process, str(case.version)).elements
+    options = [(each.id, each.name or elements[each.target].name) for each in found.options]
+    return process_page(
+        "task.html",
+        case.process,
+        task=found,
+        case=case,
+        known=known,
+        filled=filled,
+        options=options,
+    )
+
+
+@blueprint.post("/tasks/<task>/complete")
+@requires("worker")
+@forms.changes(show)
+def complete(task: str) -> Response:
+    engine = current_engine()
+    found = engine.tasks.get(task)
+    variables = forms.variables() | forms.answers(found.form)
+    case = engine.complete(task, variables, choice=forms.chosen("choice"), by=user_name())
+    return forms.done(f"{found.name[:200]} is completed.", "cases.show", case_id=case.id)
+
+
+@blueprint.post("/tasks/<task>/claim")
+@requires("worker")
+@forms.changes(show)
+def claim(task: str) -> str:
+    current_engine().tasks.claim(task, by=user_name())
+    return "The task is yours."
+
+
+@blueprint.post("/tasks/<task>/release")
+@requires("worker")
+@forms.changes(show)
+def release(task: str) -> str:
+    tasks = current_engine().tasks
+    if (holder := tasks.get(task).assignee) != user_name():
+        raise Conflict(f"The task is held by {holder or 'nobody'}.")
+    tasks.assign(task, None, by=user_name())
+    return "The task is free for others."
+
+
+@blueprint.post("/tasks/<task>/assign")
+@requires("owner")
+@forms.changes(show)
+def assign(task: str) -> str:
+    assignee = current_engine().tasks.assign(task, forms.text("assignee"), by=user_name()).assignee
+    return f"The task is with {assignee} now." if assignee else "The task is free for anyone."
+
+
+def _as_typed(value: Any) -> str | None:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, date):
+        return (value.date() if isinstance(value, datetime) else value).isoformat()
+    return None if value is None or isinstance(value, list | dict | bytes) else str(value)

@@ -1,0 +1,196 @@
+"""Deploying diagrams, looking at versions, activating one and moving cases to it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Blueprint, flash, g, render_template, request
+from flask.typing import ResponseReturnValue
+from markupsafe import Markup
+from werkzeug import Response
+
+from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.diagrams import Overlays
+from engine_ext.runtime.migration import Move
+from engine_ext.web.access import requires
+from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.errors import status_of
+from engine_ext.web.pages import forms, wording
+from engine_ext.web.pages.comparison import compare
+from engine_ext.web.pages.experiments import latest_report
+from engine_ext.web.pages.layout import PROCESS, diagram, labels_of, process_page
+from engine_ext.web.uploads import contents
+
+blueprint = Blueprint("versions", __name__)
+
+_MOST_NOTES = 3  # they travel in the cookie
+
+
+@blueprint.get("/deploy")
+@requires("owner")
+def upload(**shown: Any) -> str:
+    return render_template("deploy.html", **shown)
+
+
+@blueprint.post("/deploy")
+@requires("owner")
+def deploy() -> ResponseReturnValue:
+    files = contents([file for file in request.files.getlist("files") if file.filename])
+    try:
+        if "check" not in request.form:
+            return _deploy(files)
+        checked = current_engine().versions.check(*files, process=forms.text("pool"))
+        drawn = [(checked.diagram, checked.files[checked.diagram])]
+        return upload(checked=checked, problems=checked.notes, drawn=_marked(drawn, checked.notes))
+    except InvalidModel as error:
+        return upload(problems=error.problems, drawn=_marked(files, error.problems)), 422
+    except forms.REFUSALS as error:
+        g.problem = error
+        return upload(), status_of(error)
+
+
+@blueprint.get(f"{PROCESS}/versions")
+@requires("viewer")
+def show(process: str) -> str:
+    engine = current_engine()
+    versions = engine.versions.list(process)
+    cases: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for count in engine.cases.counts(process):
+        cases[count.version][count.status] += count.cases
+    label = forms.chosen("version") or engine.processes.get(process).active
+    other, view = forms.chosen("other"), forms.chosen("view") or "tokens"
+    shown = list(dict.fromkeys(each for each in (label, other) if each)) if versions else []
+    comparison, marks = None, {each: dict[str, Any]() for each in shown}
+    if len(shown) == 2:
+        comparison = compare(*(engine.versions.definition(process, each) for each in shown))
+    if comparison and view == "tokens":
+        marks[shown[0]]["removed"] = [part.id for part in comparison.removed]
+        marks[shown[1]]["added"] = [part.id for part in comparison.added]
+        for side, each in enumerate(shown):
+            marks[each]["highlighted"] = [pair[side].id for pair in comparison.changed]
+    return process_page(
+        "versions.html",
+        process,
+        versions=versions,
+        cases=cases,
+        shown=shown,
+        view=view,
+        comparison=comparison,
+        drawn=[(each, _picture(process, each, view, marks[each])) for each in shown],
+        experiment=latest_report(process),
+    )
+
+
+@blueprint.post(f"{PROCESS}/versions/activate")
+@requires("owner")
+@forms.changes(show)
+def activate(process: str) -> str:
+    version = current_engine().activate(process, request.form["version"], by=user_name())
+    return f"New cases start on {version.label} now."
+
+
+@blueprint.get(f"{PROCESS}/migration")
+@requires("owner")
+def migration(process: str, moves: list[Move] | None = None) -> str:
+    engine, labels = current_engine(), labels_of(process)
+    if len(labels) < 2:
+        return process_page("migration.html", process, labels=labels)
+    source, target = _ends(process)
+    old, new = (engine.versions.definition(process, label) for label in (source, target))
+    tokens = engine.cases.token_counts(process, source)
+    refused = defaultdict(list)
+    for move in moves or ():
+        if not move.moved:
+            refused[move.reason].append(move.case_id)
+    return process_page(
+        "migration.html",
+        process,
+        labels=labels,
+        source=source,
+        target=target,
+        tokens=tokens,
+        unpaired=[each for key, each in old.elements.items() if key not in new.elements],
+        offered=list(new.elements.values()),
+        moves=moves,
+        refused=refused,
+    )
+
+
+@blueprint.post(f"{PROCESS}/migration")
+@requires("owner")
+@forms.changes(migration)
+def migrate(process: str) -> Response:
+    source, target = request.args["source"], request.args["target"]
+    pairs = request.form.items()
+    moves = current_engine().migrate(
+        process,
+        target,
+        source=source,
+        mapping={key[4:]: new for key, new in pairs if key.startswith("map:") and new},
+        dry_run="move" not in request.form,
+        by=user_name(),
+    )
+    if "move" in request.form and all(move.moved for move in moves):
+        message = f"Moved {wording.counted(len(moves), 'case')} from {source} to {target}."
+        return forms.done(message, ".show", process=process, version=target)
+    return Response(migration(process, moves), mimetype="text/html")
+
+
+def _deploy(files: list[tuple[str, bytes]]) -> Response:
+    version = current_engine().deploy(
+        *files, label=forms.text("label"), process=forms.text("pool"), by=user_name()
+    )
+    state = (
+        "New cases start on it." if version.active else "Activate it, or try it in an experiment."
+    )
+    answer = forms.done(
+        f"Version {version.label} is deployed. {state}",
+        ".show",
+        process=version.process,
+        version=version.label,
+    )
+    for note in version.notes[:_MOST_NOTES]:
+        flash(f"{note!s:.300}", "warning")
+    if len(version.notes) > _MOST_NOTES:
+        flash("There are more notes. Check the same files to see them all.", "warning")
+    return answer
+
+
+def _marked(
+    files: list[tuple[str, bytes]], problems: Iterable[Problem]
+) -> list[tuple[str, Markup]]:
+    drawn = []
+    for name, content in files:
+        marks: dict[str, str] = defaultdict(str)
+        for problem in problems:
+            if problem.element and problem.file in (None, name):
+                marks[problem.element] += f"{problem.message}\n"
+        picture = diagram(content, Overlays(problems=marks))
+        if picture and "data-element" in picture:  # a DMN file has nothing to draw
+            drawn.append((name, picture))
+    return drawn
+
+
+def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Markup | None:
+    engine = current_engine()
+    bpmn = engine.versions.diagram(process, label)
+    if view != "time":
+        return diagram(bpmn, Overlays(tokens=engine.cases.token_counts(process, label), **marks))
+    model = engine.mining.model(process, label)
+    seconds = {each.name: each.work_seconds for each in model.activities + model.retired_activities}
+    elements = engine.versions.definition(process, label).elements.values()
+    heat = {each.id: seconds[each.name] for each in elements if seconds.get(each.name)}
+    notes = {key: wording.span(mean) for key, mean in heat.items()}
+    return diagram(bpmn, Overlays(heat=heat, notes=notes))
+
+
+def _ends(process: str) -> tuple[str, str]:
+    """By default, from the version with the most open cases to the active or the latest one."""
+    engine, labels = current_engine(), labels_of(process)
+    running = {c.version: c.cases for c in engine.cases.counts(process) if c.status == "running"}
+    source, target = forms.chosen("source"), forms.chosen("target")
+    active = engine.processes.get(process).active
+    if target is None:
+        target = active if active and active != source else [v for v in labels if v != source][-1]
+    others = [label for label in labels if label != target]
+    return source or max(others, key=lambda label: running.get(label, 0)), target
