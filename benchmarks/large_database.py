@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from engine_ext import Engine
 from engine_ext.core.resources import data_folder
-from engine_ext.db import Database
+from engine_ext.db import Database, is_postgres
 from engine_ext.simulation import Play, Simulator, load_scenario
 
 PROCESS = "permit"
@@ -31,6 +31,8 @@ def build(location: str, cases: int, events: int) -> None:
         db = engine.runtime.db
         have = [db.value(f"SELECT MAX(id) FROM {table}") for table in ("cases", "events")]
         _multiply(db, max(-(-cases // have[0]), -(-events // have[1])))
+        if is_postgres(location):  # as autovacuum would have done while the tables grew
+            db.execute(f"VACUUM ANALYZE {', '.join(db.table_names())}")
         engine.experiments.resume(PROCESS)  # brings its report up to date
         engine.run_due()
 

@@ -116,7 +116,8 @@ def test_markup_stays_text_on_every_page_that_a_link_leads_to(host, scratch_engi
         assert page.status_code == 200, path
         if page.mimetype == "text/html":
             assert MARKUP[:9] not in page.text, path
-            links = set(map(html.unescape, re.findall(rf'href="{PREFIX}(/[^"#]*)', page.text)))
+            targets = re.findall(rf'href="{PREFIX}(/[^"]*)', page.text)
+            links = {html.unescape(target).partition("#")[0] for target in targets}
             waiting += links - seen
             seen |= links
     assert any("x-markup" in path for path in seen)
