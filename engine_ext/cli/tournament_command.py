@@ -80,6 +80,7 @@ def _print(result: Tournament) -> None:
     if len(entrants) == 2:
         say("With only two logs, the round replayed their own cases.")
     say(f"\n{result.winner} wins the tournament.", style="bold")
+    say(f"That is with seed {result.seed}. A close round can go the other way with another --seed.")
 
 
 def _rows(number: int, played: Round) -> list[list[str]]:

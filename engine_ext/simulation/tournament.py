@@ -106,6 +106,7 @@ class _Contest:
         self._simulator, self._engine = simulator, simulator.engine
         self._versions, self._random = versions, random
         self._routed: list[tuple[str, float]] = []  # each case's version, and its seconds
+        self._learned_at = 0
         self._left_out = dict.fromkeys(versions, 0)
         for label, log in versions.items():
             self._engine.deploy((f"{label}.bpmn", log.to_bpmn()), label=label)
@@ -156,7 +157,10 @@ class _Contest:
 
     def _request(self, path: Path) -> None:
         engine = self._engine
-        engine.run_due()
+        # Learning costs time for each case so far, so later on it waits for 2% more of them.
+        if len(self._routed) <= PHASE or len(self._routed) >= 1.02 * self._learned_at:
+            engine.run_due()
+            self._learned_at = len(self._routed)
         case = engine.start(PROCESS, {NEXT: path[0]})
         label = str(case.version)
         if not self._versions[label].allows(path):
