@@ -25,13 +25,13 @@ def diagram(review, pause):
     return "claim.bpmn", model.to_xml(layout=False)
 
 
-def set_up(engine, pause="PT1S"):
+def set_up(engine, pause="PT1S", model=None):
     engine.deploy(diagram("Review", pause), label="A")
     engine.deploy(diagram("Joint review", pause), label="B")
     engine.ppis.define(PROCESS, "cycle_time", measure="duration", better="lower")
     engine.experiments.start(PROCESS, ["A", "B"], "cycle_time", context=["kind"], seed=1)
     # The model's skill does not matter here: it scores every task, and every case gets an alarm.
-    engine.models.add(PROCESS, data_folder("models") / "permit")
+    engine.models.add(PROCESS, model or data_folder("models") / "permit")
     engine.adaptations.configure(
         PROCESS,
         mode="automatic",
