@@ -14,6 +14,7 @@ import pygal
 from lxml import etree
 from pygal.style import Style
 
+from engine_ext.diagrams.geometry import text_width
 from engine_ext.diagrams.markup import Xml, printable
 from engine_ext.diagrams.pen import FONT
 
@@ -27,7 +28,7 @@ Formatter = Callable[[float], str]
 _INK, _MUTED, _RULE = "#1f2937", "#5b6472", "#e5e7eb"
 _STYLE = Style(label_font_size=12, major_label_font_size=12, legend_font_size=13)
 _MOST_DOTS = 40
-_MOST_LABELS = 12
+_FRAME = 110  # the width of the margins and the vertical axis
 
 # (tag, a class of the element or of one that holds it, attributes); later rules win.
 _RULES: tuple[tuple[str, str, dict[str, str]], ...] = (
@@ -75,7 +76,7 @@ def line_chart(
     first, last = min(drawn, default=0), max(drawn, default=0)
     x_format = _date_format(last - first) if dated else number
     chart = pygal.XY(
-        **_settings(title, x_title, y_title, width, height, len(series) + len(levels or ())),
+        **_settings(title, x_title, y_title, width, height, [*series, *(levels or ())]),
         range=y_range,
         value_formatter=y_format,
         x_value_formatter=x_format,
@@ -108,10 +109,11 @@ def bar_chart(
 ) -> str:
     """Each series has one value for each label. Long labels read best with `horizontal`."""
     kind = f"{'Horizontal' * horizontal}{'Stacked' * stacked}Bar"
-    settings = _settings(title, x_title, y_title, width, height, len(series))
+    settings = _settings(title, x_title, y_title, width, height, list(series))
     chart = getattr(pygal, kind)(**settings | {"truncate_label": 32}, value_formatter=y_format)
     order = -1 if horizontal else 1  # pygal stacks horizontal bars from the bottom up
-    every = 1 if horizontal else math.ceil(len(labels) / _MOST_LABELS)
+    needed = sum(text_width(label[:32]) + 14 for label in labels)
+    every = 1 if horizontal else math.ceil(needed / max(width - _FRAME, 1))
     shown = ["" if place % every else printable(label) for place, label in enumerate(labels)]
     chart.x_labels = shown[::order]
     for name, values in series.items():
@@ -130,8 +132,11 @@ def _date_format(seconds_shown: float) -> Formatter:
 
 
 def _settings(
-    title: str, x_title: str, y_title: str, width: int, height: int, series: int
+    title: str, x_title: str, y_title: str, width: int, height: int, names: list[str]
 ) -> dict[str, Any]:
+    # pygal cuts names by a width of 0.6 em a letter, and makes room only for full rows.
+    entry = 8 * max(map(len, names), default=0) + 32
+    columns = max(1, min(len(names), (width - _FRAME) // entry))
     return {
         "title": printable(title) or None,
         "x_title": printable(x_title) or None,
@@ -146,9 +151,10 @@ def _settings(
         "margin_right": 36,
         "min_scale": 3,
         "max_scale": 8,
-        "show_legend": series > 1,
+        "margin_bottom": 32 if len(names) % columns else 12,
+        "show_legend": len(names) > 1,
         "legend_at_bottom": True,
-        "legend_at_bottom_columns": max(1, min(series, width // 140)),
+        "legend_at_bottom_columns": columns,
         "truncate_label": -1,
         "no_data_text": "No data yet",
     }

@@ -12,7 +12,7 @@ from engine_ext.diagrams.markup import Xml, children, local_name, qualified
 from engine_ext.diagrams.pen import FONT, INK, PAPER, Pen, at, rectangle, safe, tag
 from engine_ext.diagrams.shapes import Edge, Shape
 
-_MARGIN = 20
+_MARGIN = 32
 _BETWEEN_PLANES = 40
 _HIGHLIGHTED = Pen("#1d4ed8", "#e3edff")
 _ADDED = Pen("#15703a", "#dcfce7")
@@ -57,7 +57,7 @@ def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
             planes.append(tag("g", heading, font_weight="bold"))
             top += 30
         extent = _extent(items)
-        planes.append(at((_MARGIN - extent.x, top - extent.y), painter.paint(items)))
+        planes.append(at((_MARGIN - extent.x, top - extent.y), painter.paint(items, extent.width)))
         width = max(width, extent.width + 2 * _MARGIN)
         top += extent.height + _BETWEEN_PLANES
     width, height = math.ceil(width), math.ceil(max(top - _BETWEEN_PLANES, 0) + _MARGIN)
@@ -133,13 +133,6 @@ def _extent(items: list[Shape | Edge]) -> Box:
     return Box.holding(boxes)
 
 
-def _depth(item: Shape | Edge) -> tuple[int, float]:
-    """Files list shapes in any order, so what holds others is drawn first."""
-    if isinstance(item, Edge) or item.kind == "group":
-        return 1, 0
-    return 0, -item.box.width * item.box.height
-
-
 class _Painter:
     def __init__(self, overlays: Overlays) -> None:
         self._overlays = overlays
@@ -147,14 +140,16 @@ class _Painter:
         self._heat = {key: heat for key, heat in overlays.heat.items() if 0 <= heat < math.inf}
         self._hottest = max(self._heat.values(), default=0) or 1
 
-    def paint(self, items: list[Shape | Edge]) -> str:
-        ordered = sorted(items, key=_depth)
+    def paint(self, items: list[Shape | Edge], width: float) -> str:
+        # A wide diagram is shrunk to fit its page, and its badges must stay legible.
+        scale = min(max(width / 1100, 1), 1.8)
+        ordered = sorted(items, key=self._depth)
         captions = (
             self._pen(item).caption(item.name, caption)
             for item in ordered
             if (caption := item.caption)
         )
-        badges = (self._badges(item) for item in ordered if isinstance(item, Shape))
+        badges = (self._badges(item, scale) for item in ordered if isinstance(item, Shape))
         return "".join((*map(self._element, ordered), *captions, *badges))
 
     def _element(self, item: Shape | Edge) -> str:
@@ -188,19 +183,26 @@ class _Painter:
             return Pen(paper=f"#{bytes(mixed).hex()}")
         return Pen()
 
-    def _badges(self, shape: Shape) -> str:
+    def _depth(self, item: Shape | Edge) -> tuple[bool, float]:
+        """What holds others is drawn first. A coloured flow covers those that share its line."""
+        if isinstance(item, Edge) or item.kind == "group":
+            return True, self._pen(item).ink != INK
+        return False, -item.box.width * item.box.height
+
+    def _badges(self, shape: Shape, scale: float) -> str:
         key, box, overlays = shape.element.get("id", ""), shape.box, self._overlays
         drawn = ""
         if count := overlays.tokens.get(key):
-            drawn += _badge(f"{count:,}", (box.x + 4, box.bottom - 2), _HIGHLIGHTED.ink)
+            drawn += at((box.x + 4, box.bottom - 2), _badge(f"{count:,}", _HIGHLIGHTED.ink, scale))
         if note := overlays.notes.get(key):
-            drawn += _badge(note, (box.centre[0], box.y - 4), "#475569")
+            drawn += at((box.centre[0], box.y + 6 - 10 * scale), _badge(note, "#475569", scale))
         if key in overlays.problems:
-            drawn += _badge("!", (box.right - 2, box.y + 2), _PROBLEM.ink)
+            drawn += at((box.right - 2, box.y + 2), _badge("!", _PROBLEM.ink, scale))
         return drawn
 
 
-def _badge(text: str, centre: Point, colour: str) -> str:
-    box = Box.around(centre, max(text_width(text) + 12, 20), 20)
-    words = tag("text", safe(text), x=centre[0], y=centre[1] + 4.2, fill=PAPER, stroke="none")
-    return rectangle(box, rx=10, fill=colour, stroke=PAPER, stroke_width=1.5) + words
+def _badge(text: str, colour: str, scale: float) -> str:
+    box = Box.around((0, 0), max(text_width(text) + 12, 20), 20)
+    pill = rectangle(box, rx=10, fill=colour, stroke=PAPER, stroke_width=1.5)
+    words = tag("text", safe(text), y=4.2, fill=PAPER, stroke="none")
+    return tag("g", pill + words, transform=f"scale({scale:.2f})")

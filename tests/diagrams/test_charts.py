@@ -40,3 +40,14 @@ def test_dates_and_shares_are_spelled_out():
 @pytest.mark.parametrize("series", [{}, {"a": []}, {"a": [(DAY, None), (DAY, float("nan"))]}])
 def test_an_empty_chart_says_so(series):
     assert "No data yet" in line_chart(series)
+
+
+@pytest.mark.parametrize("name", ["P", "A rather long name "])
+@pytest.mark.parametrize("count", range(2, 9))
+def test_every_legend_entry_is_whole_and_inside_the_chart(name, count):
+    series = {f"{name}{number}": [(0, 1), (1, number)] for number in range(count)}
+    root = etree.fromstring(line_chart(series, width=540))
+    entries = [node for node in root.iter("{*}text") if node.text in series]
+    assert len(entries) == count
+    top = float(entries[0].getparent().getparent().get("transform").strip(")").split(",")[1])
+    assert top + max(float(entry.get("y")) for entry in entries) < 320

@@ -111,3 +111,8 @@ def test_everything_placed_in_the_miwg_diagrams_is_drawn(shared_data):
         placed = {node.get("bpmnElement") for node in root.iter("{*}BPMNShape", "{*}BPMNEdge")}
         known = {node.get("id") for node in root.iter("{*}*")} - {None}
         assert groups(render_svg(file.read_bytes())).keys() == placed & known, file.name
+
+
+def test_a_marked_flow_is_drawn_over_those_that_share_its_line():
+    flow = "eligibility_passed_to_tests_over"
+    assert list(groups(render_svg(HELICOPTER, Overlays(added=[flow]))))[-1] == flow
