@@ -40,6 +40,7 @@ def register(app: Flask) -> None:
     jinja.globals.update(
         Form=forms.Form,
         menu=layout.menu,
+        process_names=layout.process_names,
         page_path=layout.page_path,
         with_query=layout.with_query,
         PAGE=layout.PAGE,

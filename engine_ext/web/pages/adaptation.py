@@ -83,9 +83,9 @@ def form(process: str) -> str:
 @requires("owner")
 @forms.changes(form)
 def configure(process: str) -> Response:
-    early, late = (forms.share(name, "The chance that it works") for name in ("early", "late"))
+    early, late = (forms.share(name, "The success rate") for name in ("early", "late"))
     if (early is None) != (late is None):
-        raise InvalidInput("Give the chance that adapting works both early and late, or neither.")
+        raise InvalidInput("Give both success rates, or neither.")
     current_engine().adaptations.configure(
         process,
         **{name: forms.text(name) for name in _TEXTS},

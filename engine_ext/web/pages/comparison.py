@@ -1,8 +1,10 @@
 """What differs between two versions of a process."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from engine_ext.core.model import Element
 from engine_ext.diagrams import markup
 from engine_ext.diagrams.markup import Xml, local_name
 from engine_ext.spiff import Definition
@@ -49,14 +51,20 @@ def _parts(definition: Definition) -> dict[object, Part]:
         return (key in defaults, *_content(nodes[key], ids)) if key in nodes else ()
 
     parts: dict[object, Part] = {
-        key: Part(key, element.name, False, (element.lane, element.form, *content(key)))
+        key: Part(key, _name(element), False, (element.lane, element.form, *content(key)))
         for key, element in elements.items()
     }
     for flow in definition.flows:
         ends = (flow.source, flow.target)
-        name = " → ".join(elements[end].name if end in elements else end for end in ends)
+        name = " → ".join(_name(elements[end]) if end in elements else end for end in ends)
         parts[flow.id if ends in parts else ends] = Part(flow.id, name, True, content(flow.id))
     return parts
+
+
+def _name(element: Element) -> str:
+    if element.name != element.id:
+        return element.name
+    return f"{re.sub(r'(?=[A-Z])', ' ', element.type).lower()} {element.id}"
 
 
 def _content(node: Xml, own_parts: Collection[str]) -> Iterator[object]:

@@ -146,16 +146,13 @@ def _charts(report: Report) -> dict[str, Any]:
     if not report.cases:
         return {}
     labels, first = [version.label for version in report.versions], report.versions[0].ppis[0]
-    traffic = {
-        label: [(each.until, each.shares.get(label)) for each in report.traffic] for label in labels
-    }
+    traffic = {label: [each.shares.get(label) for each in report.traffic] for label in labels}
+    days = [wording.day(each.until) for each in report.traffic]
     trail = {
         label: [(each.at, mean.mean) for each in report.trail if (mean := each.by_version[label])]
         for label in labels
     }
     return {
-        "traffic": layout.chart(
-            traffic, "Share of new cases", y_range=(0, 1), y_format=wording.percent
-        ),
+        "traffic": layout.bars(days, traffic, "Share of new cases", y_format=wording.percent),
         "trail": layout.ppi_chart(trail, f"Mean {first.name}", first.unit == "seconds", None),
     }

@@ -2,34 +2,44 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, urlencode
 
 from flask import g, render_template, request
 from markupsafe import Markup
 
-from engine_ext.core.errors import InvalidInput, Unavailable
+from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.model import Element
 from engine_ext.diagrams import Overlays, render_svg
-from engine_ext.diagrams.charts import line_chart
+from engine_ext.diagrams.charts import bar_chart, line_chart
 from engine_ext.runtime.processes import Process
 from engine_ext.web.context import current_engine
 from engine_ext.web.pages import wording
 
 PROCESS = "/process/<path:process>"
 PAGE = 50
-CHART_WIDTH, CHART_HEIGHT = 540, 280
+
+_SIZE = {"width": 540, "height": 280}
 
 Lines = Mapping[str, Sequence[tuple[float | datetime, float | None]]]
 
 
 def menu() -> tuple[list[Process], int]:
     """The processes and the number of open incidents. An error page needs it too."""
-    engine = current_engine()
-    try:
-        return engine.processes.list(), engine.incidents.count()
-    except Unavailable:
-        return [], 0
+    if "menu" not in g:
+        engine = current_engine()
+        try:
+            g.menu = (
+                sorted(engine.processes.list(), key=lambda each: each.name.casefold()),
+                engine.incidents.count(),
+            )
+        except EngineError:
+            g.menu = [], 0
+    return cast(tuple[list[Process], int], g.menu)
+
+
+def process_names() -> dict[str, str]:
+    return {process.id: process.name for process in menu()[0]}
 
 
 def process_page(template: str, process: str, **shown: Any) -> str:
@@ -72,8 +82,16 @@ def diagram(bpmn: bytes, overlays: Overlays | None = None) -> Markup | None:
 
 
 def chart(lines: Lines, description: str, **options: Any) -> Markup:
-    size = {"width": CHART_WIDTH, "height": CHART_HEIGHT}
-    return Markup(line_chart(lines, y_title=description, **size | options))
+    return Markup(line_chart(lines, y_title=description, **_SIZE | options))
+
+
+def bars(
+    labels: Sequence[str],
+    series: Mapping[str, Sequence[float | None]],
+    description: str,
+    **options: Any,
+) -> Markup:
+    return Markup(bar_chart(labels, series, y_title=description, stacked=True, **_SIZE | options))
 
 
 def ppi_chart(lines: Lines, description: str, is_time: bool, target: float | None) -> Markup:

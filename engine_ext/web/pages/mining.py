@@ -1,5 +1,6 @@
 """The mined map, its feed of changes, and the BPMN made of it."""
 
+from collections import defaultdict
 from typing import cast
 
 from flask import Blueprint, g
@@ -16,7 +17,7 @@ from engine_ext.web.pages.layout import PROCESS, process_page
 
 blueprint = Blueprint("mining", __name__)
 
-_CHANGES = 8
+_CHANGES = 10
 _SHARES = ("dependency", "relative_to_best", "loop1", "loop2", "parallel", "obsolete", "share")
 
 
@@ -62,9 +63,14 @@ def differences(process: str) -> str:
         return process_page("differences.html", process, labels=labels)
     version = None if forms.text("cases") == "all" else label
     found = engine.mining.differences(process, version, diagram=label)
-    unused = [key for each in found if each.kind.startswith("unused") for key in each.elements]
-    unexpected = {key: e.text for e in found if e.kind == "unexpected_edge" for key in e.elements}
-    overlays = Overlays(removed=unused, problems=unexpected)
+    marks: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in found:
+        marks[each.kind] |= dict.fromkeys(each.elements, each.text)
+    overlays = Overlays(
+        removed=marks["unused_task"],
+        highlighted=marks["unused_edge"],
+        problems=marks["unexpected_edge"],
+    )
     return process_page(
         "differences.html",
         process,

@@ -14,6 +14,7 @@ from engine_ext.runtime.processes import Process
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine
 from engine_ext.web.pages.experiments import latest_report
+from engine_ext.web.pages.layout import menu
 
 blueprint = Blueprint("overview", __name__)
 
@@ -42,7 +43,7 @@ class Standing:
 @requires("viewer")
 def home() -> str:
     engine = current_engine()
-    standings = [_standing(process) for process in engine.processes.list()]
+    standings = [_standing(process) for process in menu()[0]]
     risks = [(each.process, case) for each in standings for case in each.riskiest]
     changes = [(each.process, change) for each in standings for change in each.changes]
     return render_template(

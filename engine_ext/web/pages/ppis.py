@@ -1,7 +1,9 @@
 """Defining PPIs, and their trends."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, time
+from statistics import fmean
 from typing import Any
 
 from flask import Blueprint, request
@@ -10,7 +12,7 @@ from werkzeug import Response
 
 from engine_ext.core.errors import Conflict
 from engine_ext.ppis.definition import Ppi
-from engine_ext.ppis.summaries import PERIOD_DAYS, Preview, Summary
+from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms, layout, wording
@@ -38,16 +40,15 @@ def show(process: str) -> str:
         return process_page("ppis.html", process, ppis=ppis)
     name = forms.chosen("name") or ppis[0].name
     summary = engine.ppis.summary(process, name, period=forms.chosen("period"))
-    ppi = summary.ppi
-    means = layout.ppi_chart(_lines(summary, "mean"), "Mean", ppi.is_time, ppi.fixed_target)
+    by_version = request.args.get("lines") == "each"
     return process_page(
         "ppis.html",
         process,
         ppis=ppis,
         summary=summary,
         periods=PERIOD_DAYS,
-        means=means,
-        second_chart=_misses_or_cases(summary),
+        by_version=by_version,
+        **_charts(summary, by_version),
     )
 
 
@@ -103,21 +104,40 @@ def remove(process: str) -> str:
     return f"The PPI {name} is removed."
 
 
-def _lines(summary: Summary, figure: str) -> layout.Lines:
-    """In the order of `summary.versions`, whose table shows the same colours."""
-    points = defaultdict(list)
+def _charts(summary: Summary, by_version: bool) -> dict[str, Markup]:
+    periods: dict[datetime, list[Figures]] = defaultdict(list)
     for each in summary.periods:
         if each.period:
-            start = datetime.combine(each.period, time(), UTC)
-            points[each.version].append((start, getattr(each, figure)))
-    return {each.version or "No version": points[each.version] for each in summary.versions}
+            periods[datetime.combine(each.period, time(), UTC)].append(each)
+    # In the order of `summary.versions`, whose table shows the same colours.
+    groups = {each.version or "No version": {each.version} for each in summary.versions}
+    if not by_version:
+        groups = {"All cases": {each.version for each in summary.versions}}
+    means = {
+        name: [
+            (at, _mean(f for f in found if f.version in versions)) for at, found in periods.items()
+        ]
+        for name, versions in groups.items()
+    }
+    outcomes = {
+        "Completed": [
+            sum(f.cases - f.open - f.cancelled - f.missed for f in p) for p in periods.values()
+        ],
+        "Missed the target": [sum(f.missed for f in p) for p in periods.values()],
+        "Still open": [sum(f.open for f in p) for p in periods.values()],
+    }
+    ppi = summary.ppi
+    if ppi.target is None:
+        del outcomes["Missed the target"]
+    return {
+        "means": layout.ppi_chart(means, "Mean", ppi.is_time, ppi.fixed_target),
+        "outcomes": layout.bars([wording.day(at) for at in periods], outcomes, "Cases started"),
+    }
 
 
-def _misses_or_cases(summary: Summary) -> Markup:
-    if summary.ppi.target is None:
-        return layout.chart(_lines(summary, "cases"), "Cases started")
-    lines = _lines(summary, "missed_share")
-    return layout.chart(lines, "Missed the target", y_range=(0, 1), y_format=wording.percent)
+def _mean(figures: Iterable[Figures]) -> float | None:
+    known = [(each.mean, each.measured) for each in figures if each.mean is not None]
+    return fmean(*zip(*known, strict=True)) if known else None
 
 
 def _as_typed(ppi: Ppi) -> dict[str, Any]:

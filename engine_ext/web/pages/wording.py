@@ -94,6 +94,13 @@ def ago(moment: datetime | None) -> str:
     return tag.format(moment.isoformat(), _in_utc(moment), words)
 
 
+def later(moment: datetime, seconds: float | None) -> datetime | None:
+    try:
+        return None if seconds is None else moment + timedelta(seconds=seconds)
+    except OverflowError:
+        return None
+
+
 def value(given: Any) -> str:
     """A variable's value."""
     match given:
@@ -127,6 +134,6 @@ def _in_utc(moment: datetime) -> str:
     return f"{day(moment)}, {moment:%H:%M} UTC"
 
 
-FILTERS: list[Callable[..., str]] = [
-    number, percent, counted, span, exact_span, measured, day, when, ago, value, sentence,
+FILTERS: list[Callable[..., object]] = [
+    number, percent, counted, span, exact_span, measured, day, when, ago, later, value, sentence,
 ]  # fmt: skip
