@@ -12,7 +12,7 @@ from engine_ext.adaptation.savings import Tally, estimate
 from engine_ext.prediction.policies import Costs
 
 COSTS = Costs(adaptation=0.25, penalty=1)
-ENGINE_SEEDS = range(1000, 1040)
+ENGINE_SEEDS = range(1000, 1100)
 DRIFT_SEEDS = range(2000, 2010)
 COUNT_SEEDS = range(3000, 3500)
 HEADERS = ["Runs", "Mean estimate", "Mean width", "Effectiveness covered", "Net saving covered"]

@@ -29,6 +29,7 @@ Mode = Literal["observe", "ask", "automatic"]
 
 PREFIX = "adaptation."
 MAX_UNTREATED = 0.9
+_LARGEST_AMOUNT = 10**15
 _LONGEST_LEAD = timedelta(days=36_500)
 
 
@@ -140,7 +141,9 @@ def _is_marked(element: Element) -> bool:
 
 
 def _check(plan: Plan) -> None:
-    plan.costs(Costs())
+    costs = plan.costs(Costs())
+    if max(costs.penalty, costs.adaptation) > _LARGEST_AMOUNT:
+        raise InvalidInput(f"The penalty and the cost can be at most {_LARGEST_AMOUNT:,}.")
     for name in ("migrate", "reassign", "message", "signal", "handler"):
         check_name(f"The setting {name!r}", getattr(plan, name))
     for checkpoint in plan.checkpoints:

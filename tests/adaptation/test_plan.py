@@ -55,6 +55,7 @@ def test_nothing_is_adapted_unasked_by_default():
         ({"untreated": 10}, "from 0 to 0.9"),
         ({"untreated": float("nan")}, "from 0 to 0.9"),
         ({"penalty": 0}, "penalty must be above 0"),
+        ({"penalty": 1e308}, "at most"),
         ({"cost": "much"}, "cost"),
         ({"effectiveness": 2}, "effectiveness"),
         ({"priority": -1}, "priority"),
