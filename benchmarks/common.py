@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -16,6 +17,6 @@ def timed(work: Callable[[], object]) -> float:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints a Markdown table."""
-    for row in (headers, ["---"] * len(headers), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in chain([headers, ["---"] * len(headers)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(flush=True)
