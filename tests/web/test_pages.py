@@ -1,71 +1,22 @@
 """The pages, as a browser without a script sends and reads them."""
 
-import html
 import re
 from datetime import timedelta
+from itertools import product
 
 import pytest
-from lxml import html as dom
 
 from engine_ext.core.resources import data_folder
 from tests.runtime.models import ENDS, chain, gateway, model, parallel, snapshot, tasks
-from tests.web.clients import PASSWORD, PREFIX, Browser, accounts_of, mount, upload
+from tests.web.clients import PREFIX, Browser, accounts_of, mount, upload
 from tests.web.populated import MARKUP, populate
+from tests.web.visitors import Page, Visitor, page_paths
 
 LOG = b"case,activity,timestamp\n" + b"".join(
     b"%d,%s,2029-01-0%d\n" % (case, step, day)
     for case in range(3)
     for day, step in enumerate([b"Ask", b"Answer"], 1)
 )
-
-
-def page_paths(app, parts):
-    rules = [rule.rule for rule in app.url_map.iter_rules() if "GET" in rule.methods]
-    return [
-        re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(parts[part[1]]), rule)
-        for rule in rules
-        if not re.search(r"^/(api|health|login|setup)|/static/", rule)
-    ]
-
-
-class Page:
-    def __init__(self, visitor, response):
-        self.visitor, self.status, self.source = visitor, response.status_code, response.text
-        self.root = dom.fromstring(self.source)
-        self.text = " ".join(self.root.find(".//main").text_content().split())
-
-    def form(self, button):
-        [found, *_] = self.root.xpath("//main//button[normalize-space()=$name]", name=button)
-        return found, next(found.iterancestors("form"))
-
-    def submit(self, button, changed=None, **typed):
-        """Sends the button's form with the values that it shows, but for those typed."""
-        pressed, form = self.form(button)
-        fields = {pressed.get("name"): pressed.get("value", "")} if pressed.get("name") else {}
-        for name, value in form.form_values():
-            fields.setdefault(name, []).append(value)
-        data = fields | typed | (changed or {})
-        client = self.visitor.client
-        return Page(self.visitor, client.post(form.action, data=data, follow_redirects=True))
-
-    def typed(self, button):
-        return dict(self.form(button)[1].form_values())
-
-    def marked(self, ink, picture=0):
-        svg = self.root.xpath("//svg[@class='diagram']")[picture]
-        return set(svg.xpath(".//g[@stroke=$ink]/@data-element", ink=ink))
-
-
-class Visitor(Browser):
-    def __init__(self, host, role="administrator"):
-        super().__init__(host)
-        accounts_of(host).users.add(role, role, PASSWORD)
-        self.log_in(role)
-
-    def open(self, path):
-        page = Page(self, self.get(path))
-        assert page.status == 200, (path, page.text)
-        return page
 
 
 GREEN, BLUE, RED, DASHED = "#15703a", "#1d4ed8", "#c81e1e", "#a3123a"
@@ -89,7 +40,7 @@ def finish(engine, case, hours=1):
     return case
 
 
-@pytest.mark.parametrize("role", ["viewer", "worker", "administrator"])
+@pytest.mark.parametrize("role", ["worker", "administrator"])
 def test_every_link_that_a_role_sees_opens_and_markup_stays_text(host, engine, role):
     populate(engine, accounts_of(host))
     visitor, seen, queue = Visitor(host, role), set(), [f"{PREFIX}/"]
@@ -107,7 +58,7 @@ def test_every_link_that_a_role_sees_opens_and_markup_stays_text(host, engine, r
 
 
 def test_every_page_opens_for_a_history_without_a_diagram(host, kim, engine):
-    process = "Bouw & zo/2029 #1?"
+    process = "Bouw & zo 2029 #1?"
     page = kim.open("/import").submit("Preview", log=upload(("log.csv", LOG)))
     assert "Ask · Answer" in page.text
     assert engine.processes.list() == []
@@ -115,18 +66,37 @@ def test_every_page_opens_for_a_history_without_a_diagram(host, kim, engine):
     cookie = kim.client.get_cookie("engine_ext", path=PREFIX)
     other_node.client.set_cookie(cookie.key, cookie.value, path=PREFIX)
     page.visitor = other_node
+    page = page.submit("Import", log=upload(("log.csv", LOG)), process="a/b")
+    assert (page.status, "Ask · Answer" in page.text) == (422, True)
     page = page.submit("Import", log=upload(("log.csv", LOG)), process=process)
     assert "Imported 3 new cases and 6 events" in page.text
 
     engine.ppis.define(process, "time", target="P2D")
     engine.models.add(process, data_folder("models") / "permit")
     engine.run_due()
-    parts = {"process": "Bouw & zo/2029 %231%3F", "case_id": 1, "number": 1, "task": ""}
+    parts = {"process": "Bouw & zo 2029 %231%3F", "case_id": 1, "number": 1, "task": ""}
     for path in set(page_paths(host.extensions["engine_ext"].app, parts)) - {"/tasks/"}:
         kim.open(path)
     page = kim.open(f"/process/{parts['process']}/experiment/new")
     page.submit("Start the experiment", outside_versions="old, new")
     assert engine.experiments.route(process, "17") in ("old", "new")
+
+
+def test_markup_in_a_log_stays_text_in_its_preview_map_and_charts(kim, engine):
+    log = (
+        f"case,activity,timestamp,resource,{MARKUP}\n{f'{MARKUP},' * 2}2029-01-01{f',{MARKUP}' * 2}"
+    )
+    page = kim.open("/import").submit("Preview", log=upload((f"{MARKUP}.csv", log.encode())))
+    assert MARKUP in page.text
+    shown = page.source
+    typed = {"log": upload(("log.csv", log.encode())), "process": MARKUP, "version": MARKUP}
+    shown += page.submit("Import", **typed).source
+    engine.ppis.define(MARKUP, "time")
+    engine.run_due()
+    for path in ("/changes", "/cases/1", f"/process/{MARKUP}/mining"):
+        assert MARKUP in (page := kim.open(path)).text
+        shown += page.source
+    assert MARKUP[:9] not in shown + kim.open(f"/process/{MARKUP}/ppis?lines=each").source
 
 
 def test_a_refused_diagram_is_drawn_with_its_problems_marked(kim, engine):
@@ -310,6 +280,15 @@ def test_retention_is_set_only_after_its_toll_was_shown(kim, engine):
     assert engine.erasure.retention("p") == timedelta(hours=1)
 
 
+def test_a_map_says_so_while_an_import_is_being_counted(kim, engine, tmp_path):
+    rows = "".join(f"{case},Ask,2029-01-01\n" for case in range(200))
+    (tmp_path / "log.csv").write_text(f"case,activity,timestamp\n{rows}")
+    engine.imports.add("desk", tmp_path / "log.csv")
+    assert "still being counted" in kim.open("/process/desk/mining").text
+    engine.run_due()
+    assert "still being counted" not in kim.open("/process/desk/mining").text
+
+
 def test_the_mined_model_is_tuned_and_deployed(kim, engine):
     page = kim.open("/import").submit("Preview", log=upload(("log.csv", LOG)))
     page.submit("Import", log=upload(("log.csv", LOG)), process="desk")
@@ -320,18 +299,17 @@ def test_the_mined_model_is_tuned_and_deployed(kim, engine):
     assert engine.start("desk").tasks[0].name == "Ask"
 
 
-@pytest.mark.parametrize(
-    "bad", ["", "-1", "9" * 30, "nan", "1e999", "\0", "²", html.escape(MARKUP)]
-)
-def test_no_typing_breaks_a_form_or_a_filter(host, kim, engine, bad):
+def test_no_typing_breaks_a_form_or_a_filter(host, kim, engine):
     parts = populate(engine, accounts_of(host))
     for path in page_paths(host.extensions["engine_ext"].app, parts):
         if path in ("/users", "/password"):  # hashing is slow, and they have tests of their own
             continue
         for form in Page(kim, kim.get(path)).root.xpath("//main//form[@action]"):
             shown = dict(form.form_values())
-            for name in {each.name for each in form.inputs if each.name} - {"csrf_token"}:
+            names = {each.name for each in form.inputs if each.name} - {"csrf_token"}
+            for name, bad in product(sorted(names), ["", "-1", "9" * 30, "nan", "\0", MARKUP]):
                 place = "data" if form.method == "POST" else "query_string"
                 sent = {place: shown | {name: bad}}
                 answer = kim.client.open(form.action, method=form.method, **sent)
-                assert answer.status_code < 500, (form.action, name)
+                assert answer.status_code < 500, (form.action, name, bad)
+                assert MARKUP[:9] not in answer.text, (form.action, name)

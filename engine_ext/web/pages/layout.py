@@ -19,7 +19,7 @@ from engine_ext.web.pages import wording
 PROCESS = "/process/<path:process>"
 PAGE = 50
 
-_SIZE = {"width": 540, "height": 280}
+_SIZE: dict[str, Any] = {"width": 540, "height": 280}
 
 Lines = Mapping[str, Sequence[tuple[float | datetime, float | None]]]
 

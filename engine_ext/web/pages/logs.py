@@ -101,6 +101,8 @@ def set_retention(process: str) -> str | Response:
 def _import(path: Path, options: LogOptions) -> Response:
     if (process := forms.text("process")) is None:
         raise InvalidInput("Name the process that this is the history of.")
+    if "/" in process or not process.strip("."):
+        raise InvalidInput("A process id is part of addresses, so it needs a letter, and no '/'.")
     imported = current_engine().imports.add(
         process,
         path,

@@ -18,6 +18,8 @@ from engine_ext.web.pages.layout import PROCESS, process_page
 blueprint = Blueprint("mining", __name__)
 
 _CHANGES = 10
+_READABLE_TASKS = 30  # a map with more opens on its main paths
+_USUAL_LAG = 500  # events; a busy process is always a few behind
 _SHARES = ("dependency", "relative_to_best", "loop1", "loop2", "parallel", "obsolete", "share")
 
 
@@ -28,7 +30,8 @@ def show(process: str) -> str:
     mining, offset = engine.mining, forms.position("offset") or 0
     model, drawn = mining.model(process, version), None
     view, detail = forms.text("view") or "frequency", forms.share("detail", "The detail")
-    detail = 0.5 if detail is None else detail
+    if detail is None:
+        detail = 0.5 if len(model.activities) <= _READABLE_TASKS else 0.0
     try:
         drawn = Markup(mining.map(process, version, view=cast(View, view), detail=detail))
     except InvalidInput as error:
@@ -44,6 +47,7 @@ def show(process: str) -> str:
         version=version,
         labels=sorted({count.version for count in counts if count.version}),
         has_cases=bool(counts),
+        is_behind=_uncounted(process) > _USUAL_LAG,
         view=view,
         detail=detail,
         only=only,
@@ -106,3 +110,11 @@ def configure(process: str) -> str:
     changed = {name: value for name, value in typed.items() if value is not None}
     current_engine().mining.configure(process, by=user_name(), **changed)
     return "The thresholds are saved."
+
+
+def _uncounted(process: str) -> int:
+    """About how many events the miner has yet to read, as after an import."""
+    engine = current_engine()
+    newest = engine.cases.search(process=process, limit=1)
+    positions = (event.position for case in newest for event in engine.log.events_of(case.id))
+    return max(positions, default=0) - engine.runtime.followers.positions()["mining"]

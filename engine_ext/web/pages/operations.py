@@ -6,7 +6,7 @@ from engine_ext.core.errors import Conflict
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms
-from engine_ext.web.pages.layout import PAGE
+from engine_ext.web.pages.layout import PAGE, elements_of
 
 blueprint = Blueprint("operations", __name__)
 
@@ -22,7 +22,11 @@ def incidents() -> str:
         before=forms.position("before"),
         limit=PAGE + 1,
     )
-    return render_template("incidents.html", incidents=found, resolved=resolved)
+    processes = {each.process for each in found if each.process and each.element}
+    names = {
+        each: {element.id: element.name for element in elements_of(each)} for each in processes
+    }
+    return render_template("incidents.html", incidents=found, resolved=resolved, names=names)
 
 
 @blueprint.post("/incidents/<int:incident_id>/retry")

@@ -1,12 +1,12 @@
 """The first page: what needs attention now, and how each process stands."""
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 
 from flask import Blueprint, render_template
 
-from engine_ext.mining.model import Change
 from engine_ext.prediction.live.scoring import CaseAtRisk
 from engine_ext.prediction.live.trainings import Training
 from engine_ext.routing.report import Report
@@ -31,7 +31,6 @@ class Standing:
     riskiest: list[CaseAtRisk]
     waiting: int  # alarms
     training: Training | None  # the latest, if it is recent
-    changes: list[Change]
 
     @property
     def has_verdict(self) -> bool:
@@ -45,15 +44,27 @@ def home() -> str:
     engine = current_engine()
     standings = [_standing(process) for process in menu()[0]]
     risks = [(each.process, case) for each in standings for case in each.riskiest]
-    changes = [(each.process, change) for each in standings for change in each.changes]
     return render_template(
         "overview.html",
         standings=standings,
         incidents=engine.incidents.list(limit=3),
         incident_count=engine.incidents.count(),
         risks=sorted(risks, key=lambda pair: -pair[1].risk.probability)[:_SHOWN],
-        changes=sorted(changes, key=lambda pair: pair[1].time or 0, reverse=True)[:_SHOWN],
     )
+
+
+@blueprint.get("/changes")
+@requires("viewer")
+def changes() -> str:
+    """The overview loads these afterwards, because a large model takes a moment to work out."""
+    found = [
+        (change.time, process, change)
+        for process in menu()[0]
+        for change in current_engine().mining.changes(process.id)
+        if change.time and change.what in ("task", "participant")
+    ]
+    latest = heapq.nlargest(_SHOWN, found, key=lambda each: each[0])
+    return render_template("changes.html", changes=latest)
 
 
 def _standing(process: Process) -> Standing:
@@ -62,7 +73,6 @@ def _standing(process: Process) -> Standing:
         cases[count.status] += count.cases
     since = engine.clock.now() - _RECENT
     trainings = engine.models.trainings(process.id, limit=1)
-    changes = engine.mining.changes(process.id)
     return Standing(
         process,
         cases,
@@ -71,5 +81,4 @@ def _standing(process: Process) -> Standing:
         engine.models.at_risk(process.id, limit=_SHOWN),
         engine.adaptations.counts(process.id)["waiting"],
         next((each for each in trainings if each.requested_at > since), None),
-        [each for each in changes if each.time and each.what in ("task", "participant")][:_SHOWN],
     )

@@ -1,7 +1,6 @@
 """Deploying diagrams, looking at versions, activating one and moving cases to it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from flask import Blueprint, flash, g, render_template, request
@@ -10,7 +9,7 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidModel, Problem
-from engine_ext.diagrams import Overlays
+from engine_ext.diagrams import Overlays, markup
 from engine_ext.runtime.migration import Move
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
@@ -40,10 +39,10 @@ def deploy() -> ResponseReturnValue:
         if "check" not in request.form:
             return _deploy(files)
         checked = current_engine().versions.check(*files, process=forms.text("pool"))
-        drawn = [(checked.diagram, checked.files[checked.diagram])]
-        return upload(checked=checked, problems=checked.notes, drawn=_marked(drawn, checked.notes))
+        main = [(checked.diagram, checked.files[checked.diagram])]
+        return upload(checked=checked, **_marked(main, checked.notes))
     except InvalidModel as error:
-        return upload(problems=error.problems, drawn=_marked(files, error.problems)), 422
+        return upload(**_marked(files, error.problems)), status_of(error)
     except forms.REFUSALS as error:
         g.problem = error
         return upload(), status_of(error)
@@ -156,10 +155,9 @@ def _deploy(files: list[tuple[str, bytes]]) -> Response:
     return answer
 
 
-def _marked(
-    files: list[tuple[str, bytes]], problems: Iterable[Problem]
-) -> list[tuple[str, Markup]]:
-    drawn = []
+def _marked(files: list[tuple[str, bytes]], problems: list[Problem]) -> dict[str, Any]:
+    """The problems, the diagrams with them marked, and the elements' names in the modeler."""
+    drawn, names = [], {}
     for name, content in files:
         marks: dict[str, str] = defaultdict(str)
         for problem in problems:
@@ -168,7 +166,8 @@ def _marked(
         picture = diagram(content, Overlays(problems=marks))
         if picture and "data-element" in picture:  # a DMN file has nothing to draw
             drawn.append((name, picture))
-    return drawn
+            names |= {node.get("id"): node.get("name") for node in markup.parse(content).iter("*")}
+    return {"problems": problems, "drawn": drawn, "names": names}
 
 
 def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Markup | None:

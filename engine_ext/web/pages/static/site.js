@@ -80,7 +80,9 @@ async function sendKeepingFiles(form, button) {
 function confirmed(question, button) {
   const dialog = document.getElementById("confirm");
   dialog.querySelector("p").textContent = question;
-  dialog.querySelector("[value=yes]").textContent = button.textContent;
+  const yes = dialog.querySelector("[value=yes]");
+  yes.textContent = button.textContent;
+  yes.className = button.className.includes("danger") ? "btn btn-danger" : "btn btn-primary";
   dialog.returnValue = "no";
   dialog.showModal();
   return new Promise((resolve) => {
@@ -153,5 +155,12 @@ async function refresh() {
   setTimeout(refresh, 1500);
 }
 
+// A link with data-include gives way to the part of its page that has the same id.
+async function include(link) {
+  const answer = await load(link.href).catch(() => null);
+  link.replaceWith(answer?.page.getElementById(link.id) ?? link);
+}
+
 enhance();
+document.querySelectorAll("[data-include]").forEach(include);
 setTimeout(refresh, 1000);
