@@ -15,10 +15,10 @@ from engine_ext.logs import LogOptions, read_log
 from engine_ext.mining import Miner, Thresholds
 
 MEASURES = ("fitness", "precision")
-DISCO = {
-    "Case ID": "case:concept:name",
-    "Activity": "concept:name",
-    "Complete Timestamp": "time:timestamp",
+PM4PY_COLUMNS = {
+    **dict.fromkeys(["Case ID", "case_id"], "case:concept:name"),
+    **dict.fromkeys(["Activity", "activity"], "concept:name"),
+    **dict.fromkeys(["Complete Timestamp", "timestamp"], "time:timestamp"),
 }
 PAPER = {
     "Activities": 1.0,
@@ -157,14 +157,14 @@ def peer_counts(path):
     if ".xes" in path.name:
         log = pm4py.read_xes(str(path), variant="iterparse", show_progress_bar=False)
     else:
-        log = pandas.read_csv(path, dtype=str, keep_default_na=False).rename(columns=DISCO)
+        log = pandas.read_csv(path, dtype=str, keep_default_na=False).rename(columns=PM4PY_COLUMNS)
         log["time:timestamp"] = pandas.to_datetime(log["time:timestamp"], utc=True, format="mixed")
     return dict(pm4py.discover_dfg(log)[0])
 
 
-def real_logs():
+def real_logs(paths):
     rows = []
-    for path in sorted((SHARED / "logs").iterdir()):
+    for path in paths:
         # pm4py counts start and complete rows apart.
         traces = list(read_log(path, LogOptions(lifecycle="", attributes=False)))
         whole, pieces = mined(traces).discover(), Miner()
@@ -203,7 +203,7 @@ def main():
         rare_branch(range(first, first + 400))
     if "logs" in chosen and SHARED.is_dir():
         drift()
-        real_logs()
+        real_logs(sorted((SHARED / "logs").iterdir()))
     elif "logs" in chosen:
         print(f"Skipped the public logs: there is no {SHARED}.")
 
