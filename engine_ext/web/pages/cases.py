@@ -83,7 +83,7 @@ def show(case_id: int) -> str:
         drawn=drawn,
         names=names,
         labels=labels,
-        lasted=(case.ended_at or engine.clock.now()) - case.started_at,
+        now=engine.clock.now(),
         routing=engine.experiments.explain(case_id),
         risk=risks[-1] if risks else None,
         risk_chart=_risk_chart(risks),

@@ -20,6 +20,8 @@ from engine_ext.web.pages.layout import PROCESS, process_page
 
 blueprint = Blueprint("ppis", __name__)
 
+_MOST_PERIODS = 90  # in a chart; the latest
+
 # What the form calls each measure, and which of its fields that one uses.
 MEASURES = {
     "duration": ("How long a case takes", ()),
@@ -109,6 +111,7 @@ def _charts(summary: Summary, by_version: bool) -> dict[str, Markup]:
     for each in summary.periods:
         if each.period:
             periods[datetime.combine(each.period, time(), UTC)].append(each)
+    periods = dict(sorted(periods.items())[-_MOST_PERIODS:])
     # In the order of `summary.versions`, whose table shows the same colours.
     groups = {each.version or "No version": {each.version} for each in summary.versions}
     if not by_version:
