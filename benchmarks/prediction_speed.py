@@ -28,12 +28,16 @@ from engine_ext.prediction.training.lessons import Lessons, prepare
 from engine_ext.prediction.violation import Violation
 
 LATE = "ended_at > deadline"
+ROUNDS, CALLS = 9, 60
 PREFIXES_PER_BATCH = 64  # the faster of 64 and 256
 
 
 def microseconds(*works: Callable[[], object]) -> list[float]:
-    """The median of 15 rounds for each, taken in turns so that all meet the same machine."""
-    rounds = [[timed(lambda w=w: [w() for _ in range(20)]) / 20 for w in works] for _ in range(15)]
+    """The median of some rounds for each, taken in turns so that all meet the same machine."""
+    rounds = [
+        [timed(lambda w=w: [w() for _ in range(CALLS)]) / CALLS for w in works]
+        for _ in range(ROUNDS)
+    ]
     return (np.median(rounds, 0) * 1e6).tolist()
 
 
@@ -65,11 +69,12 @@ def scoring(model: Model, trace: Trace, length: int) -> list[list[object]]:
     last = Encoded(rows.tokens[-1:], rows.numbers[-1:])
     state = model.rebuild(before)[1]
     warm, cold = Scorer(model), Scorer(model, max_bytes=0)
-    marks = [warm.score(case, None, [], lambda: before)[1] for case in range(300)]
+    marks = [warm.score(case, None, [], lambda: before)[1] for case in range(ROUNDS * CALLS)]
     waiting = enumerate(marks)
 
     def per_member(encoded: Encoded) -> object:
-        return np.mean([session.run(None, encoded._asdict())[0] for session in sessions], 0)
+        feed = encoded._asdict()
+        return np.mean([session.run(None, feed)[0] for session in sessions], 0)
 
     usual_network, step, usual, cached, rebuilt = microseconds(
         lambda: per_member(rows),

@@ -31,10 +31,11 @@ def calibration_chart(report: Report) -> str:
 
 
 def reliability_chart(row: CostRow) -> str:
+    by_threshold = [(float(at), cost) for at, cost in row.by_reliability.items()]
+    lines = {each.name: [(at, each.cost) for at, _ in by_threshold] for each in row.policies}
     return line_chart(
-        {"reliability": [(float(at), cost) for at, cost in row.by_reliability.items()]},
-        levels={each.name: each.cost for each in row.policies if each.name != "reliability"},
-        title="Cost of the paper's rule",
+        lines | {"reliability": by_threshold},
+        title="Cost of the paper's rule by θ, beside the other policies",
         x_title="Reliability threshold θ",
         y_title="Cost per case",
     )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import isfinite
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ Indices = NDArray[np.intp]
 PolicyKind = Literal["threshold", "reliability", "static", "always", "never"]
 
 RELIABILITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
+MAX_COST = 1e15
 _LAST_STATIC = 50
 
 
@@ -33,10 +33,14 @@ class Costs(Struct, frozen=True):
     penalty: float = 1.0
 
     def __post_init__(self) -> None:
-        if not (isfinite(self.penalty) and self.penalty > 0):
-            raise InvalidInput(f"The penalty must be above 0, not {self.penalty}.")
-        if not (isfinite(self.adaptation) and self.adaptation >= 0):
-            raise InvalidInput(f"The adaptation cost must be 0 or more, not {self.adaptation}.")
+        if not 0 < self.penalty <= MAX_COST:
+            raise InvalidInput(
+                f"The penalty must be above 0 and at most {MAX_COST:g}, not {self.penalty}."
+            )
+        if not 0 <= self.adaptation <= MAX_COST:
+            raise InvalidInput(
+                f"The adaptation cost must be from 0 to {MAX_COST:g}, not {self.adaptation}."
+            )
         if not all(0 <= share <= 1 for share in self.effectiveness):
             first, last = self.effectiveness
             raise InvalidInput(f"The effectiveness must be from 0 to 1, not {first}:{last}.")

@@ -88,7 +88,13 @@ def test_no_policy_beats_the_oracle(cases, adaptation):
 
 @pytest.mark.parametrize(
     "given",
-    [{"adaptation": -1}, {"adaptation": np.nan}, {"penalty": 0}, {"effectiveness": (90, 50)}],
+    [
+        {"adaptation": -1},
+        {"adaptation": np.nan},
+        {"penalty": 0},
+        {"penalty": 1e308},
+        {"effectiveness": (90, 50)},
+    ],
 )
 def test_impossible_costs_are_refused(given):
     with pytest.raises(InvalidInput, match="must be"):

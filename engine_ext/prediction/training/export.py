@@ -81,18 +81,19 @@ class Exporter:
         graph, weights, units = Graph(), self.weights, self.units
         state = [self.members, 1, units]
         inputs = graph("Reshape", self._inputs(graph, "tokens", "numbers"), state)
-        both = np.concatenate((weights["gates"], weights["recurrent"]), 1)
-        driven = graph("MatMul", graph("Concat", inputs, "output", axis=2), both)
-        driven = graph("Add", driven, weights["gate_bias"])
+        ones = np.ones((self.members, 1, 1))  # for the biases: here every node's overhead counts
+        stacked = np.concatenate([weights[name] for name in ("gates", "recurrent", "gate_bias")], 1)
+        driven = graph("MatMul", graph("Concat", inputs, "output", ones, axis=2), stacked)
         gates, candidate = graph.many(2, "Split", driven, [3 * units, units], axis=2)
         admit, emit, retain = graph.many(3, "Split", graph("Sigmoid", gates), axis=2)
         admitted = graph("Mul", admit, graph("Tanh", candidate))
         cell = graph("Add", graph("Mul", retain, "cell"), admitted)
         output = graph("Mul", emit, graph("Tanh", cell))
+        heads = graph("MatMul", graph("Concat", inputs, output, ones, axis=2), self._heads())
         return graph.serialize(
             {"tokens": [1, self.slots], "numbers": [1, self.width], "output": state, "cell": state},
             {
-                "scores": (self._scores(graph, inputs, output), [1, 1 + HEADS + self.classes]),
+                "scores": (self._scores(graph, heads), [1, 1 + HEADS + self.classes]),
                 "next_output": (output, state),
                 "next_cell": (cell, state),
             },
@@ -125,7 +126,9 @@ class Exporter:
             graph("Concat", *each, axis=0) for each in zip(*lstms, strict=True)
         )
         inputs = graph("Transpose", graph("Reshape", flat, [-1, members, units]), perm=[1, 0, 2])
-        scores = self._scores(graph, inputs, graph("Reshape", outputs, [members, -1, units]))
+        features = graph("Concat", inputs, graph("Reshape", outputs, [members, -1, units]), axis=2)
+        heads, bias = np.split(self._heads(), [-1], 1)
+        scores = self._scores(graph, graph("Add", graph("MatMul", features, heads), bias))
         state: Shape = [members, "cases", units]
         return graph.serialize(
             {
@@ -150,19 +153,22 @@ class Exporter:
         embedded = graph("ReduceSum", graph("Gather", embedding, tokens), [1], keepdims=0)
         return graph("Relu", graph("Gemm", numbers, dense, embedded))
 
-    def _scores(self, graph: Graph, inputs: str, outputs: str) -> str:
-        """From members × events × units to the columns that `ensemble.py` names."""
-        heads = graph("MatMul", graph("Concat", inputs, outputs, axis=2), self.weights["heads"])
-        heads = graph("Add", heads, self.weights["head_bias"])
-        logit, times, following = graph.many(3, "Split", heads, [1, 3, self.classes], axis=2)
-        vote = graph("Cast", graph("Greater", logit, 0.0), to=TensorProto.FLOAT)
+    def _heads(self) -> Floats:
+        """The last layer, calibrated, with its bias as the last row. The logit stands twice: once
+        for the probability, and as it was for the vote."""
+        heads = np.concatenate((self.weights["heads"], self.weights["head_bias"]), 1)
+        slope, intercept, soonest, latest = self.calibration
+        heads = np.concatenate((slope * heads[..., :1], heads), 2)
+        heads[:, -1, : 1 + HEADS] += (intercept, 0, soonest, 0, latest)
+        return heads
+
+    def _scores(self, graph: Graph, heads: str) -> str:
+        """From members × events × heads to the columns that `ensemble.py` names."""
+        sizes = [1, 1, HEADS - 1, self.classes]
+        logit, raw, times, following = graph.many(4, "Split", heads, sizes, axis=2)
+        vote = graph("HardSigmoid", raw, alpha=1e20)  # 1 above zero, 0 below
         each = graph("Concat", logit, vote, times, graph("Softmax", following), axis=2)
         mean = graph("ReduceMean", each, axes=[0], keepdims=0)
-        logit, votes, times, following = graph.many(
-            4, "Split", mean, [1, 1, 3, self.classes], axis=1
-        )
-        slope, intercept, soonest, latest = self.calibration
-        probability = graph("Sigmoid", graph("Add", graph("Mul", logit, slope), intercept))
-        times = graph("Relu", graph("Add", times, [soonest, 0.0, latest]))
-        seconds = graph("Mul", graph("Sinh", times), self.time_unit)
-        return graph("Concat", probability, votes, seconds, following, axis=1)
+        logit, votes, times, following = graph.many(4, "Split", mean, sizes, axis=1)
+        seconds = graph("Mul", graph("Sinh", graph("Relu", times)), self.time_unit)
+        return graph("Concat", graph("Sigmoid", logit), votes, seconds, following, axis=1)
