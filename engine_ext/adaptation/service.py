@@ -33,6 +33,7 @@ from engine_ext.runtime.step import Step
 from engine_ext.spiff import Definition
 
 _Handler = TypeVar("_Handler", bound=Handler)
+_GOES_ON = "SELECT 1 FROM outside_cases WHERE case_id = ?"
 
 
 class Adaptations:
@@ -197,6 +198,8 @@ class Adaptations:
         adaptation = case.settings.get(SETTING, Adaptation)
         if not (adaptation and adaptation.fires(event, prediction)) or self._alarms.exists(case.id):
             return ()
+        if case.origin != "engine" and not self._db.row(_GOES_ON, (case.id,)):
+            return ()  # its end was posted along with this event
         # The model has seen neither an operator's edits, nor how late a posted event came.
         trace = case.trace()
         if loaded.judge.outcome(trace, case.now) is not None:

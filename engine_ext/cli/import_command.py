@@ -12,13 +12,6 @@ from engine_ext.logs import LogOptions
 @click.argument("log", type=click.Path(path_type=Path))
 @click.option("--process", required=True, help="The process, which need not exist yet.")
 @click.option("--version", help="The label of the version that the cases ran on.")
-@click.option(
-    "--end",
-    "ends",
-    multiple=True,
-    metavar="ACTIVITY",
-    help="An activity that ends a case. Cases that reach none stay open.",
-)
 @click.option("--key-prefix", default="", help="Sets these cases apart from others with their ids.")
 @log_options
 @database_option
@@ -27,7 +20,6 @@ def command(
     log: Path,
     process: str,
     version: str | None,
-    ends: tuple[str, ...],
     key_prefix: str,
     options: LogOptions,
     database: str,
@@ -36,13 +28,7 @@ def command(
     """Make LOG (XES, CSV or xlsx) the history of a process. What it has already is skipped."""
     with Engine(database) as engine, progress("Importing") as report:
         result = engine.imports.add(
-            process,
-            log,
-            options,
-            version=version,
-            end_activities=ends or None,
-            key_prefix=key_prefix,
-            progress=report,
+            process, log, options, version=version, key_prefix=key_prefix, progress=report
         )
     sentence = (
         f"Added {result.events:,} events to {process}. Cases: {result.cases:,} new, "

@@ -26,6 +26,12 @@ _FLAGS = [
         metavar="COLUMN=PATTERN",
         help="Keep only matching events, as in 'activity=phase*' or 'region!=north|east'.",
     ),
+    click.option(
+        "--end",
+        multiple=True,
+        metavar="ACTIVITY",
+        help="An activity that ends a case. Cases that reach none are still running.",
+    ),
     click.option("--timezone", default="UTC", help="The zone of times that have no offset."),
     click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024."),
     click.option("--date-format", help="An unusual form of dates, such as '%d%m%Y %H%M'."),

@@ -37,7 +37,7 @@ class CaseBuilder:
         self.needs_attributes = options.attributes or any(
             condition.needs_attributes for condition in self._conditions
         )
-        self._had_rows = self._had_matches = self._had_activities = False
+        self._had_rows = self._had_matches = self._had_activities = self._had_ends = False
 
     def build(self, case: str, events: list[Event], attributes: dict[str, Any]) -> Trace | None:
         """None if the case has no activity."""
@@ -49,13 +49,22 @@ class CaseBuilder:
             _restore(trace)
         elif events[0].time is not None:
             events.sort(key=_time)
+        has_ended = not self._options.end or any(map(self._ends_case, events))
+        self._had_ends |= has_ended
         if self._conditions:
             trace.events = [
                 event
                 for event in events
                 if all(condition.holds(event, trace) for condition in self._conditions)
             ]
-        return self._finish(trace) if trace.events else None
+        finished = self._finish(trace) if trace.events else None
+        if not has_ended and trace.status == "completed":
+            trace.status, trace.ended = "running", None
+        return finished
+
+    def _ends_case(self, event: Event) -> bool:
+        is_done = event.data.get(keys.LIFECYCLE, "").lower() not in _UNFINISHED
+        return event.activity in self._options.end and (is_done or self._options.lifecycle == "")
 
     def _finish(self, trace: Trace) -> Trace | None:
         self._had_matches = True
@@ -89,6 +98,8 @@ class CaseBuilder:
             raise InvalidInput(f"The filter names {unknown!r}, but no event has such a value.")
         if not self._had_matches:
             raise InvalidInput(f"No event passes the filter {' and '.join(self._options.where)}.")
+        if not self._had_ends:
+            raise InvalidInput(f"No case in the log reaches {' or '.join(self._options.end)}.")
         if not self._had_activities:
             raise InvalidInput(
                 "No event has the lifecycle 'complete'. To count every row as an activity, "

@@ -17,8 +17,11 @@ from engine_ext.logs.times import AmbiguousDate, TimeReader, shows_day_first
 _MISSING = frozenset(
     {"", "-", "na", "n/a", "<na>", "nan", "nat", "null", "none", "inf", "-inf", "infinity"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+    | {"?", "#nv", "#wert!", "#n/b", "#waarde!"}
 )
-_BOOLEANS = {"true": True, "false": False}
+_NO_DATE = frozenset({"00.00.0000", "0000-00-00", "0000-00-00 00:00:00"})  # of SAP and MySQL
+_BOOLEANS = dict.fromkeys(("true", "wahr", "waar"), True)
+_BOOLEANS |= dict.fromkeys(("false", "falsch", "onwaar"), False)
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
 _DATE_NAME = re.compile(r"date|deadline|timestamp|[_ ]at$|^(?:case:)?due$", re.IGNORECASE)
 
@@ -40,7 +43,8 @@ class CellReader:
         except _Unreadable as error:
             raise InvalidInput(
                 f"{self._place(name, cells, error.text)} is not a date that can be read"
-                f"{error.hint}. Correct it, or give its form with --date-format."
+                f"{error.hint}. Correct it, give its form with --date-format, or name another "
+                "column."
             ) from None
         except _Ambiguous as error:
             raise self._ambiguous_date(name, cells, error.text) from None
@@ -163,9 +167,13 @@ class _Unreadable(Exception):
         self.hint = f" with the {'day' if day_first else 'month'} first" if clashes else ""
 
 
+def is_missing(text: str) -> bool:
+    return text in _NO_DATE if len(text) > 8 else text.lower() in _MISSING
+
+
 def _present(cells: Iterable[str]) -> list[str]:
     """The distinct cells that hold a value, in the order of the file."""
-    return [text for text in dict.fromkeys(cells) if len(text) > 8 or text.lower() not in _MISSING]
+    return [text for text in dict.fromkeys(cells) if not is_missing(text)]
 
 
 def _booleans(distinct: list[str]) -> dict[str, bool] | None:

@@ -7,18 +7,23 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.logs import keys
 from engine_ext.logs.options import ROLES, LogOptions
 
-# Best first, without case, spaces or punctuation: pm4py's, then Disco's, bupaR's and plain names.
+# Best first, without case, spaces or punctuation: pm4py's, then Disco's, bupaR's and plain names,
+# then German and Dutch ones.
 _USUAL_NAMES = {
     "case": "caseconceptname caseid case casekey caseidentifier casenumber caseno casenr casename "
-    "traceid trace processinstanceid processinstance procinstid patient",
+    "traceid trace processinstanceid processinstance procinstid patient "
+    "fallid fallnummer fallnr fall vorgangsnummer zaakid zaaknummer zaaknr zaak",
     "activity": "conceptname activity activityname activityen activitylabel activityid task "
-    "taskname event eventname rule step action handling",
+    "taskname event eventname rule step action handling aktivität aktivitaet activiteit",
     "timestamp": "timetimestamp completetimestamp endtimestamp completetime completiontime endtime "
     "timestamp eventtimestamp eventtime datetime time eventdate enddatetime enddate completedat "
-    "endedat finishedat date complete end completed finished ended",
-    "start": "starttimestamp starttime startdatetime startdate startedat start started",
+    "endedat finishedat date complete end completed finished ended "
+    "endzeit zeitstempel zeitpunkt uhrzeit zeit eindtijd tijdstempel tijdstip tijd datum",
+    "start": "starttimestamp starttime startdatetime startdate startedat start started "
+    "startzeit starttijd begintijd",
     "participant": "orgresource resource participant resourceid resourcename performer originator "
-    "user userid username employee actor agent assignee",
+    "user userid username employee actor agent assignee "
+    "ressource bearbeiter benutzer mitarbeiter medewerker behandelaar gebruiker",
     "lifecycle": "lifecycletransition lifecycle lifecycleid registrationtype",
     "instance": "conceptinstance activityinstanceid activityinstance handlingid",
     "branch": "branch",
@@ -56,12 +61,6 @@ def _usual_names(role: str, roles: dict[str, str]) -> list[str]:
     if role == "start" and "time" in plain(roles.get("timestamp", "")):
         names.remove("startdate")  # beside a timestamp, that is more likely a contract's
     return names
-
-
-def date_column(header: Sequence[str], roles: dict[str, str]) -> str | None:
-    """The column with the day, for a table that may keep the time of day apart."""
-    days = (name for name in header if plain(name) in ("date", "eventdate", "day"))
-    return next((name for name in days if name not in roles.values()), None)
 
 
 def check_roles(header: Sequence[str], roles: dict[str, str], options: LogOptions) -> None:

@@ -31,6 +31,7 @@ class LogOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     branch: str | None = None
 
     where: tuple[str, ...] = ()  # "COLUMN=PATTERN" or "COLUMN!=PATTERN"; all must hold
+    end: tuple[str, ...] = ()  # activities that end a case; one that reached none is still running
     attributes: bool = True  # False skips case and event attributes, which is faster
     timezone: str = "UTC"  # of times that carry no offset
     day_first: bool | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import repeat
 from typing import Any
 
@@ -10,31 +10,38 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import keys
 from engine_ext.logs.cases import COMPLETE, START, TRANSITIONS, CaseBuilder
-from engine_ext.logs.cells import CellReader
-from engine_ext.logs.columns import case_attribute, check_roles, date_column, find_roles
+from engine_ext.logs.cells import CellReader, is_missing
+from engine_ext.logs.columns import case_attribute, check_roles, find_roles
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.spelling import read_cell, unguard
+from engine_ext.logs.split_times import find_halves, join_halves
 from engine_ext.logs.tables import Table
 from engine_ext.logs.times import shows_date
 
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?", re.IGNORECASE)
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
+_TELLING_CASES, _TELLING_ROWS = 5, 3
 _OUR_TEXT = (keys.VERSION, keys.KEY, keys.ELEMENT)
 
 
 def table_roles(table: Table, options: LogOptions) -> dict[str, str]:
     roles = find_roles(list(table.columns), options)
-    if options.lifecycle is None and "lifecycle" not in roles:
+    if options.lifecycle is None and "lifecycle" not in roles and {"case", "activity"} <= {*roles}:
+        cases, activities = table.columns[roles["case"]], table.columns[roles["activity"]]
         for name, cells in table.columns.items():
-            if name not in roles.values() and _holds_lifecycle(cells):
+            if name not in roles.values() and _holds_lifecycle(cells, cases, activities):
                 return roles | {"lifecycle": name}
     return roles
 
 
-def _holds_lifecycle(cells: Sequence[str]) -> bool:
+def _holds_lifecycle(cells: Sequence[str], cases: Sequence[str], activities: Sequence[str]) -> bool:
+    """A case's status uses the same words, but there an activity that starts never completes."""
     if not cells or cells[0].lower() not in TRANSITIONS:
         return False
-    words = {cell.lower() for cell in set(cells)}
-    return words <= TRANSITIONS and bool(words & START) and bool(words & COMPLETE)
+    if not {cell.lower() for cell in set(cells)} <= TRANSITIONS:
+        return False
+    rows = set(zip(map(str.lower, cells), cases, activities, strict=True))
+    begun, done = ({row[1:] for row in rows if row[0] in words} for words in (START, COMPLETE))
+    return bool(begun) and 2 * len(begun & done) >= len(begun)
 
 
 class TableReader:
@@ -57,6 +64,9 @@ class TableReader:
         rows_by_case: dict[str, list[int]] = {}
         for row, case in enumerate(cases):
             rows_by_case.setdefault(case, []).append(row)
+        if not self._is_ours:
+            self._check_ids(rows_by_case)
+            self._check_times_are_the_events(list(rows_by_case.values()), times, starts)
         for case, rows in rows_by_case.items():
             events = [
                 Event(
@@ -111,10 +121,14 @@ class TableReader:
                     f"{self._table.place(row)} has no time in the column {column!r}."
                 )
             if time and start and start > time:
-                raise InvalidInput(
-                    f"{self._table.place(row)}: the activity ends at {time}, "
-                    f"before its start at {start}."
-                )
+                # When the clocks go back, it may have ended in the hour that is repeated.
+                repeated = time.astimezone(self._options.zone()).replace(fold=1).astimezone(UTC)
+                if start > repeated:
+                    raise InvalidInput(
+                        f"{self._table.place(row)}: the activity ends at {time}, "
+                        f"before its start at {start}."
+                    )
+                times[row] = repeated
         return times, starts
 
     def _moments(self, role: str) -> list[datetime | None]:
@@ -122,12 +136,46 @@ class TableReader:
         if name is None:
             return list(repeat(None, len(self._table.numbers)))
         cells = self._table.columns[name]
-        day_column = date_column(list(self._table.columns), self._roles)
-        if day_column and _TIME_OF_DAY.fullmatch(next(filter(None, cells), "")):
-            self._used.add(day_column)
-            days = self._table.columns[day_column]
-            cells = [time and f"{day} {time}" for day, time in zip(days, cells, strict=True)]
+        if not self._is_ours and (halves := find_halves(self._table.columns, name)):
+            self._used.update(halves)
+            join = "{} {}".format if self._options.date_format else join_halves
+            days, clocks = (self._table.columns[half] for half in halves)
+            cells = [
+                cell if is_missing(cell) else join(day, clock).strip()
+                for cell, day, clock in zip(cells, days, clocks, strict=True)
+            ]
         return self._cells.timestamps(name, cells)
+
+    def _check_ids(self, rows_by_case: dict[str, list[int]]) -> None:
+        if rounded := next(filter(_ROUNDED_ID.fullmatch, rows_by_case), None):
+            raise InvalidInput(
+                f"{self._table.place(rows_by_case[rounded][0])}: a spreadsheet has rounded the "
+                f"case id to {rounded}, which merges cases. Export it again, with that column "
+                "formatted as text."
+            )
+
+    def _check_times_are_the_events(
+        self, cases: list[list[int]], times: Sequence[object], starts: Sequence[object]
+    ) -> None:
+        """`Start Time` and `End Time` may as well be those of the whole case."""
+
+        def varies(cells: Sequence[object]) -> bool:
+            return any(cells[row] != cells[rows[0]] for rows in cases for row in rows)
+
+        if self._options.timestamp is None and "timestamp" in self._roles and not varies(times):
+            for name, cells in self._table.columns.items():
+                if name not in self._used and cells and shows_date(cells[0]) and varies(cells):
+                    raise InvalidInput(
+                        f"{self._roles['timestamp']!r} is the same throughout each case, while "
+                        f"the dates in {name!r} change. Name the events' time with --timestamp."
+                    )
+        is_telling = sum(len(rows) > _TELLING_ROWS for rows in cases) >= _TELLING_CASES
+        is_guessed = self._options.start is None and any(starts)
+        if is_telling and is_guessed and not varies(starts) and varies(times):
+            raise InvalidInput(
+                f"{self._roles['start']!r} is the same throughout each case. Pass --start '' if "
+                "it is the case's start, or name it with --start if it is each activity's."
+            )
 
     def _check_untimed(self) -> None:
         """Going by file order is wrong for a log whose times merely have an unusual name."""

@@ -5,17 +5,22 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 _MONTH_NAMES = (
-    "january february march april may june july august september october november december"
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "januari februari maart april mei juni juli augustus september oktober november december",
 )
 _MONTHS = {
     spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for language in _MONTH_NAMES
+    for number, name in enumerate(language.split(), 1)
     for spelling in (name, name[:3])
-} | {"sept": 9}
+} | {"sept": 9, "mrz": 3, "mrt": 3}
+# Only abbreviations that mean one offset all over the world, unlike CST, IST or BST.
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "mez": 1, "cest": 2, "mesz": 2}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
-_DATE = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/.\s]\s*)(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/.\s]\s*)(\d\d?|[a-zä]{3,9})(?:st|nd|rd|th)?"
 _TIME = r"(\d\d?)(?:[:.](\d\d)(?:[:.](\d\d)(?:[.,:](\d+))?)?|(?=\s*[ap]))\s*(?:([ap])\.?m\.?)?"
-_ZONE = r"(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?"
+_ZONE = rf"({'|'.join(_ZONE_HOURS)})?\s*(?:([-+])(\d\d?):?(\d\d)?)?"
 _SPELLING = re.compile(
     rf"{_WEEKDAY}{_DATE}[-/.,\s]{{1,3}}(\d{{1,4}})\.?(?:(?:t|,?\s+(?:at\s+)?){_TIME})?\s*{_ZONE}",
     re.IGNORECASE | re.ASCII,
@@ -110,6 +115,8 @@ class TimeReader:
             hours = hours % 12 + 12 * (half.lower() == "p")
         micros = int((fraction or "").ljust(6, "0")[:6])
         zone = _offset(*parts.groups()[9:])
+        if hours == 24 and not (int(minute or 0) or int(seconds or 0) or micros) and year < 9999:
+            return datetime(year, month, day, tzinfo=zone) + timedelta(days=1)
         return datetime(year, month, day, hours, int(minute or 0), int(seconds or 0), micros, zone)
 
     def _order(self, first: str, second: str, third: str, separator: str) -> tuple[int, int, int]:
@@ -155,9 +162,9 @@ def _year(text: str) -> int:
     return int(text)
 
 
-def _offset(utc: str | None, sign: str | None, hours: str, minutes: str | None) -> tzinfo | None:
+def _offset(name: str | None, sign: str | None, hours: str, minutes: str | None) -> tzinfo | None:
     if not sign:
-        return UTC if utc else None
+        return timezone(timedelta(hours=_ZONE_HOURS[name.lower()])) if name else None
     offset = timedelta(hours=int(hours), minutes=int(minutes or 0))
     return timezone(-offset if sign == "-" else offset)
 

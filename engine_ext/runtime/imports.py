@@ -75,7 +75,7 @@ class Imports:
         """Adds what the process lacks of a log file, or of traces: all of it or nothing.
 
         A case is known by its id in the log. It counts as completed, unless there are
-        `end_activities` (by default those of the process) and it has reached none.
+        `end_activities` (by default those of the options or the process) and it reached none.
         No hook runs, as all of this lies in the past.
         """
         check_name("A process id", process)
@@ -83,6 +83,8 @@ class Imports:
         report = progress or (lambda share: None)
         if isinstance(log, str | os.PathLike):
             log = read_log(log, options, progress=lambda share: report(share * _READING_SHARE))
+        if end_activities is None and options and options.end:
+            end_activities = options.end
         ends = self._end_activities(process, end_activities)
         # Read everything first: a fault then costs nothing, and the write lock is held briefly.
         packed = _pack(log, process, version, ends, key_prefix)
@@ -95,7 +97,7 @@ class Imports:
             self._runtime.processes.ensure(process)
             for first in range(0, len(packed), _CASES_PER_WRITE):
                 batch = packed[first : first + _CASES_PER_WRITE]
-                self._write([decode(case) for _, _, case in batch], bool(ends), result)
+                self._write([decode(case) for _, _, case in batch], ends, result)
                 report(_READING_SHARE + (1 - _READING_SHARE) * (first + len(batch)) / len(packed))
             if result.cases or result.extended:
                 self._runtime.audit.record("log imported", by=by, **msgspec.structs.asdict(result))
@@ -107,7 +109,7 @@ class Imports:
         is_known = self._db.row("SELECT 1 FROM processes WHERE id = ?", (process,))
         return frozenset((self._outside.ending(process) if is_known else Ending()).activities)
 
-    def _write(self, cases: list[_Case], knows_ends: bool, result: Imported) -> None:
+    def _write(self, cases: list[_Case], ends: frozenset[str], result: Imported) -> None:
         by_key = {case.key: case for case in cases}
         for key in self._exported_from_here(result.process, by_key):
             del by_key[key]
@@ -128,9 +130,10 @@ class Imports:
                     raise _another_case(case.key, result.process)
                 result.unchanged += 1
             else:
-                if origin == "posted" and not knows_ends:  # its own system says when it ends
+                if origin == "posted" and not ends:  # its own system says when it ends
                     case.status, case.ended_at, case.end = "running", None, None
-                self._extend(stored, case, result)
+                resumes = origin == "import" and self._was_cut_short(stored, case, ends)
+                self._extend(stored, case, resumes, result)
         if by_key:
             self._insert(list(by_key.values()), result)
 
@@ -164,16 +167,33 @@ class Imports:
         result.cases += len(cases)
         result.events += sum(len(case.activities) for case in cases)
 
-    def _extend(self, stored: Trace, case: _Case, result: Imported) -> None:
+    def _was_cut_short(self, stored: Trace, case: _Case, ends: frozenset[str]) -> bool:
+        """Whether it counts as completed only because an earlier import knew no end activities."""
+        if case.end or not ends or stored.status != "completed":
+            return False
+        last = stored.activities[-1]
+        return (
+            stored.ended == last.time == from_row(0, (stored.case, *case.activities[-1])).time
+            and not any(event.activity in ends for event in stored.activities)
+            and not self._may_have_idled(str(last.process))
+        )
+
+    def _may_have_idled(self, process: str) -> bool:
+        ending = self._outside.ending(process)
+        return bool(ending.idle_limit and not ending.activities)
+
+    def _extend(self, stored: Trace, case: _Case, resumes: bool, result: Imported) -> None:
         case_id, process = int(stored.case), result.process
         events = _new_events(stored, case, process)
-        if not events and (stored.ended or not case.end):
+        if not events and not resumes and (stored.ended or not case.end):
             result.unchanged += 1
             return
         result.extended += 1
         result.events += len(events)
         latest = max((e.time for e in stored.activities if e.time), default=None)
-        goes_on = not stored.ended or any(e.time and e.time > stored.ended for e in events)
+        goes_on = (
+            resumes or not stored.ended or any(e.time and e.time > stored.ended for e in events)
+        )
         if stored.ended and goes_on:
             self._outside.reopen(case_id, process, stored.version, stored.ended)
         if (started := from_micros(case.started_at)) < (stored.started or started):

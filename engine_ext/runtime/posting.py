@@ -138,25 +138,36 @@ class Posting:
 
     def _add(self, step: Step, events: list[PostedEvent], latest: datetime | None) -> None:
         """`latest` is the time of the case's last activity so far."""
-        ending = self._outside.ending(step.row.process)
-        is_open, end = step.row.ended_at is None, None
-        for event in events:
-            time = _time(event)
-            is_late = latest is not None and time < latest
-            _record(step, event, is_late)
-            if _name(event) and not is_late:
-                if latest is None or time > latest:
-                    end = None  # the case went on after its end
-                latest = time
-                if is_open:
-                    step.variables.update(step.checkpoint())
-            if event.end or (_name(event) in ending.activities and not is_late):
-                end = max(time, latest or time)
+        case_id, process = step.row.id, step.row.process
+        is_open = step.row.ended_at is None
+        end = _end(events, latest, self._outside.ending(process).activities)
+        # Before the checkpoints, so that no alarm is raised for a case that is over.
         if is_open and end:
-            self._outside.forget(step.row.id)
-            step.close("completed", end)
+            self._outside.forget(case_id)
         elif is_open:
-            self._outside.heard_of(step.row.process, [step.row.id])
+            self._outside.heard_of(process, [case_id])
+        for event in events:
+            is_late = latest is not None and _time(event) < latest
+            _record(step, event, is_late)
+            if is_open and _name(event) and not is_late:
+                step.variables.update(step.checkpoint())
+        if is_open and end:
+            step.close("completed", end)
+
+
+def _end(
+    events: list[PostedEvent], latest: datetime | None, end_activities: tuple[str, ...]
+) -> datetime | None:
+    """When these events end their case, unless it goes on after that."""
+    end = None
+    for event in events:
+        time = _time(event)
+        is_late = latest is not None and time < latest
+        if _name(event) and (latest is None or time > latest):
+            end, latest = None, time
+        if event.end or (_name(event) in end_activities and not is_late):
+            end = max(time, latest or time)
+    return end
 
 
 def _record(step: Step, event: PostedEvent, is_late: bool) -> None:

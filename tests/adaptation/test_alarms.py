@@ -8,6 +8,7 @@ from benchmarks.adaptation_world import DAY, PROCESS, World
 from engine_ext import Conflict, NotFound
 from engine_ext.prediction.policies import Always, Never, Reliability, Threshold
 from engine_ext.prediction.training import Settings, train
+from engine_ext.runtime.posting import PostedEvent
 from tests.adaptation.parcels import automatic, delivered, inspected, registered, step, wait
 from tests.runtime import models
 
@@ -179,3 +180,12 @@ def test_erasure_removes_a_cases_scores_and_alarm(scored):
     scored.run_due()
     tables = models.snapshot(scored)
     assert [tables[name] for name in ("scores", "outcomes", "alarms", "incidents")] == [[]] * 4
+
+
+def test_no_alarm_for_a_case_whose_end_is_posted_along(scored):
+    automatic(scored, threshold=0)
+    scored.posting.set_ending(PROCESS, ["Deliver"])
+    batch = [PostedEvent("over", "Register"), PostedEvent("over", "Deliver")]
+    posted = scored.posting.post_many(PROCESS, [*batch, PostedEvent("open", "Register")])
+    assert [alarm.key for alarm in scored.adaptations.alarms()] == ["open"]
+    assert len(scored.models.risks(posted.case_ids["over"])) == 2

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from engine_ext.cli import main
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.resources import data_folder
-from engine_ext.logs import read_log
+from engine_ext.logs import LogOptions, read_log
 from engine_ext.runtime.imports import Imported
 from tests.logs.files import paths, utc, xes_event, xes_log, xes_trace
 
@@ -187,3 +187,16 @@ def test_the_commands(log, tmp_path):
     assert (paths([trace]), trace.started) == ({"007": "ab"}, utc(2024, 2, 29, 15))
     refused = run("import", path, "--case", "ticket")
     assert (refused.exit_code, "no column 'ticket'" in refused.stderr) == (1, True)
+
+
+def test_end_activities_that_were_forgotten_can_be_named_in_a_second_import(engine, log):
+    path = log("1 a 1", "1 z 2", "2 a 3")
+    engine.imports.add("p", path)
+    assert engine.imports.add("p", path, LogOptions(end=("z",))) == Imported("p", 0, 0, 1, 1)
+    assert history(engine) == {"1": ("az", 2), "2": ("a", None)}
+    assert engine.imports.add("p", path, LogOptions(end=("z",))) == Imported("p", unchanged=2)
+    engine.run_due()
+    assert [(a.name, a.count, a.ends) for a in engine.mining.model("p").activities] == [
+        ("a", 2, 0),
+        ("z", 1, 1),
+    ]
