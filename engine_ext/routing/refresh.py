@@ -1,10 +1,12 @@
 """An experiment's background work: gather outcomes, refit the router, seek the verdict."""
 
 import threading
+from array import array
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
+import numpy as np
 from msgspec.structs import replace
 
 from engine_ext.core.events import Event
@@ -15,6 +17,8 @@ from engine_ext.routing.store import Experiment, Store
 from engine_ext.runtime import Runtime
 
 LIVE = "experiment"  # the process's setting that holds its running or paused experiment
+
+MAX_CASES = 500_000  # each look goes through them all, in memory
 
 _FOLLOWER = "experiments"
 _JOB = "refresh_experiment"
@@ -29,7 +33,7 @@ class _Reader:
         self._store, self._id = store, experiment.id
         self.ledger = ledger_with(experiment.plan, store.history(experiment.id))
         self.last_look: tuple[object, ...] = ()
-        self._rows: dict[int, int] = {}
+        self._case_ids = array("q")  # of the routed rows; a dict would outweigh the ledger
         self._decision = self._outcome = 0
 
     def has_erased_cases(self) -> bool:
@@ -37,22 +41,31 @@ class _Reader:
 
     def catch_up(self) -> bool:
         """False if some rows have to wait for the next time."""
-        outcomes = self._store.outcomes_after(self._id, self._outcome)
+        outcomes = list(self._store.outcomes_after(self._id, self._outcome))
         decisions = self._store.decisions_after(self._id, self._decision)
         for position, case_id, version, started, shares, context in decisions:
-            self._rows[case_id] = self.ledger.add(version, started / SECOND, shares, context)
+            self.ledger.add(version, started / SECOND, shares, context)
+            self._case_ids.append(case_id)
             self._decision = position
+        wanted = np.isin(np.array(self._case_ids), [case_id for _, case_id, _ in outcomes])
+        rows = {self._case_ids[at]: self.ledger.past + at for at in np.flatnonzero(wanted).tolist()}
         for position, case_id, outcome in outcomes:
-            if case_id not in self._rows:
+            if case_id not in rows:
                 return False
-            outcome.enter(self.ledger, self._rows[case_id])
+            outcome.enter(self.ledger, rows[case_id])
             self._outcome = position
         return True
 
 
 class Refresher:
-    def __init__(self, runtime: Runtime, store: Store, promote: Callable[[str], object]) -> None:
-        self._runtime, self._store, self._promote = runtime, store, promote
+    def __init__(
+        self,
+        runtime: Runtime,
+        store: Store,
+        promote: Callable[[str], object],
+        stop: Callable[[str, str], object],
+    ) -> None:
+        self._runtime, self._store, self._promote, self._stop = runtime, store, promote, stop
         self._readers: dict[int, _Reader] = {}
         self._busy = threading.Lock()
         runtime.hooks.follow(_FOLLOWER)(self._follow)
@@ -90,7 +103,7 @@ class Refresher:
                     self._runtime.processes.lock(experiment.process)
                     if not self._store.save(updated, results):
                         return now
-                    self._act(experiment, updated)
+                    self._act(experiment, updated, reader.ledger.size - reader.ledger.past)
                 reader.last_look = (reader.ledger.changes, experiment.revision + 1, now)
             if experiment.status == "stopped" and not results.open:
                 del self._readers[number]
@@ -105,7 +118,7 @@ class Refresher:
         followers.run_due()
         return followers.positions()[_FOLLOWER] >= end
 
-    def _act(self, before: Experiment, after: Experiment) -> None:
+    def _act(self, before: Experiment, after: Experiment, cases: int) -> None:
         was, found, labels = before.findings, after.findings, after.plan.versions
         audit = partial(
             self._runtime.audit.record, by=None, process=after.process, experiment=after.id
@@ -121,6 +134,8 @@ class Refresher:
         settled = found.winner is not None and not found.doubt
         if settled and after.plan.auto_promote and after.status == "running":
             self._promote(after.process)
+        elif cases >= MAX_CASES:
+            self._stop(after.process, f"it reached the limit of {MAX_CASES:,} cases")
 
     def _follow(self, events: list[Event]) -> None:
         # Any event of an ended case may change its values: a report, or one that was posted late.

@@ -143,7 +143,8 @@ def _conclusion(experiment: Experiment, results: Results, leader: str | None) ->
     if experiment.promoted:
         sentences.append(f"{experiment.promoted} was promoted.")
     elif experiment.status != "running":
-        sentences.append(f"The experiment is {experiment.status}.")
+        because = f", because {experiment.stopped_because}" if experiment.stopped_because else ""
+        sentences.append(f"The experiment is {experiment.status}{because}.")
     elif experiment.findings.winner is not None and experiment.plan.goal == "decide":
         sentences.append(_after_verdict(experiment))
     return sentences

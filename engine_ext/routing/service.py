@@ -35,7 +35,7 @@ class Experiments:
     def __init__(self, runtime: Runtime, ppis: Ppis) -> None:
         self._runtime, self._db, self._ppis = runtime, runtime.db, ppis
         self._store = Store(runtime.db)
-        self._refresher = Refresher(runtime, self._store, self.promote)
+        self._refresher = Refresher(runtime, self._store, self.promote, self._stop_because)
         dispatcher = Dispatcher(runtime, self._store)
         self.route = dispatcher.route
         self.finish = dispatcher.finish
@@ -187,8 +187,12 @@ class Experiments:
         """Whoever activates a version, perhaps to roll back, wants new cases to start on it."""
         live = self._live(definition.process)
         if live and not live.outside:
-            experiment = self._stopped(self._store.get(live.id))
-            self._change("stop", experiment, by, cause="another version was activated")
+            self._stop_because(definition.process, "a version was activated", by)
+
+    def _stop_because(self, process: str, cause: str, by: str | None = None) -> None:
+        if live := self._live(process):
+            stopped = replace(self._stopped(self._store.get(live.id)), stopped_because=cause)
+            self._change("stop", stopped, by, cause=cause)
 
     def _needs_cases_from(self, process: str) -> datetime | None:
         reports = self.list(process)

@@ -37,6 +37,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     status: Status = "running"
     started_at: datetime
     stopped_at: datetime | None = None
+    stopped_because: str | None = None  # unless an owner stopped it
     promoted: str | None = None
     verdict_at: datetime | None = None
     cases_at_verdict: int | None = None

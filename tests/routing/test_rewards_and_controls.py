@@ -7,6 +7,7 @@ import pytest
 from engine_ext import Engine
 from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Trace
+from engine_ext.routing import refresh
 from tests.routing.permits import DAY, Office, deploy, share
 
 
@@ -289,3 +290,12 @@ def test_the_quick_first_cases_of_a_young_process_are_no_history(engine):
     start(engine)
     office.run(1)
     assert report(engine).conclusion.startswith("No verdict")
+
+
+def test_an_experiment_stops_at_its_largest_size(engine, monkeypatch):
+    monkeypatch.setattr(refresh, "MAX_CASES", 10)
+    start(engine)
+    cases = Office(engine, lambda case: (1, {})).run(20)
+    assert (report(engine).status, report(engine).cases, report(engine).open) == ("stopped", 10, 0)
+    assert "reached the limit of 10 cases" in report(engine).conclusion
+    assert share(cases[10:], "A") == 1
