@@ -1,5 +1,6 @@
 """What all pages share: the menu, the frame of a process's pages, pictures and paging."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, cast
@@ -57,6 +58,13 @@ def with_query(**changed: object) -> str:
     query = {**request.args.to_dict(), **changed}
     given = {name: value for name, value in query.items() if value is not None}
     return f"{page_path()}?{urlencode(given)}"
+
+
+def cases_by_status(process: str) -> Counter[str]:
+    cases = Counter[str]()
+    for count in current_engine().cases.counts(process):
+        cases[count.status] += count.cases
+    return cases
 
 
 def labels_of(process: str) -> list[str]:

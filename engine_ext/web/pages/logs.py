@@ -4,7 +4,6 @@ Between the preview and the import, the file stays in the browser, which sends i
 node can answer either request, and a file that is never imported is never stored.
 """
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +61,11 @@ def read() -> ResponseReturnValue:
 @blueprint.get(f"{PROCESS}/data")
 @requires("viewer")
 def data(process: str) -> str:
-    engine, cases = current_engine(), Counter[str]()
-    for count in engine.cases.counts(process):
-        cases[count.status] += count.cases
+    engine = current_engine()
     return process_page(
         "data.html",
         process,
-        cases=cases,
+        cases=layout.cases_by_status(process),
         labels=layout.labels_of(process),
         ending=engine.posting.ending(process),
         retention=engine.erasure.retention(process),

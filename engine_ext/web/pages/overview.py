@@ -14,7 +14,7 @@ from engine_ext.runtime.processes import Process
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine
 from engine_ext.web.pages.experiments import latest_report
-from engine_ext.web.pages.layout import menu
+from engine_ext.web.pages.layout import cases_by_status, menu
 
 blueprint = Blueprint("overview", __name__)
 
@@ -68,14 +68,12 @@ def changes() -> str:
 
 
 def _standing(process: Process) -> Standing:
-    engine, cases = current_engine(), Counter[str]()
-    for count in engine.cases.counts(process.id):
-        cases[count.status] += count.cases
+    engine = current_engine()
     since = engine.clock.now() - _RECENT
     trainings = engine.models.trainings(process.id, limit=1)
     return Standing(
         process,
-        cases,
+        cases_by_status(process.id),
         latest_report(process.id),
         engine.models.count_at_risk(process.id),
         engine.models.at_risk(process.id, limit=_SHOWN),

@@ -17,6 +17,7 @@ from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms, layout, wording
 from engine_ext.web.pages.layout import PROCESS, process_page
+from engine_ext.web.pages.trail import leaves_event
 
 blueprint = Blueprint("ppis", __name__)
 
@@ -58,12 +59,7 @@ def show(process: str) -> str:
 @requires("owner")
 def form(process: str, preview: Preview | None = None) -> str:
     engine, name = current_engine(), request.args.get("name")
-    steps = [
-        element
-        for element in layout.elements_of(process)
-        if not element.type.endswith("Gateway")
-        and not (element.type in ("startEvent", "endEvent") and element.name == element.id)
-    ]
+    steps = filter(leaves_event, layout.elements_of(process))
     ppi = engine.ppis.get(process, name) if name else None
     seen = [activity.name for activity in engine.mining.model(process).activities]
     latest = engine.cases.search(process=process, status="completed", limit=10)

@@ -6,8 +6,8 @@ from typing import Any
 from flask import Blueprint, render_template
 from werkzeug import Response
 
-from engine_ext.core.errors import Conflict
 from engine_ext.web.access import requires
+from engine_ext.web.api import cases as api_cases
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms
 from engine_ext.web.pages.layout import PAGE, process_page
@@ -77,10 +77,7 @@ def claim(task: str) -> str:
 @requires("worker")
 @forms.changes(show)
 def release(task: str) -> str:
-    tasks = current_engine().tasks
-    if (holder := tasks.get(task).assignee) != user_name():
-        raise Conflict(f"The task is held by {holder or 'nobody'}.")
-    tasks.assign(task, None, by=user_name())
+    api_cases.release(current_engine().tasks, task, user_name())
     return "The task is free for others."
 
 

@@ -157,7 +157,8 @@ def _deploy(files: list[tuple[str, bytes]]) -> Response:
 
 def _marked(files: list[tuple[str, bytes]], problems: list[Problem]) -> dict[str, Any]:
     """The problems, the diagrams with them marked, and the elements' names in the modeler."""
-    drawn, names = [], {}
+    drawn = []
+    names: dict[str | None, str | None] = {}
     for name, content in files:
         marks: dict[str, str] = defaultdict(str)
         for problem in problems:
