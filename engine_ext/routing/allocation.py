@@ -70,9 +70,7 @@ class Allocator:
         return found
 
     def _best_given(self, winner: int, estimates: dict[int, Estimate]) -> int:
-        """The winner, except for a kind of case on which another version is clearly better."""
-        if not self._plan.context:
-            return winner
+        """The winner, unless another is clearly better in this segment, or since a change."""
         best = max(estimates, key=lambda version: estimates[version].mean)
         lead = estimates[best].mean - estimates[winner].mean
         error = math.hypot(estimates[best].error, estimates[winner].error)

@@ -19,7 +19,7 @@ from engine_ext.routing.evidence import (
 from engine_ext.routing.ledger import Ledger
 from engine_ext.routing.plan import Findings, Plan
 from engine_ext.routing.statistics import Z95
-from engine_ext.routing.survival import overall_rewards
+from engine_ext.routing.survival import Survival, overall_rewards
 from engine_ext.routing.verdict import Contest
 
 # On a guardrail, a winner must lose less reward than this: a tenth of the way from -1 to 1.
@@ -80,10 +80,13 @@ class Look:
         return Evidence(self.ledger, self.parts, *cells_of(self.segments, self.ledger))
 
     def refit(self) -> Findings:
+        # Only a belief that counts running cases may overrule a verdict, which counts them too.
+        decided = self.plan.goal == "decide" and self.findings.winner is not None
+        router = Survival() if decided else self.plan.router
         self.findings = replace(
             self.findings,
             segments=self.segments,
-            belief=self.plan.router.learn(self.evidence) if self.parts else None,
+            belief=router.learn(self.evidence) if self.parts else None,
             fitted_changes=self.ledger.changes,
             fitted_at=self.now,
         )

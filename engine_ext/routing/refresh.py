@@ -161,6 +161,7 @@ def _learned(experiment: Experiment, look: Look, now: datetime) -> Experiment:
     findings = look.judge()
     if findings.winner == earlier.winner:
         return replace(experiment, findings=findings)
+    findings = look.refit()
     cases = look.ledger.size - look.ledger.past
     at, after = (None, None) if findings.winner is None else (now, cases)
     return replace(experiment, findings=findings, verdict_at=at, cases_at_verdict=after)

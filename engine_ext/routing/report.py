@@ -120,6 +120,9 @@ def explanation_of(experiment: Experiment, decision: Decision) -> Explanation:
 
 def _conclusion(experiment: Experiment, results: Results, leader: str | None) -> list[str]:
     sentences = [_standing(experiment, results, leader)]
+    winner = experiment.findings.winner
+    if winner is not None and leader not in (None, experiment.plan.versions[winner]):
+        sentences.append(f"Lately {leader} is ahead, though: the process may have changed.")
     for version in results.versions:
         if version.removed_by:
             sentences.append(
@@ -187,9 +190,7 @@ def _after_verdict(experiment: Experiment) -> str:
         return f"Until that is clear, {plan.versions[0]} keeps some of the cases."
     if plan.cap < 1 and experiment.findings.winner != 0:
         return f"Until promoted, the winner is capped at {_percent(plan.cap)} of new cases."
-    if plan.context:
-        return "The winner gets all new cases, but for segments where another is clearly better."
-    return "The winner gets all new cases."
+    return "The winner gets each new case, unless another version is clearly better for it."
 
 
 def _percent(share: float) -> str:

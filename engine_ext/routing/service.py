@@ -114,7 +114,8 @@ class Experiments:
             plan = replace(
                 experiment.plan, cap=cap, goal=checked_goal(goal or experiment.plan.goal)
             )
-            adjusted = replace(experiment, plan=plan)
+            due_for_refit = replace(experiment.findings, fitted_at=0.0)
+            adjusted = replace(experiment, plan=plan, findings=due_for_refit)
             return self._change("adjust", adjusted, by, cap=plan.cap, goal=plan.goal)
 
     def stop(self, process: str, *, by: str | None = None) -> Report:

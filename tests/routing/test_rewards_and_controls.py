@@ -299,3 +299,15 @@ def test_an_experiment_stops_at_its_largest_size(engine, monkeypatch):
     assert (report(engine).status, report(engine).cases, report(engine).open) == ("stopped", 10, 0)
     assert "reached the limit of 10 cases" in report(engine).conclusion
     assert share(cases[10:], "A") == 1
+
+
+@pytest.mark.parametrize("router", ["survival", "split"])
+def test_a_winner_that_falls_behind_loses_its_cases(engine, router):
+    start(engine, "score", ranges={"score": (0, 10)}, router=router)
+    rng, scores = random.Random(1), {"A": 5, "B": 9}
+    office = Office(engine, lambda case: (0.5, {"score": rng.gauss(scores[case.version], 1)}))
+    assert share(office.run(120, look_every=10)[-10:], "B") == 1
+    scores["B"] = 1
+    assert share(office.run(60, look_every=10)[-10:], "A") == 1
+    assert report(engine).winner == "B"
+    assert "Lately A is ahead" in report(engine).conclusion
