@@ -30,7 +30,7 @@ def dumps(variables: Mapping[str, Any]) -> str:
         if type(name) is not str:
             raise InvalidInput(f"A variable's name must be text, not {name!r}.")
         try:
-            packed[name] = _pack(value, MAX_DEPTH)
+            packed[name if name.isascii() else _pack(name, 0)] = _pack(value, MAX_DEPTH)
         except ValueError as error:
             raise InvalidInput(f"The variable {name!r} cannot be stored: {error}.") from None
     text = _encode(packed)

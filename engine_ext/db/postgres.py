@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import psycopg
+from psycopg import errors
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg_pool import ConnectionPool, PoolTimeout
@@ -20,6 +21,12 @@ LOCK_TIMEOUT = 30
 SETTLE_TIMEOUT = 2
 
 Connection = psycopg.Connection[Any]
+# A server takes no writes for a moment when its standby takes over.
+_PASSING = (
+    psycopg.OperationalError,
+    errors.ReadOnlySqlTransaction,
+    errors.IdleInTransactionSessionTimeout,
+)
 
 
 @lru_cache(maxsize=1024)
@@ -143,11 +150,16 @@ class Postgres(Database):
 
     def _explain(self, error: Exception) -> EngineError | None:
         cause = str(error).partition("\n")[0]
-        if isinstance(error, psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
+        if isinstance(error, psycopg.DataError | errors.ProgramLimitExceeded):
             return InvalidInput(f"The database cannot hold this value: {cause}")
         if isinstance(error, PoolTimeout):
             return Unavailable("PostgreSQL is out of reach or too busy. Try again.")
-        if isinstance(error, psycopg.OperationalError):
+        if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
+            return InvalidInput(
+                f"PostgreSQL refused: {cause}. The engine needs a schema that exists, "
+                "in which its user may create and change tables."
+            )
+        if isinstance(error, _PASSING):
             return Unavailable(f"PostgreSQL did not finish the call: {cause}. Try again.")
         return None
 

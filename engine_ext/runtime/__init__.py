@@ -53,7 +53,7 @@ class Runtime:
         total = 0
         for round_number in range(MAX_ROUNDS):
             parts = (self.timers, self.messages, self.services, self.jobs)
-            done = sum(part.run_due() for part in parts if not stop())
+            done = sum(part.run_due(stop) for part in parts if not stop())
             if stop() or (round_number and not done):
                 return total + done
             done += self.followers.run_due()

@@ -96,6 +96,8 @@ class Cases:
         """Newest first. For the next page, pass the last case's id as `before`."""
         if status not in (None, *get_args(Status)):
             raise InvalidInput(f"The status must be one of {', '.join(get_args(Status))}.")
+        for what, text in {"A process id": process, "A key": key, "A label": version}.items():
+            check_name(what, None if text == "" else text)
         wanted = own_copy(variables)
         conditions, params = where(
             {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}

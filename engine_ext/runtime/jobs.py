@@ -106,7 +106,7 @@ class Jobs:
     def cancel(self, key: str) -> None:
         self._db.execute("DELETE FROM jobs WHERE key = ?", (key,))
 
-    def run_due(self) -> int:
+    def run_due(self, stop: Callable[[], bool]) -> int:
         """Runs a batch of the due jobs whose kind this node knows."""
         now, kinds = to_micros(self._clock.now()), list(self._kinds)
         due = self._db.rows(
@@ -115,7 +115,7 @@ class Jobs:
                 ORDER BY due, id LIMIT {BATCH}""",
             [now, now, *kinds],
         )
-        return sum(self._run(number, self._kinds[kind]) for number, kind in due)
+        return sum(self._run(number, self._kinds[kind]) for number, kind in due if not stop())
 
     def _run(self, number: int, registration: _Registration) -> bool:
         with self._db.transaction():
@@ -172,11 +172,12 @@ class Jobs:
     def _fail(self, job: Job, retries: Retries, error: Exception) -> None:
         next_try = retries.next_try(job.failures + 1, self._clock.now())
         with self._db.transaction():
-            self._db.execute(
-                "UPDATE jobs SET due = ?, failures = ?, leased_until = 0 WHERE id = ?",
-                (to_micros(next_try), job.failures + 1, job.id),
+            self._db.execute("UPDATE jobs SET leased_until = 0 WHERE id = ?", (job.id,))
+            unchanged = self._db.execute(
+                "UPDATE jobs SET due = ?, failures = ? WHERE id = ? AND revision = ?",
+                (to_micros(next_try), job.failures + 1, job.id, job.revision),
             )
-            if next_try is None:
+            if unchanged and next_try is None:
                 message = f"The job {job.kind!r} failed: {describe(error)}"
                 self._incidents.open(
                     "job", str(job.id), message, process=job.process, case_id=job.case_id
@@ -184,7 +185,7 @@ class Jobs:
 
     def _retry(self, incident: Incident, _: object, by: str | None) -> None:
         self._db.execute(
-            "UPDATE jobs SET due = ?, failures = 0 WHERE id = ?",
+            "UPDATE jobs SET due = ?, failures = 0 WHERE id = ? AND due IS NULL",
             (to_micros(self._clock.now()), int(incident.subject)),
         )
         self._incidents.resolve("job", incident.subject, by)

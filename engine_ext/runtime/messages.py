@@ -1,12 +1,12 @@
 """Messages, which reach one case by its key, and signals, which reach all that wait."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 from engine_ext.core import values
 from engine_ext.core.clock import to_micros
-from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.model import Trigger, Wait
 from engine_ext.runtime.jobs import BATCH, Job
 from engine_ext.runtime.queries import check_name, where
@@ -58,8 +58,7 @@ class Messages:
         with self._db.transaction():
             if process is not None:
                 self._runtime.processes.get(process)
-            if case_id is not None:
-                self._runtime.cases.get(case_id)
+            self._require_open(case_id, key, process)
             if self._db.row(
                 "SELECT 1 FROM cases WHERE (key = ? OR id = ?) AND status = 'suspended'",
                 (key, case_id),
@@ -69,9 +68,12 @@ class Messages:
             number = self._keep("message", name, variables, address, keep, by)
             if case := self._hand_over(number):
                 return case
-            if case_id is None and (case := self._start(name, variables, key, process, by)):
+            if case_id is None and (starting := self._process_to_start(name, key, process)):
                 self._db.execute("DELETE FROM inbox WHERE id = ?", (number,))
-                return case
+                trigger = Trigger("", "message", name)
+                return self._runtime.cases.start(
+                    starting, variables, key=key, by=by, trigger=trigger
+                )
             if key is None and case_id is None and from_case is None:
                 raise NotFound(f"No process starts on the message {name!r}. Give the case's key.")
             return None
@@ -131,7 +133,7 @@ class Messages:
                 return True
         return False
 
-    def run_due(self) -> int:
+    def run_due(self, stop: Callable[[], bool]) -> int:
         """Drops what has expired, and pairs messages and waits that passed each other."""
         if not self._db.row("SELECT 1 FROM inbox LIMIT 1"):
             return 0
@@ -139,7 +141,15 @@ class Messages:
         if self._db.row("SELECT 1 FROM inbox WHERE expires_at < ? LIMIT 1", now):
             self._db.execute("DELETE FROM inbox WHERE expires_at < ?", now)
         matched = self._db.column(f"SELECT DISTINCT cases.id {_WAITING} LIMIT {BATCH}")
-        return sum(self._runtime.timers.wake(case_id) for case_id in matched)
+        return sum(self._runtime.timers.wake(case_id) for case_id in matched if not stop())
+
+    def _require_open(self, case_id: int | None, key: str | None, process: str | None) -> None:
+        """A key alone may be meant for a case to come, of another process."""
+        if case_id is None:
+            sql = "SELECT id FROM cases WHERE key = ? AND process = ?"
+            case_id = self._db.value(sql, (key, process))
+        if case_id is not None and (case := self._runtime.cases.get(case_id)).ended_at:
+            raise Conflict(f"Case {case.id} is {case.status}; it takes no more messages.")
 
     def _keep(
         self,
@@ -171,23 +181,15 @@ class Messages:
                 return step.case()
         return None
 
-    def _start(
-        self,
-        name: str,
-        variables: dict[str, Any],
-        key: str | None,
-        only: str | None,
-        by: str | None,
-    ) -> Case | None:
+    def _process_to_start(self, name: str, key: str | None, only: str | None) -> str | None:
         for process in self._runtime.triggers.processes("message", name):
+            if key is not None:  # else two that come together would both be spent on one start
+                self._db.lock(f"message start:{key}")
             taken = self._db.row(
                 "SELECT 1 FROM cases WHERE key = ? AND process = ?", (key, process)
             )
             if only in (None, process) and not taken:
-                trigger = Trigger("", "message", name)
-                return self._runtime.cases.start(
-                    process, variables, key=key, by=by, trigger=trigger
-                )
+                return process
         return None
 
     def _throw(self, job: Job) -> None:

@@ -93,7 +93,9 @@ def split_task_id(text: str) -> tuple[int, int]:
 
 
 def check_case_id(case_id: object) -> None:
-    if type(case_id) is not int or not 0 < case_id < 2**63:
+    if type(case_id) is not int:
+        raise NotFound(f"There is no case {case_id!r:.80}. A case's id is a whole number.")
+    if not 0 < case_id < 2**63:
         raise no_such_case(case_id)
 
 

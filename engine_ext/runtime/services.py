@@ -13,7 +13,7 @@ from engine_ext.core.errors import BusinessError, Conflict, InvalidInput, NotFou
 from engine_ext.db import placeholders
 from engine_ext.runtime.incidents import Incident, describe
 from engine_ext.runtime.jobs import BATCH, Retries
-from engine_ext.runtime.queries import check_name, page_size
+from engine_ext.runtime.queries import page_size
 from engine_ext.runtime.records import Task, split_task_id, task_id
 
 if TYPE_CHECKING:
@@ -91,11 +91,12 @@ class Services:
         self, task: str, message: str, *, retries: Retries | None = None, by: str | None = None
     ) -> None:
         """Counts a failed try. The task is due again after a wait, or an incident opens."""
-        check_name("The name of who acts", by)
         with self._tasks.open(task, by) as (step, token):
             wait, where = step.stored_waits[token], (step.row.id, token)
             if wait.kind != "service":
                 raise Conflict(f"Task {task} is not a service task.")
+            if wait.due is None:  # its incident is open, and only a retry ends that
+                return
             failures = 1 + self._db.value(
                 "SELECT failures FROM waits WHERE case_id = ? AND token = ?", where
             )
@@ -117,12 +118,14 @@ class Services:
                     element=wait.element,
                 )
 
-    def run_due(self) -> int:
+    def run_due(self, stop: Callable[[], bool]) -> int:
         done = 0
         for topic, registration in list(self._topics.items()):
             # One at a time, so that no lease runs while its task stands in line.
             for _ in range(BATCH):
-                if not (fetched := self.fetch([topic], limit=1, lease=registration.lease)):
+                if stop() or not (
+                    fetched := self.fetch([topic], limit=1, lease=registration.lease)
+                ):
                     break
                 self._run(fetched[0], registration)
                 done += 1
@@ -149,7 +152,8 @@ class Services:
 
     def _retry(self, incident: Incident, _: object, by: str | None) -> None:
         self._db.execute(
-            "UPDATE waits SET due = ?, failures = 0 WHERE case_id = ? AND token = ?",
+            """UPDATE waits SET due = ?, failures = 0
+               WHERE case_id = ? AND token = ? AND due IS NULL""",
             (to_micros(self._clock.now()), *split_task_id(incident.subject)),
         )
         self._incidents.resolve("service", incident.subject, by)

@@ -14,6 +14,7 @@ from engine_ext.db import placeholders
 from engine_ext.runtime.queries import check_name
 from engine_ext.runtime.records import (
     CASE_COLUMNS,
+    TASK_KINDS,
     WAIT_COLUMNS,
     Case,
     CaseRow,
@@ -58,10 +59,7 @@ class Steps:
         check_case_id(case_id)
         check_name("The name of who acts", by)
         with self._db.transaction():
-            if not (row := self._db.row(_LOCK, (case_id,))):
-                raise no_such_case(case_id)
-            waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
-            yield from self._run(self._step(row, waits, by))
+            yield from self._run(self._locked(case_id, by))
 
     @contextmanager
     def create(
@@ -99,7 +97,7 @@ class Steps:
             yield from self._run(step)
 
     def read(self, condition: str, params: Sequence[Any]) -> list[Case]:
-        """Cases as they stand, without a lock."""
+        """Cases as they stand. It seldom needs a lock."""
         rows = self._db.rows(f"{_SELECT} WHERE {condition}", params)
         waits: dict[int, dict[int, WaitRow]] = defaultdict(dict)
         if ids := [row[0] for row in rows]:
@@ -108,12 +106,25 @@ class Steps:
             )
             for case_id, *wait in self._db.rows(sql, ids):
                 waits[case_id][wait[0]] = WaitRow(*wait)
-        return [self._step(row, waits[row[0]], None).case() for row in rows]
+        return [self._case(row, waits[row[0]]) for row in rows]
 
     def read_many(self, case_ids: Sequence[int]) -> list[Case]:
         """Those that exist, newest first."""
         among = f"id IN ({placeholders(case_ids)}) ORDER BY id DESC"
         return self.read(among, case_ids) if case_ids else []
+
+    def _case(self, row: Sequence[Any], waits: dict[int, WaitRow]) -> Case:
+        case = self._step(row, waits, None).case()
+        if len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
+            return case
+        with self._db.transaction():  # it took a step between the two reads
+            return self._locked(case.id, None).case()
+
+    def _locked(self, case_id: int, by: str | None) -> Step:
+        if not (row := self._db.row(_LOCK, (case_id,))):
+            raise no_such_case(case_id)
+        waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
+        return self._step(row, waits, by)
 
     def _step(self, found: Sequence[Any], waits: dict[int, WaitRow], by: str | None) -> Step:
         row = CaseRow(*found[:-1])

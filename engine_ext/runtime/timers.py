@@ -1,6 +1,7 @@
 """Wakes the cases whose timers are due."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -23,14 +24,14 @@ class Timers:
         self._runtime = runtime
         self._db = runtime.db
 
-    def run_due(self) -> int:
+    def run_due(self, stop: Callable[[], bool]) -> int:
         due = self._db.column(
             f"""SELECT case_id FROM waits JOIN cases ON id = case_id
                 WHERE kind = 'timer' AND subject IS NULL AND due <= ? AND status = 'running'
                 ORDER BY due LIMIT {BATCH}""",
             (to_micros(self._runtime.clock.now()),),
         )
-        return sum(map(self.wake, dict.fromkeys(due)))
+        return sum(self.wake(case_id) for case_id in dict.fromkeys(due) if not stop())
 
     def wake(self, case_id: int) -> bool:
         """Lets a case take its due timers and kept messages, unless another node is at it."""
@@ -56,7 +57,9 @@ class Timers:
         """One case that cannot move must not hold up the timers of the others."""
         now = self._runtime.clock.now()
         with self._db.transaction():
-            process = self._db.value("SELECT process FROM cases WHERE id = ?", (case_id,))
+            process = self._db.value(
+                "SELECT process FROM cases WHERE id = ? FOR UPDATE", (case_id,)
+            )
             for token, element in self._db.rows(
                 """UPDATE waits SET due = ? WHERE case_id = ? AND kind = 'timer' AND due <= ?
                    RETURNING token, element""",

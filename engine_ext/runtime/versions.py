@@ -14,7 +14,7 @@ from engine_ext.db import Database
 from engine_ext.runtime.audit import Audit
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.queries import check_name
-from engine_ext.spiff import Definition, parse
+from engine_ext.spiff import LIBRARY, Definition, parse
 
 Source = str | os.PathLike[str] | tuple[str, bytes]  # a path, or a file's name and content
 
@@ -72,7 +72,7 @@ class Versions:
             label = label or _label_for(digest, digests)
             if label not in digests:
                 self._store(definition, label, digest, by)
-            elif digests[label] != digest:
+            elif _own_digest(self._files(process, label)) != _own_digest(definition.files):
                 raise Conflict(
                     f"{process!r} already has a version {label!r}, made from other files. "
                     "Versions never change: choose a new label."
@@ -162,14 +162,7 @@ class Versions:
 def _read(sources: Iterable[Source]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     for source in sources:
-        try:
-            name, content = (
-                source
-                if isinstance(source, tuple)
-                else (Path(source).name, Path(source).read_bytes())
-            )
-        except OSError as error:
-            raise InvalidInput(f"Cannot read {source!s:.200}: {error.strerror}.") from error
+        name, content = _file(source)
         if files.setdefault(name, content) != content:
             raise InvalidInput(f"Two different files are named {name!r}. Rename one.")
     if not files:
@@ -177,8 +170,27 @@ def _read(sources: Iterable[Source]) -> dict[str, bytes]:
     return files
 
 
+def _file(source: Source) -> tuple[str, bytes]:
+    match source:
+        case (str(name), bytes(content)):
+            return name, content
+        case str() | os.PathLike() if "\0" not in str(source):
+            try:
+                return Path(source).name, Path(source).read_bytes()
+            except OSError as error:
+                raise InvalidInput(f"Cannot read {source!s:.200}: {error.strerror}.") from error
+    raise InvalidInput(f"A file is a path, or a pair of its name and bytes, not {source!r:.80}.")
+
+
 def _digest(files: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(sorted(files.values()))).hexdigest()
+    """XML reads all line ends alike, and git changes them between machines."""
+    contents = sorted(content.replace(b"\r\n", b"\n") for content in files.values())
+    return hashlib.sha256(msgspec.msgpack.encode(contents)).hexdigest()
+
+
+def _own_digest(files: Mapping[str, bytes]) -> str:
+    """Without the called processes that were active then, and may have changed since."""
+    return _digest({name: files[name] for name in files if not name.startswith(LIBRARY)})
 
 
 def _label_for(digest: str, digests: Mapping[str, str]) -> str:

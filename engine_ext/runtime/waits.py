@@ -26,6 +26,8 @@ def store_waits(step: "Step", waits: list[Wait]) -> None:
         if stored is None or not _same(wait, stored):
             stored = _to_row(wait, stored, to_micros(step.now))
             opened.append(stored)
+        elif wait.element != stored.element:
+            _rename(step, stored, wait.element)
         after[wait.token] = stored
     closed = [row for token, row in before.items() if after.get(token) is not row]
     step.runtime.db.execute_many(_DELETE, [(case.id, row.token) for row in closed])
@@ -48,11 +50,26 @@ def store_waits(step: "Step", waits: list[Wait]) -> None:
 
 
 def _same(wait: Wait, row: WaitRow) -> bool:
-    if wait.kind != row.kind or wait.element != row.element:
+    if wait.kind != row.kind:
         return False
     if wait.kind == "timer":
         return to_micros(wait.due) == row.due
     return wait.kind == "incident" or wait.subject == row.subject
+
+
+def _rename(step: "Step", row: WaitRow, element: str) -> None:
+    """After a migration it is the same work, with the same lease, failures and incident."""
+    db, case_id = step.runtime.db, step.row.id
+    row.element = element
+    db.execute(
+        "UPDATE waits SET element = ? WHERE case_id = ? AND token = ?",
+        (element, case_id, row.token),
+    )
+    db.execute(
+        """UPDATE incidents SET element = ?
+           WHERE case_id = ? AND subject = ? AND resolved_at IS NULL""",
+        (element, case_id, task_id(case_id, row.token)),
+    )
 
 
 def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:

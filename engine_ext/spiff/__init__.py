@@ -2,6 +2,7 @@
 
 from engine_ext.spiff.definition import Definition, parse
 from engine_ext.spiff.execution import Execution
+from engine_ext.spiff.parser.documents import LIBRARY
 from engine_ext.spiff.workflow import Host
 
-__all__ = ["Definition", "Execution", "Host", "parse"]
+__all__ = ["LIBRARY", "Definition", "Execution", "Host", "parse"]

@@ -28,7 +28,7 @@ MAX_STEPS = 100_000  # elements that one call may run
 MAX_SECONDS = 10  # of processor time in one call
 MAX_OUTPUT = 128 * 2**20  # characters of variables that one call may produce
 MAX_TOKENS = 50_000
-_UNCHECKED_STEPS = 50  # most calls end sooner, and never read the processor time
+_UNCHECKED_STEPS = 50  # most calls end sooner
 
 T = TypeVar("T")
 
@@ -60,6 +60,7 @@ class ScriptEngine:
     """Runs what was compiled at deployment, at the host's time. Errors become failures."""
 
     def call(self, function: Callable[[Mapping[str, Any], datetime], T], token: Token) -> T:
+        token.workflow.check_time()
         try:
             return function(token.variables, token.workflow.host.now)
         except EngineError as error:
@@ -175,15 +176,22 @@ class Workflow(BpmnWorkflow):
 
     def _check_allowance(self) -> None:
         if not self.runaway:
-            self.deadline = self.deadline or time.thread_time() + MAX_SECONDS
             if self.steps > MAX_STEPS:
                 self.runaway = f"ran {MAX_STEPS:,} elements without waiting"
             elif len(self.tasks) > MAX_TOKENS:
                 self.runaway = f"has more than {MAX_TOKENS:,} tokens"
-            elif not self.steps % 16 and time.thread_time() > self.deadline:
-                self.runaway = f"computed for {MAX_SECONDS} seconds without waiting"
+            elif not self.steps % 16:
+                self.check_time()
         if self.runaway:
             raise Failure(f"The case {self.runaway}. Look for an endless loop.")
+
+    def check_time(self) -> None:
+        """Also before each expression, since one alone may take seconds."""
+        used = time.thread_time()
+        self.deadline = self.deadline or used + MAX_SECONDS
+        if used > self.deadline:
+            self.runaway = f"computed for {MAX_SECONDS} seconds without waiting"
+            self._check_allowance()
 
     def count_output(self, size: int) -> None:
         self.output += size

@@ -1,5 +1,6 @@
 """What an untrusted diagram may not do, and the large but honest work that it may."""
 
+import sys
 from contextlib import suppress
 
 import pytest
@@ -141,3 +142,28 @@ def test_any_text_gives_a_value_or_one_of_our_errors(frame, pieces):
     with suppress(InvalidInput, ExpressionError):
         compile_expression(frame.format(" ".join(pieces))).evaluate(variables)
     assert variables == {"x": 1, "xs": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "set(alike)",
+        "{*alike}",
+        "{x for x in alike}",
+        "{x: 1 for x in alike}",
+        "dict(zip(alike, alike))",
+        "set().union(alike)",
+        "set(alike[:10]) | set(alike[10:20])",
+        "{(a, b, c, d, e) for a in m for b in m for c in m for d in m for e in m}",
+        "=distinct values(alike)",
+        "=mode(alike)",
+    ],
+)
+def test_keys_that_share_a_hash_are_stopped(text):
+    variables = {"alike": [i * sys.hash_info.modulus for i in range(100)], "m": [-1, -2]}
+    with pytest.raises(ExpressionError, match="same hash"):
+        compile_expression(text).evaluate(variables)
+
+
+def test_equal_items_are_no_collisions():
+    assert compile_expression("set([1, 2] * 1000)").evaluate({}) == [1, 2]

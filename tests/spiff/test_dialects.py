@@ -1,12 +1,25 @@
 """The extensions of Camunda 7, Camunda 8 and SpiffWorkflow's editor."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
 from engine_ext.core.model import Field
 from engine_ext.spiff import parse
-from tests.spiff.support import Case, define, extended, node, paths, problems, run, script
+from tests.spiff.support import (
+    Case,
+    define,
+    document,
+    extended,
+    flow,
+    node,
+    paths,
+    problems,
+    run,
+    script,
+    users,
+)
 
 TABLE = b"""<definitions xmlns="https://www.omg.org/spec/DMN/20191111/MODEL/" id="d">
 <decision id="size"><decisionTable hitPolicy="FIRST">
@@ -191,3 +204,50 @@ def test_a_condition_in_another_file_is_refused():
     condition = '<conditionExpression language="groovy" camunda:resource="check.groovy"/>'
     found = problems(node("sequenceFlow", "f", condition, sourceRef="s", targetRef="e"))
     assert "another file" in found["f"]
+
+
+@pytest.mark.parametrize("tag", ["serviceTask", "sendTask"])
+def test_camunda_7s_placeholder_expression_waits_for_no_worker(tag):
+    assert run(node(tag, "x", camunda__expression="${true}"), paths("s x e")).ended
+
+
+def test_camunda_7_sets_a_variable_through_its_execution():
+    case = run(
+        node("serviceTask", "x", camunda__expression="${execution.setVariable('n', n + 1)}"),
+        script("y", '${execution.setVariable("large", n > 1)}'),
+        node("serviceTask", "bean", camunda__expression="${mailer}"),
+        paths("s x y bean e"),
+        n=1,
+    )
+    assert (case.variables, case.wait("bean").subject) == ({"n": 2, "large": True}, "mailer")
+
+
+@pytest.mark.parametrize("count", [2, 2.0, "2", "2.0", Decimal("2.00")])
+def test_a_count_of_items_in_any_spelling(count):
+    marker = "<multiInstanceLoopCharacteristics><loopCardinality>${n}</loopCardinality>"
+    task = node("userTask", "a", marker, "</multiInstanceLoopCharacteristics>")
+    assert run(task, paths("s a e"), n=count).open == ["a", "a"]
+
+
+def sketch(*flows, **variables):
+    body = node("exclusiveGateway", "g"), users("a b"), *flows
+    return Case(parse({"x": document(node("process", "p", *body))}), **variables)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("Yes", "No"), ("ja", "nein"), ("Approved", "Rejected"), ("Legal entity", "individual")],
+)
+def test_captions_without_labels_name_the_options(first, second):
+    assert sketch(flow("g", "a", first), flow("g", "b", second)).do("g", second).open == ["b"]
+
+
+def test_a_label_that_no_language_reads_is_a_caption():
+    flows = flow("g", "a", "> 500 €", name="> 500 €"), flow("g", "b", "≤ 500 €", name="≤ 500 €")
+    assert sketch(*flows).do("g", "≤ 500 €").open == ["b"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("low", "high"), ("Low", "not Low")])
+def test_variables_in_a_sketch_stay_conditions(first, second):
+    flows = flow("g", "a", first), flow("g", "b", second)
+    assert sketch(*flows, low=False, Low=False, high=True).open == ["b"]

@@ -1,5 +1,7 @@
 """Gateways, loops and incidents."""
 
+from itertools import count
+
 import pytest
 
 from engine_ext.core.errors import Conflict, EngineError, InvalidInput
@@ -223,3 +225,10 @@ def test_a_loop_that_writes_large_values_is_stopped_early():
     case = run(script("n", "copy = text"), paths("s n n"), text="x" * 2**22)
     assert "128 MB" in case.incidents["n"]
     assert len(case.events) == 31
+
+
+def test_a_few_slow_scripts_cannot_outlast_the_time_limit(monkeypatch):
+    seconds = count(step=4)
+    monkeypatch.setattr(workflow.time, "thread_time", lambda: next(seconds))
+    case = run(script("n", "x += 1"), paths("s n n"), x=0)
+    assert (case.variables["x"], "10 seconds" in case.incidents["n"]) == (3, True)

@@ -14,12 +14,16 @@ from engine_ext.core.expressions import nodes
 from engine_ext.core.expressions.feel_operators import as_list, path
 from engine_ext.core.expressions.functions import attribute
 from engine_ext.core.expressions.limits import (
+    MAX_COLLISIONS,
     MAX_WORK,
     SMALL,
     STEP,
     Refused,
     check_bits,
     check_size,
+    hashable,
+    make_dict,
+    make_set,
     size_of,
 )
 from engine_ext.core.expressions.operators import NUMBERS, OPERATORS, describe, subscript
@@ -72,6 +76,8 @@ class Evaluator(EvalWithCompoundTypes):
             size = size_of(value, self._sizes)
             check_size(size)
             self._spend(size)
+            if type(value) in (set, dict) and len(value) > MAX_COLLISIONS:
+                hashable(value)  # else harmless ones could be merged into one that is not
         return value
 
     @contextmanager
@@ -199,9 +205,8 @@ class Evaluator(EvalWithCompoundTypes):
             rounds = self._rounds(node.generators, _work_of(node))
             if isinstance(node, ast.ListComp):
                 return self._made([self._eval(node.elt) for _ in rounds])
-            return self._made(
-                {self._used(self._eval(node.key)): self._eval(node.value) for _ in rounds}
-            )
+            entries = ((self._used(self._eval(node.key)), self._eval(node.value)) for _ in rounds)
+            return self._made(make_dict(entries))
 
     def _rounds(self, loops: list[ast.comprehension], work: int) -> Iterator[None]:
         loop, inner = loops[0], loops[1:]
@@ -299,7 +304,7 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], Any]] = {
     ast.IfExp: Evaluator._eval_ifexp,
     ast.List: Evaluator._eval_list,
     ast.Tuple: lambda self, node: tuple(self._eval_list(node)),
-    ast.Set: lambda self, node: set(self._eval_list(node)),
+    ast.Set: lambda self, node: make_set(self._eval_list(node)),
     ast.Dict: Evaluator._eval_dict,
     ast.ListComp: Evaluator._eval_comprehension,
     ast.DictComp: Evaluator._eval_comprehension,

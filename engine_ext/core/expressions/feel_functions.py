@@ -21,7 +21,7 @@ from engine_ext.core.expressions import feel_operators as feel
 from engine_ext.core.expressions import functions, operators, patterns
 from engine_ext.core.expressions.feel_operators import Months, as_given, as_list
 from engine_ext.core.expressions.functions import Function
-from engine_ext.core.expressions.limits import check_number
+from engine_ext.core.expressions.limits import check_number, hashable, make_dict
 from engine_ext.core.expressions.operators import NUMBERS, to_decimal
 
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -188,7 +188,9 @@ def _key(value: Any) -> Any:
 
 
 def _distinct(*lists: Any) -> list[Any]:
-    return list({_key(item): item for items in lists for item in as_list(items)}.values())
+    return list(
+        make_dict((_key(item), item) for items in lists for item in as_list(items)).values()
+    )
 
 
 def _sort(items: list[Any], precedes: Function | None = None) -> Any:
@@ -284,7 +286,7 @@ FUNCTIONS: dict[str, Function] = {
     "mean": _of_items(lambda items: feel.divide(_sum(items), len(items))),
     "median": _statistic(statistics.median),
     "stddev": _statistic(statistics.stdev),
-    "mode": _of_items(lambda items: sorted(statistics.multimode(items)), []),
+    "mode": _of_items(lambda items: sorted(statistics.multimode(hashable(items))), []),
     **dict.fromkeys(("all", "and"), partial(_decided_by, False)),
     **dict.fromkeys(("any", "or"), partial(_decided_by, True)),
     "sublist": lambda items, *bounds: _part(as_list(items), *bounds),
@@ -301,7 +303,7 @@ FUNCTIONS: dict[str, Function] = {
     # Contexts
     "get value": lambda context, keys: reduce(feel.path, as_list(keys), context),
     "get entries": lambda context: [{"key": k, "value": v} for k, v in dict.items(context)],
-    "context": lambda entries: {entry["key"]: entry["value"] for entry in entries},
+    "context": lambda entries: make_dict((entry["key"], entry["value"]) for entry in entries),
     "context put": _put,
     "context merge": _merge,
 }

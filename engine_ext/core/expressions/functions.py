@@ -16,6 +16,8 @@ from engine_ext.core.expressions.limits import (
     check_bits,
     check_repeat,
     check_size,
+    make_dict,
+    make_set,
 )
 from engine_ext.core.expressions.operators import describe
 
@@ -133,6 +135,10 @@ def _scanning(scan: Function) -> Function:
     return apply
 
 
+def _among_sets(operation: Function) -> Function:
+    return lambda owner, *others: operation(owner, *map(make_set, others))
+
+
 def _print(*values: Any) -> None:
     _log.debug("%s", " ".join(map(str, values)))
 
@@ -142,7 +148,7 @@ def _same(kind: type, names: str) -> dict[str, Function]:
 
 
 FUNCTIONS: dict[str, Function] = {
-    **{f.__name__: f for f in (abs, all, any, bool, dict, float, int, len, list, set, str, tuple)},
+    **{f.__name__: f for f in (abs, all, any, bool, float, int, len, list, str, tuple)},
     **{f.__name__: ordering(f) for f in (min, max, sorted)},
     **{f.__name__: f for f in (date, datetime, time, timedelta, timezone)},
     **{f.__name__: f for f in (math.ceil, math.floor, math.sqrt, math.log, math.exp, math.isnan)},
@@ -153,6 +159,7 @@ FUNCTIONS: dict[str, Function] = {
     "datetime.fromisoformat": datetime.fromisoformat,
     "datetime.fromtimestamp": lambda seconds, tz=UTC: datetime.fromtimestamp(seconds, tz),
     "datetime.strptime": lambda text, pattern: datetime.strptime(text, pattern[:_MAX_PATTERN]),
+    "dict": make_dict,
     "duration": parse_duration,
     "enumerate": _enumerate,
     "format": format_value,
@@ -162,6 +169,7 @@ FUNCTIONS: dict[str, Function] = {
     "range": _range,
     "reversed": lambda items: list(reversed(items)),
     "round": _round,
+    "set": make_set,
     "sum": total,
     "zip": _zip,
 }
@@ -200,7 +208,12 @@ _METHODS: dict[type, dict[str, Function]] = {
     },
     list: _same(list, "copy count index"),
     tuple: _same(tuple, "count index"),
-    set: _same(set, "difference intersection isdisjoint issubset issuperset union"),
+    set: {
+        name: _among_sets(f)
+        for name, f in _same(
+            set, "difference intersection isdisjoint issubset issuperset union"
+        ).items()
+    },
     datetime: {
         **_same(datetime, "date isocalendar isoformat isoweekday replace time weekday"),
         "astimezone": lambda moment, tz=UTC: operators.aware(moment).astimezone(tz),

@@ -3,7 +3,7 @@
 Work is counted, not timed, so that an expression fails or succeeds alike on every machine.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -17,6 +17,7 @@ ITEM = 16  # what an item adds to a value's size; a character adds 1
 MAX_SIZE = 16 * 2**20
 MAX_WORK = 100_000_000  # the sizes of all values handled, and STEP for each step of a loop
 STEP = 50
+MAX_COLLISIONS = 16  # different values with one hash, in a set or dict
 
 MAX_BITS = (10**MAX_DIGITS).bit_length()
 SMALL = frozenset({int, float, bool, type(None), date, datetime, timedelta})
@@ -46,6 +47,30 @@ def check_number(value: Any) -> None:
         check_bits(value.bit_length())
     elif type(value) is Decimal:
         check_bits(max(abs(value.adjusted()), len(str(value))) * 3.32)
+
+
+def hashable(items: Iterable[Any]) -> list[Any]:
+    """Values that share a hash make a set or dict take quadratic time, unseen by any count."""
+    items = list(items)
+    alike: dict[int, set[Any]] = {}
+    for item in items:
+        if type(item) is not str:  # whose hashes cannot be foreseen
+            group = alike.setdefault(hash(item), set())
+            group.add(item)
+            if len(group) > MAX_COLLISIONS:
+                raise Refused("too many of a set's or dict's keys would have the same hash")
+    return items
+
+
+def make_set(items: Iterable[Any] = ()) -> set[Any]:
+    return set(hashable(items))
+
+
+def make_dict(entries: Any = (), /, **named: Any) -> dict[Any, Any]:
+    if not isinstance(entries, Mapping):
+        entries = list(entries)
+        hashable(key for key, _ in entries)
+    return dict(entries, **named)
 
 
 def size_of(value: Any, known: dict[int, tuple[int, Any]]) -> int:

@@ -40,7 +40,7 @@ _REASONS: dict[type, str] = {
 }
 _CHANGING = {"add", "append", "clear", "extend", "insert", "pop", "remove", "reverse"}
 _CHANGING |= {"discard", "setdefault", "sort", "update"}
-_EFFORT = {"format": 20, "datetime.strptime": 100, "sorted": 10}
+_EFFORT = {"format": 80, "datetime.strptime": 100, "sorted": 10}
 _CONVERSIONS: dict[int, functions.Function] = {ord("r"): repr, ord("a"): ascii, ord("s"): str}
 
 
@@ -227,7 +227,9 @@ class _Restrictor(ast.NodeTransformer):
         return self.visit(ast.ListComp(node.elt, node.generators))
 
     def visit_SetComp(self, node: ast.SetComp) -> ast.expr:
-        return Apply(set, self.visit(ast.ListComp(node.elt, node.generators)))
+        return Apply(
+            functions.FUNCTIONS["set"], self.visit(ast.ListComp(node.elt, node.generators))
+        )
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         return self._apply(lambda *parts: "".join(parts), *map(self.visit, node.values))

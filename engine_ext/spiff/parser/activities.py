@@ -1,9 +1,7 @@
 """Parsers of tasks, subprocesses and calls."""
 
-from engine_ext.core.errors import InvalidInput
-from engine_ext.core.expressions import compile_expression
 from engine_ext.spiff.parser.documents import decision_id
-from engine_ext.spiff.parser.extensions import assignee, topic
+from engine_ext.spiff.parser.extensions import assignee, computation, topic
 from engine_ext.spiff.parser.nodes import ElementParser
 from engine_ext.spiff.parser.xml import (
     BPMN,
@@ -38,13 +36,8 @@ class ServiceTaskParser(ElementParser):
     def create_task(self) -> Node:
         node = self.node
         result = _camunda_result(node)
-        if result and (source := node.get(CAMUNDA + "expression")):
-            try:
-                expression = compile_expression(source)
-            except InvalidInput:
-                pass  # a call on a Java bean: a worker stands in for it
-            else:
-                return self.computed(expression, result)
+        if found := computation(node.get(CAMUNDA + "expression", ""), result):
+            return self.computed(*found)
         operation = self.process_parser.parser.operations.get(node.get("operationRef"))
         spec = self.addressed(
             ServiceTask, topic(self.place, node) or (Constant(operation) if operation else None)
@@ -77,6 +70,8 @@ class ScriptTaskParser(ServiceTaskParser):
         if script is None or not source:
             place.refuse("The script task has no script.")
         elif "feel" in language or language == "juel" or source.startswith(("${", "=")):
+            if "setVariable" in source and (found := computation(source, _camunda_result(node))):
+                return self.computed(*found)
             expression = place.expression(source, feel="feel" in language)
             return self.computed(expression, _camunda_result(node))
         elif language and "python" not in language:

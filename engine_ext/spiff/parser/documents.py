@@ -24,7 +24,7 @@ from engine_ext.spiff.parser.xml import (
 Library = Callable[[str], Mapping[str, bytes] | None]
 
 MAX_FILES = 200
-_LIBRARY = "library/"  # begins the name of a file that came from an earlier deployment
+LIBRARY = "library/"  # begins the name of a file that came from an earlier deployment
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Bundle:
         self.processes: dict[str, Process] = {}
         self.decisions: dict[str, Decision] = {}
         self.global_tasks: dict[str, Xml] = {}
-        own = [file for file in self.files if not file.startswith(_LIBRARY)]
+        own = [file for file in self.files if not file.startswith(LIBRARY)]
         for file in own + sorted(self.files.keys() - own):
             try:
                 self._read_file(file)
@@ -94,7 +94,7 @@ class Bundle:
                 self.processes[name] = Process(name, node, file, pools.get(name, ""))
 
     def _is_new(self, name: str, known: Mapping[str, object], file: str) -> bool:
-        if name in known and not file.startswith(_LIBRARY):
+        if name in known and not file.startswith(LIBRARY):
             self.problems.append(Problem("This id is defined twice.", name, file))
         return name not in known
 
@@ -131,7 +131,7 @@ class Bundle:
             if name not in self.global_tasks and (files := library(name)):
                 for file, content in files.items():
                     if content not in self.files.values():
-                        self.files[f"{_LIBRARY}{name}/{file}"] = content
+                        self.files[f"{LIBRARY}{name}/{file}"] = content
                 self._read()
 
     def notes_beside(self, main: Process) -> list[Problem]:
@@ -140,7 +140,7 @@ class Bundle:
         return [
             Problem(message, process.id, process.file)
             for process in self.processes.values()
-            if process.id not in needed and process.size and not process.file.startswith(_LIBRARY)
+            if process.id not in needed and process.size and not process.file.startswith(LIBRARY)
         ]
 
     def _needed(self, main: Process) -> set[str]:

@@ -1,5 +1,9 @@
 """What Camunda 7, Camunda 8 and SpiffWorkflow's editor add to an element."""
 
+import re
+
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.spiff.parser.reading import Place
 from engine_ext.spiff.parser.xml import (
     BPMN,
@@ -18,6 +22,9 @@ from engine_ext.spiff.specs.mappings import Assignments, Constant, ListOf, Value
 
 Targets = list[tuple[tuple[str, ...], Value]]
 
+_SET_VARIABLE = re.compile(
+    r"""[$#]\{\s*execution\.setVariable\((["'])(\w+)\1\s*,(.+)\)\s*\}""", re.S
+)
 _CAMUNDA_PROPERTIES = (
     *("candidateGroups", "candidateUsers", "dueDate", "followUpDate", "priority"),
     *("formKey", "formRef", "versionTag"),
@@ -165,6 +172,18 @@ def _passed(place: Place, direction: str) -> Targets:
     return targets
 
 
+def computation(source: str, result: str = "") -> tuple[Expression, str] | None:
+    """A Camunda 7 expression that needs no Java, and the variable that takes its value."""
+    if not result and (setter := _SET_VARIABLE.fullmatch(source.strip())):
+        source, result = f"${{{setter[3]}}}", setter[2]
+    try:
+        expression = compile_expression(source)
+    except InvalidInput:
+        return None  # a call on a Java bean: a worker stands in for it
+    # `${true}` is the usual way to say that there is nothing to do; `${mailer}` names a bean.
+    return (expression, result) if result or not expression.names else None
+
+
 def topic(place: Place, node: Xml) -> Value | None:
     """The outside implementation that a task or a message definition names."""
     if name := setting(node, ZEEBE + "taskDefinition", "type"):
@@ -172,6 +191,8 @@ def topic(place: Place, node: Xml) -> Value | None:
     if name := node.get(CAMUNDA + "topic", "").strip():
         return place.template(name)
     delegate = node.get(CAMUNDA + "delegateExpression") or node.get(CAMUNDA + "expression", "")
+    if (found := computation(delegate)) and not found[1]:
+        delegate = ""
     name = (
         setting(node, SPIFF + "serviceTaskOperator", "id")
         or text(extension(node, CAMUNDA + "connector", CAMUNDA + "connectorId"))

@@ -1,42 +1,17 @@
 """Connects the elements of one process or subprocess, and works out its parallel branches."""
 
-import re
 from collections.abc import Iterator
 from itertools import takewhile
 
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser.extensions import check_extensions
 from engine_ext.spiff.parser.reading import Place
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, flag, label, text
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, text
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.specs.events import IntermediateCatch, ReceiveTask
 from engine_ext.spiff.specs.gateways import Choice, EventGateway, ExclusiveGateway, ParallelGateway
 
 _MAX_BRANCH_DEPTH = 16
-_WORDS = re.compile(r"[^\W\d_][\w ,'?-]*")
-_CODE_WORDS = re.compile(r"\b(not|and|or|in|is|if|empty|true|false|eq|ne|[lg][te])\b")
-
-
-def condition_text(flow: Xml) -> str:
-    """Nothing for a caption, such as "Yes", which some modelers export as the condition."""
-    source = text(flow.find(BPMN + "conditionExpression"))
-    words = " ".join(source.split())
-    if not _WORDS.fullmatch(words):
-        return source
-    if words.lower() in ("yes", "no", "condition"):
-        return ""
-    repeats_label = words == label(flow)
-    if any(flag(process, "isExecutable") for process in flow.iterancestors(BPMN + "process")):
-        is_caption = " " in words and repeats_label
-    else:
-        is_caption = " " in words or (repeats_label and words[0].isupper())
-    return "" if is_caption and not _is_code(words) else source
-
-
-def _is_code(words: str) -> bool:
-    """Names that alternate with operators, as in `paid and not late`."""
-    runs_of_names = _CODE_WORDS.sub("|", words).split("|")
-    return len(runs_of_names) > 1 and all(len(run.split()) < 2 for run in runs_of_names)
 
 
 def connect(place: Place, flow: Flow, source: Node, target: Node, is_default: bool) -> None:
@@ -45,9 +20,7 @@ def connect(place: Place, flow: Flow, source: Node, target: Node, is_default: bo
     if written is not None and written.get(CAMUNDA + "resource"):
         place.refuse("A condition in another file cannot run. Write it in the diagram.")
     elif text(written):
-        if not condition_text(place.node):
-            place.note(f"The condition {text(written)[:60]!r} is read as a caption.")
-        elif is_default or isinstance(source, ParallelGateway | EventGateway):
+        if is_default or isinstance(source, ParallelGateway | EventGateway):
             place.note("BPMN ignores a condition on this flow.")
         else:
             condition = place.formal(written)

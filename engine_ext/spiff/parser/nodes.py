@@ -7,11 +7,10 @@ from SpiffWorkflow.bpmn.specs.event_definitions.multiple import MultipleEventDef
 
 from engine_ext.core.model import Element
 from engine_ext.spiff.parser.extensions import read_data_handling, read_properties
-from engine_ext.spiff.parser.flows import condition_text
 from engine_ext.spiff.parser.forms import read_form
 from engine_ext.spiff.parser.loops import loop_of, read_loop
 from engine_ext.spiff.parser.reading import Place
-from engine_ext.spiff.parser.xml import Xml, flag, label, tag
+from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag, text
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import Choice
 from engine_ext.spiff.specs.mappings import Constant, Value
@@ -92,7 +91,11 @@ class ExclusiveGatewayParser(ElementParser):
         process = self.process_parser
         flows = process.get_outgoing_sequence_flows(self.bpmn_id)
         default = self.node.get("default")
-        conditional = any(condition_text(flow) for flow in flows if flow.get("id") != default)
+        conditional = any(
+            text(flow.find(BPMN + "conditionExpression"))
+            for flow in flows
+            if flow.get("id") != default
+        )
         return self.build(self.spec_class if conditional or len(flows) < 2 else Choice)
 
 

@@ -8,6 +8,7 @@ from SpiffWorkflow.bpmn.parser.ProcessParser import ProcessParser
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser import activities, flows, nodes
+from engine_ext.spiff.parser.captions import read_captions
 from engine_ext.spiff.parser.documents import Process
 from engine_ext.spiff.parser.events import CatchParser, ThrowParser
 from engine_ext.spiff.parser.extensions import check_extensions
@@ -109,6 +110,8 @@ class ScopeParser(ProcessParser):
         self.spec = scopes.ProcessSpec(
             name=self.key, description=self.get_name(), filename=self.filename
         )
+        for alternatives in self.outgoing_sequence_flows.values():
+            read_captions([self.place(flow) for flow in alternatives])
         specs = {node: self.parse_node(node) for node in self.nodes}
         by_id = {node.get("id"): spec for node, spec in specs.items()}
         for flow in self.flows:

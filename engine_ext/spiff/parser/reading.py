@@ -31,7 +31,7 @@ class Reading:
     calls: list["CallActivity"] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Place:
     """Compiles an element's code, and files what is wrong with it under that element.
 

@@ -1,5 +1,6 @@
 """Activities that repeat. The loop's token holds the boundary events and each live round."""
 
+import re
 from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
@@ -102,9 +103,9 @@ class MultiInstance(Loop):
                 token.internal_data["keys"] = list(found)
             found = list(found.values())
         elif not self.collection and not isinstance(found, list):
-            if not str(found).removesuffix(".0").isdecimal():
+            if not (whole := re.fullmatch(r"(\d{1,18})(\.0*)?", str(found))):
                 raise Failure(f"The number of items must be a whole number, not {found!r:.60}.")
-            found = list(range(min(int(found), MAX_ITEMS + 1)))
+            found = list(range(min(int(whole[1]), MAX_ITEMS + 1)))
         if not isinstance(found, list):
             raise Failure(f"The items must be a list, not {found!r:.60}.")
         if len(found) > MAX_ITEMS:
