@@ -1,6 +1,5 @@
 """`engine-ext mine`: discovers the process in an event log."""
 
-import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +14,7 @@ from engine_ext.cli.options import console, json_option, print_json, progress
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.logs import LogOptions, read_log
+from engine_ext.logs.writing import replacing
 from engine_ext.mining import Discovery, Miner, Thresholds
 from engine_ext.mining.files import mine_file
 from engine_ext.mining.model import Conformance
@@ -102,7 +102,7 @@ def command(
             if quiet is not None:
                 miner.close(quiet)
             outputs[state] = miner.dump()
-            miner.close()  # the report takes the cases as they stand
+            miner.close(ends=options.end)  # the report takes the cases as they stand
     found = miner.discover(settings)
 
     conformance = found.conformance(read_log(check, options)) if check else None
@@ -111,7 +111,8 @@ def command(
     if svg:
         outputs[svg] = found.svg(view, detail).encode()
     for path, content in reversed(outputs.items()):  # the state only once all else is written
-        _write(path, content)
+        with replacing(path) as file:
+            file.write(content)
 
     if as_json:
         result = msgspec.structs.asdict(found.model)
@@ -138,19 +139,6 @@ def _load(state: Path | None) -> Miner:
         return Miner.load(state.read_bytes())
     except InvalidInput as error:
         raise InvalidInput(f"{state}: {error}") from None
-
-
-def _write(path: Path, content: bytes) -> None:
-    """All or nothing, so that a crash leaves the earlier state."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _report(found: Discovery, conformance: Conformance | None, with_changes: bool) -> None:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from engine_ext.logs.columns import plain
+from engine_ext.logs.times import from_number
 
 _DAY_WORD = re.compile("datum|date|day|dat$")
 _TIME_WORD = re.compile("uhrzeit|zeit|tijdstip|tijd|time|zet$")
 _GENERAL = ("", "event")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?|\d{6}", re.IGNORECASE)
-_DAY = re.compile(r"(\d{8}|\w+[-/. ]+\w+[-/., ]+\d+)(?:[ T]0?0:00[0:.]*)?")
+_DAY = re.compile(r"(\d{8}|\d{5}|\w+[-/. ]+\w+[-/., ]+\d+)(?:[ T]0?0:00[0:.]*)?")
 
 
 def find_halves(columns: Mapping[str, Sequence[str]], name: str) -> tuple[str, str] | None:
@@ -31,8 +33,9 @@ def find_halves(columns: Mapping[str, Sequence[str]], name: str) -> tuple[str, s
 def join_halves(day: str, time: str) -> str:
     if parts := _DAY.fullmatch(day):
         day = parts[1]
-    if len(day) == 8 and day.isdigit():
-        day = f"{day[:4]}-{day[4:6]}-{day[6:]}"
+    if day.isdigit():
+        with suppress(ValueError):  # the caller reports it, with its place
+            day = from_number(day).date().isoformat()
     if len(time) == 6 and time.isdigit():
         time = f"{time[:2]}:{time[2:4]}:{time[4:]}"
     return f"{day} {time}"

@@ -97,7 +97,7 @@ class TimeReader:
         if self._format or _is_iso(text):
             return self.date(text)
         if _NUMBER.fullmatch(text):
-            return to_utc(_from_number(text), self._zone)
+            return to_utc(from_number(text), self._zone)
         if text[:8].isdigit():
             return to_utc(datetime.fromisoformat(text), self._zone)
         return self.date(text)
@@ -169,7 +169,7 @@ def _offset(name: str | None, sign: str | None, hours: str, minutes: str | None)
     return timezone(-offset if sign == "-" else offset)
 
 
-def _from_number(text: str) -> datetime:
+def from_number(text: str) -> datetime:
     """The number of digits tells the unit, as the ranges in real use do not overlap."""
     digits = len(re.split("[.,]", text)[0])
     number = float(text.replace(",", "."))

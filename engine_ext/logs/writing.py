@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from html import escape
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -51,20 +51,26 @@ def write_log(path: str | os.PathLike[str], traces: Iterable[Trace]) -> Written:
         raise InvalidInput(f"There is no folder {str(target.parent)!r} to write into.")
     kind: Format = "xes" if name.removesuffix(".gz").endswith(".xes") else "csv"
     written = Written()
+    with replacing(target) as file, ExitStack() as stack:
+        out: BinaryIO | gzip.GzipFile = file
+        if name.endswith(".gz"):
+            out = stack.enter_context(gzip.GzipFile(target.name, "wb", 6, file, mtime=0))
+        out.writelines(piece.encode() for piece in log_text(_count(traces, written), kind))
+    return written
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A file that takes the target's place once it is whole, so a crash leaves the earlier one."""
     draft = target.with_name(f".{uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
-            with ExitStack() as stack:
-                out: BinaryIO | gzip.GzipFile = file
-                if name.endswith(".gz"):
-                    out = stack.enter_context(gzip.GzipFile(target.name, "wb", 6, file, mtime=0))
-                out.writelines(piece.encode() for piece in log_text(_count(traces, written), kind))
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-    return written
 
 
 def log_text(traces: Iterable[Trace], kind: Format) -> Iterator[str]:

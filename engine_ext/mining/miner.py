@@ -75,11 +75,19 @@ class Miner:
         known = self._paths()
         self.update(e for trace in traces for e in self._unseen(trace, known.get(trace.case)))
 
-    def close(self, idle: timedelta = timedelta(0)) -> None:
-        """Ends the open cases whose last event is at least so much older than the latest of all."""
+    def close(self, idle: timedelta = timedelta(0), *, ends: Iterable[str] = ()) -> None:
+        """Ends the open cases whose last event is at least so much older than the latest of all.
+
+        If `ends` names activities, only the cases that have reached one of them end.
+        """
         paths = self._paths()
         limit = (self._counts.latest or 0) - idle // timedelta(milliseconds=1)
-        self.update(Event(case, "", None, "end") for case in paths if paths[case][-1][0] <= limit)
+        last_tasks = {self._intake.tasks.get(name) for name in ends}
+        self.update(
+            Event(case, "", None, "end")
+            for case, path in paths.items()
+            if path[-1][0] <= limit and (not last_tasks or any(t in last_tasks for _, t in path))
+        )
 
     def resume(self, events: Iterable[Event]) -> None:
         """Opens cases again from their earlier events, which are not counted a second time."""

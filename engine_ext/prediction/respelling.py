@@ -6,7 +6,6 @@ from functools import cache
 from engine_ext.core.events import Trace
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.readings import fold, known
-from engine_ext.prediction.violation import BUILT_IN
 
 
 class Respeller:
@@ -14,8 +13,7 @@ class Respeller:
 
     def __init__(self, model: Model) -> None:
         schema = model.inputs.schema
-        expression = model.violation.expression if model.violation else None
-        named = expression.names - BUILT_IN if expression else frozenset()
+        named = model.violation.named if model.violation else set()
         self._variable = _speller([*schema.variables, *sorted(named), *model.card.left_out])
         self._activity = _speller(schema.activities)
         self._branch = _speller(schema.branches)

@@ -18,10 +18,12 @@ from engine_ext.ppis.definition import final_variables
 from engine_ext.prediction.readings import as_moment
 
 Deadline = Callable[[Mapping[str, Any], datetime | None], datetime | None]
-BUILT_IN = frozenset({"started_at", "ended_at", "duration", "activities", "variables"})
+_BUILT_IN = frozenset({"started_at", "ended_at", "duration", "activities", "variables"})
 
 _OCCURS = re.compile(r"""(['"]?)(.+?)\1\s+(occurs|never occurs|does not occur)""")
 _SPAN = re.compile(r"""('[^']*'|"[^"]*")|\b(P(?:T?\d+(?:\.\d+)?[YMWDHS])+)\b""")
+_QUOTED_NAME = re.compile(r"""variables\[\s*(['"])(.+?)\1\s*\]""")
+_SPELLING = "Write a name with spaces as variables['due date'], and a span as P14D."
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class Violation:
     def parse(cls, text: str) -> "Violation":
         """Reads `ended_at > deadline`, `duration > P56D`, `Reject occurs` or any condition."""
         source = _spell_out(text.strip())
-        expression = compile_expression(source)
+        try:
+            expression = compile_expression(source)
+        except InvalidInput as error:
+            raise InvalidInput(f"{error} {_SPELLING}") from None
         deadline = _deadline_of(source)
         reads = None if "variables" in expression.names else expression.names
 
@@ -56,6 +61,14 @@ class Violation:
             return None if due is None or trace.ended is None else trace.ended > due
 
         return cls(text.strip(), missed, deadline, expression, reads)
+
+    @property
+    def named(self) -> set[str]:
+        """The variables that its expression names, bare or as `variables['due date']`."""
+        if self.expression is None:
+            return set()
+        quoted = {found[2] for found in _QUOTED_NAME.finditer(self.description)}
+        return quoted | (self.expression.names - _BUILT_IN)
 
 
 def _spell_out(text: str) -> str:

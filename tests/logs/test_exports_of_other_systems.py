@@ -19,6 +19,7 @@ from tests.logs.files import events, paths, read, utc, xes_event, xes_log, xes_t
         ("Zaak;Activiteit;Gebruiker;Tijdstip", "25 mrt. 2024 14:30", {}),
         ("case;activity;user;Zeitstempel", "25. März 2024 15:30 MEZ", {}),
         ("case;activity;user;time", "2024-03-25 16:30:00 CEST", {}),
+        ("case;activity;user;Datum;Uhrzeit", "45376;14:30", {}),
         ("case;activity;user;ERDAT;ERZET", "20240325;143000", {"timestamp": "ERDAT"}),
         ("case;activity;user;UDATE;UTIME", "20240325;143000", {"timestamp": "UTIME"}),
         ("case;activity;user;Posting Date;Time", "3/25/24;2:30 PM", {"timestamp": "Posting Date"}),

@@ -103,3 +103,13 @@ def test_bad_input_gets_one_message_and_changes_no_file(tmp_path, line, message)
     assert result.exit_code == 1
     assert message in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("state", ["", "--state state"])
+def test_unfinished_cases_make_no_end_once_the_ends_are_named(tmp_path, state):
+    paths = enumerate(["abc", "ab"] * 10)
+    rows = [f"{n},{a},2030-01-0{day},kim\n" for n, path in paths for day, a in enumerate(path, 1)]
+    log = table(tmp_path, rows)
+    assert mine(log)["ends"] == ["b", "c"]
+    found = mine(f"{log} --end c {state}")
+    assert (found["cases"], found["ends"]) == (20, ["c"])

@@ -4,6 +4,8 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.training.cases import learn_finality
+from engine_ext.prediction.training.lessons import prepare
+from engine_ext.prediction.training.settings import Settings
 from engine_ext.prediction.truth import label_finished
 from engine_ext.prediction.violation import Finality, Violation, Watcher
 from tests.prediction.parcels import DAY, START, parcels
@@ -91,3 +93,29 @@ def test_training_learns_which_answers_are_final(text, when_true, when_false):
 def test_a_violation_that_fits_no_case_names_the_cause(text, message):
     with pytest.raises(InvalidInput, match=message):
         label_finished(Violation.parse(text), [CLAIM])
+
+
+def test_a_name_with_spaces_is_met_with_its_spelling():
+    with pytest.raises(InvalidInput, match=r"cannot be read.*variables\['due date'\]"):
+        Violation.parse("ended_at > Due Date")
+
+
+def test_a_deadline_may_allow_the_whole_of_its_day():
+    on_the_day = replace(CLAIM, ended=START + 2.5 * DAY)
+    assert Violation.parse("ended_at > deadline").missed(on_the_day)
+    assert not Violation.parse("ended_at > deadline + P1D").missed(on_the_day)
+
+
+@pytest.mark.parametrize("column", ["Due Date", "Fällig am"])
+def test_a_tables_deadline_column_is_chosen_and_is_no_leak(column):
+    """Work ends close to its deadline, and in a plain table that stands on the events."""
+    cases = []
+    for number in range(100):
+        case, started = str(number), START + 30 * number * DAY
+        due = started + (2 + number % 20) * DAY
+        ended = due + (0.1 if number % 3 else -0.1) * DAY
+        events = [Event(case, "Open", started, data={column: due}), Event(case, "Close", ended)]
+        cases.append(Trace(case, events, {}, started, ended))
+    lessons = prepare(cases, None, Settings())
+    assert lessons.violation.description == f"ended_at > variables[{column!r}]"
+    assert lessons.inputs.finality.hidden == ()

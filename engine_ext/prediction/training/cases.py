@@ -16,7 +16,7 @@ from engine_ext.prediction.violation import Finality, Violation, Watcher
 MIN_CASES = 30
 MIN_PER_OUTCOME = 5
 _EVIDENCE = 5  # cases in which an answer must have held before it counts as final
-_DEADLINE_NAME = re.compile(r"deadline|(?<![a-z])due", re.IGNORECASE)
+_DEADLINE_NAME = re.compile(r"deadline|(?<![a-z])due|frist|f(?:ä|ae)llig|verval", re.IGNORECASE)
 
 
 def by_start(traces: Sequence[Trace]) -> list[Trace]:
@@ -89,7 +89,7 @@ def _candidates(traces: Sequence[Trace]) -> Iterator[str]:
     dates = Counter(
         name
         for trace in traces
-        for name, value in trace.attributes.items()
+        for name, value in (trace.attributes | trace.activities[0].data).items()
         if _DEADLINE_NAME.search(name) and as_moment(value)
     )
     for name, count in dates.most_common():

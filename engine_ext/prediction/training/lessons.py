@@ -12,7 +12,7 @@ from engine_ext.prediction.training.leaks import find_leaks
 from engine_ext.prediction.training.schema import learn_schema
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import Example, finished, label_finished, label_unfinished
-from engine_ext.prediction.violation import BUILT_IN, Finality, Violation, Watcher
+from engine_ext.prediction.violation import Finality, Violation, Watcher
 
 VALIDATION_SHARE = 0.2
 _SAMPLE_CASES = 5000
@@ -77,7 +77,7 @@ def _hindsight(
     violation: Violation, examples: Sequence[Example], settings: Settings
 ) -> tuple[dict[str, str], Finality]:
     """The variables that give the outcome away, and when the outcome shows without them."""
-    named = set(violation.expression.names) - BUILT_IN if violation.expression else set()
+    named = violation.named
     keep = settings.keep + (tuple(named) if violation.deadline else ())
     sample = _sample(examples)
     leaks = {name: why for name, why in find_leaks(sample).items() if not matches(name, keep)}
