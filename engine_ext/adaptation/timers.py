@@ -94,8 +94,11 @@ class DeadlineTimers:
         origin = runtime.db.value(
             "SELECT origin FROM cases WHERE id = ? AND ended_at IS NULL FOR UPDATE", (case_id,)
         )
-        # An imported case is a snapshot: that it sits still says nothing.
-        if origin in (None, "import") or self._alarms.exists(case_id):
+        if origin is None or self._alarms.exists(case_id):
+            return None
+        risks = self._models.scoring.history(case_id)
+        # Until events are posted to it, an imported case is a snapshot, which always sits still.
+        if origin == "import" and not risks:
             return None
         if not (watch := self._watch(process)):
             return None
@@ -106,7 +109,6 @@ class DeadlineTimers:
             return None
         if (due := alarm_time(trace, deadline, plan.lead)) > now:
             return due
-        risks = self._models.scoring.history(case_id)
         reason = f"The case sits still, with {format_duration(deadline - now)} to its deadline."
         grounds = Grounds("timer", reason, risks[-1] if risks else None, plan.actions)
         commands = raise_alarm(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.logs import keys
@@ -31,6 +32,7 @@ _USUAL_NAMES = {
 _CASE_ATTRIBUTE = re.compile(r"(?i:case:|\(case\))\s*(.+)|CASE_(?!ID$)(.+)", re.DOTALL)
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 

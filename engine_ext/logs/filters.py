@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 from fnmatch import translate
+from itertools import chain
 from typing import Any
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import keys
+from engine_ext.logs.columns import case_attribute, plain
 from engine_ext.logs.options import EVENT_FIELDS
 
 _CONDITION = re.compile(r"(?P<column>[^=]+?)\s*(?P<negated>!?)=\s*(?P<patterns>.*)", re.DOTALL)
@@ -25,7 +27,9 @@ class Condition:
             )
         self.column = parts["column"]
         self.column_seen = False
-        self._role = next((r for r, name in roles.items() if name == self.column), self.column)
+        self._name = plain(case_attribute(self.column) or self.column)
+        whole = plain(self.column)
+        self._role = next((r for r, name in roles.items() if plain(name) == whole), whole)
         self._negated = bool(parts["negated"])
         patterns = "|".join(map(translate, parts["patterns"].split("|")))
         self._matches = re.compile(patterns, re.IGNORECASE).match
@@ -46,5 +50,8 @@ class Condition:
             return event.data.get(keys.LIFECYCLE, "complete")
         if self.column in event.data:
             return event.data[self.column]
-        name = self.column.removeprefix(keys.CASE).removeprefix("(case) ")
-        return trace.attributes.get(name, trace.version if name == "version" else None)
+        of_event = () if case_attribute(self.column) else event.data.items()
+        for name, value in chain(of_event, trace.attributes.items()):
+            if plain(name) == self._name:
+                return value
+        return trace.version if self._name == "version" else None

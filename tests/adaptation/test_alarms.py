@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.adaptation_world import DAY, PROCESS, World
 from engine_ext import Conflict, NotFound
+from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.policies import Always, Never, Reliability, Threshold
 from engine_ext.prediction.training import Settings, train
 from engine_ext.runtime.posting import PostedEvent
@@ -189,3 +190,17 @@ def test_no_alarm_for_a_case_whose_end_is_posted_along(scored):
     posted = scored.posting.post_many(PROCESS, [*batch, PostedEvent("open", "Register")])
     assert [alarm.key for alarm in scored.adaptations.alarms()] == ["open"]
     assert len(scored.models.risks(posted.case_ids["over"])) == 2
+
+
+def test_an_imported_case_has_a_timer_only_once_events_are_posted_to_it(scored, clock):
+    automatic(scored, threshold=1)
+    running = [
+        Trace(key, [Event(key, "Register", clock.now())], status="running")
+        for key in ("snapshot", "live")
+    ]
+    scored.imports.add(PROCESS, running)
+    scored.posting.post(PROCESS, "live", "Inspect")
+    wait(scored, 9)
+    assert [(alarm.key, alarm.cause) for alarm in scored.adaptations.alarms()] == [
+        ("live", "timer")
+    ]

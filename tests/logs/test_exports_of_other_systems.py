@@ -100,3 +100,12 @@ def test_cases_that_reached_no_end_activity_are_running(tmp_path):
     assert [trace.status for trace in read(tmp_path, xes, end=("z",))] == ["completed", "running"]
     with pytest.raises(InvalidInput, match="No case in the log reaches Z"):
         read(tmp_path, text, end=("Z",))
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["resource=kim", "Participant=KIM", "order type=a", "case:REGION=north", "region=north"],
+)
+def test_a_filter_finds_its_column_in_any_letter_case(tmp_path, where):
+    text = "Case,Activity,Resource,Order_Type,case:Region\n1,x,kim,a,north\n2,x,lee,b,south\n"
+    assert paths(read(tmp_path, text, where=(where,))) == {"1": "x"}
