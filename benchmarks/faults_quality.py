@@ -74,7 +74,7 @@ def node(url, journal, numbers):
 def torment(url, journal, cases, kills, cluster, crashes, seed):
     """Runs all cases to their end. Faults strike at random points of the progress."""
     rng, context = random.Random(seed), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["engine_ext.engine", __spec__.name])
+    context.set_forkserver_preload(["engine_ext.engine", "benchmarks.whole_loop"])
 
     def launch(place):
         process = context.Process(target=node, args=(url, journal, range(place, cases, NODES)))
