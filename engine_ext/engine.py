@@ -51,7 +51,6 @@ class Engine:
         self.audit = runtime.audit
         self.log = runtime.log
         self.erasure = runtime.erasure
-        self._worker = Worker(runtime.run_due)
 
         # The everyday calls, one name away.
         self.deploy = runtime.versions.deploy
@@ -74,12 +73,13 @@ class Engine:
         self.exports = Exports(runtime)
         self.mining = Mining(runtime)
 
+        self._worker = Worker(runtime.run_due, interrupt=self.models.close)
+
     def start_worker(self, every: timedelta = timedelta(seconds=1)) -> None:
         """Calls `run_due` in background threads until `close`. A second call does nothing."""
         self._worker.start(every)
 
     def close(self) -> None:
-        self.models.close()
         self._worker.stop()
         self.runtime.db.close()
 

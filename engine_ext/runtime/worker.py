@@ -22,8 +22,11 @@ EXIT_PATIENCE = 10  # seconds; work that is cut off runs again when its lease is
 class Worker:
     """Its threads are daemons: Python would join a pool's before any exit handler can stop them."""
 
-    def __init__(self, run_due: Callable[[Callable[[], bool]], object]) -> None:
+    def __init__(
+        self, run_due: Callable[[Callable[[], bool]], object], interrupt: Callable[[], object]
+    ) -> None:
         self._run_due = run_due
+        self._interrupt = interrupt  # ends work that is too long to wait for
         self._stopping = threading.Event()
         self._lock = threading.Lock()
         self._schedulers: dict[int, Any] = {}  # by process, as threads do not survive a fork
@@ -41,6 +44,7 @@ class Worker:
     def stop(self, patience: float = threading.TIMEOUT_MAX) -> None:
         """Lets the work in hand finish."""
         atexit.unregister(self.stop)
+        self._interrupt()
         with self._lock:
             self._stopping.set()
             scheduler = self._schedulers.pop(os.getpid(), None)
