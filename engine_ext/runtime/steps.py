@@ -3,13 +3,13 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from engine_ext.core import values
 from engine_ext.core.clock import to_micros
-from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.db import placeholders
 from engine_ext.runtime.queries import check_name
 from engine_ext.runtime.records import (
@@ -106,19 +106,20 @@ class Steps:
             )
             for case_id, *wait in self._db.rows(sql, ids):
                 waits[case_id][wait[0]] = WaitRow(*wait)
-        return [self._case(row, waits[row[0]]) for row in rows]
+        return [case for row in rows if (case := self._case(row, waits[row[0]]))]
 
     def read_many(self, case_ids: Sequence[int]) -> list[Case]:
         """Those that exist, newest first."""
         among = f"id IN ({placeholders(case_ids)}) ORDER BY id DESC"
         return self.read(among, case_ids) if case_ids else []
 
-    def _case(self, row: Sequence[Any], waits: dict[int, WaitRow]) -> Case:
+    def _case(self, row: Sequence[Any], waits: dict[int, WaitRow]) -> Case | None:
         case = self._step(row, waits, None).case()
         if len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
             return case
-        with self._db.transaction():  # it took a step between the two reads
+        with suppress(NotFound), self._db.transaction():  # it changed between the two reads
             return self._locked(case.id, None).case()
+        return None
 
     def _locked(self, case_id: int, by: str | None) -> Step:
         if not (row := self._db.row(_LOCK, (case_id,))):

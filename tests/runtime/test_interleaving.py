@@ -15,20 +15,33 @@ def renamed_service(topic="payments"):
     return name, content.replace(b"charge", b"debit").replace(b"payments", topic.encode())
 
 
-def test_a_reader_never_sees_a_running_case_without_its_task(engine, monkeypatch):
-    engine.deploy(chain("a", "b"))
-    case, db = engine.start("p"), engine.runtime.db
-    rows = db.rows
+def between_the_reads_of_a_case(engine, monkeypatch, change):
+    rows = engine.runtime.db.rows
 
-    def complete_between_two_reads(sql, params=()):
+    def read_then_change(sql, params=()):
         found = rows(sql, params)
         if "FROM cases" in sql:
             monkeypatch.undo()
-            engine.complete(case.tasks[0].id)
+            change()
         return found
 
-    monkeypatch.setattr(db, "rows", complete_between_two_reads)
+    monkeypatch.setattr(engine.runtime.db, "rows", read_then_change)
+
+
+def test_a_reader_never_sees_a_running_case_without_its_task(engine, monkeypatch):
+    engine.deploy(chain("a", "b"))
+    case = engine.start("p")
+    between_the_reads_of_a_case(engine, monkeypatch, lambda: engine.complete(case.tasks[0].id))
     assert at(engine.instance(case.id)) == ["b"]
+
+
+def test_a_case_that_is_erased_while_a_list_is_read_drops_out_of_it(engine, monkeypatch):
+    engine.deploy(chain("a"))
+    gone, kept = engine.start("p").id, engine.start("p").id
+    between_the_reads_of_a_case(
+        engine, monkeypatch, lambda: engine.erasure.erase(engine.cases.cancel(gone).id)
+    )
+    assert [case.id for case in engine.runtime.steps.read_many([gone, kept])] == [kept]
 
 
 def test_a_migrated_service_task_keeps_its_lease_and_its_failures(engine, clock):

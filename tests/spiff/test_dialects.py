@@ -251,3 +251,26 @@ def test_a_label_that_no_language_reads_is_a_caption():
 def test_variables_in_a_sketch_stay_conditions(first, second):
     flows = flow("g", "a", first), flow("g", "b", second)
     assert sketch(*flows, low=False, Low=False, high=True).open == ["b"]
+
+
+@pytest.mark.parametrize("tag", ["userTask", "inclusiveGateway"])
+def test_captions_where_both_paths_would_run_are_refused(tag):
+    body = node(tag, "g"), users("a b"), paths("s g"), flow("g", "a", "Yes"), flow("g", "b", "No")
+    assert problems(*body).keys() == {"g-a", "g-b"}
+
+
+def test_an_error_path_that_would_never_be_taken_is_refused():
+    throws = '<camunda:errorEventDefinition errorRef="E1" expression="${declined}"/>'
+    assert "Throw it in the handler" in problems(*one("serviceTask", throws))["a"]
+
+
+def test_settings_without_effect_are_noted():
+    field = '<camunda:formField id="ok" type="boolean" defaultValue="false"/>'
+    caught = '<errorEventDefinition camunda:errorMessageVariable="why"/>'
+    definition = define(
+        node("userTask", "a", extended(f"<camunda:formData>{field}</camunda:formData>")),
+        node("boundaryEvent", "b", caught, attachedToRef="a"),
+        node("receiveTask", "r", instantiate="true"),
+        paths("s a r e"),
+    )
+    assert sorted(note.element for note in definition.notes) == ["a", "b", "r"]

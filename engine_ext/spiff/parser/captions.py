@@ -5,15 +5,16 @@ import re
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import compile_expression
 from engine_ext.spiff.parser.reading import Place
-from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, text
+from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag, text
 
 _CONDITION = BPMN + "conditionExpression"
 _NEVER_VARIABLES = ("yes", "no", "ja", "nein", "oui", "non", "condition")
+_IGNORE_OR_CHOOSE = ("parallelGateway", "eventBasedGateway", "exclusiveGateway")
 _WORDS = re.compile(r"[^\W\d_][\w ,'?-]*")
 _CODE_WORDS = re.compile(r"\b(not|and|or|in|is|if|empty|true|false|eq|ne|[lg][te])\b")
 
 
-def read_captions(alternatives: list[Place]) -> None:
+def read_captions(alternatives: list[Place], source: Xml | None) -> None:
     """Among the flows out of one element, turns each caption from a condition into a name."""
     written = {
         place: words
@@ -31,7 +32,15 @@ def read_captions(alternatives: list[Place]) -> None:
     if sketch and len(written) > 1 and all(map(_is_prose, written.values())):
         capitalised = all(words[0].isupper() for words in written.values())
         captions = set(written) if captions or capitalised else captions
+    default = None if source is None else source.get("default")
+    may_take_all = source is not None and tag(source) not in _IGNORE_OR_CHOOSE
+    undecided = {place for place in captions if may_take_all and place.node.get("id") != default}
     for place, words in written.items():
+        if place in undecided and len(undecided) > 1:
+            place.refuse(
+                f"{words[:60]!r} is no condition, so every path would be taken. Write conditions, "
+                "or let an exclusive gateway offer the choice."
+            )
         if place in captions:
             place.note(f"The condition {words[:60]!r} is read as a caption.")
             place.node.set("name", label(place.node) or words)

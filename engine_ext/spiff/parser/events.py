@@ -188,6 +188,10 @@ class CatchParser(EventParser):
 
     def _read_variables(self, spec: Catch) -> None:
         spec.code_variable = self.detail.get(f"{CAMUNDA}{self.kind}CodeVariable")
+        if name := self.detail.get(CAMUNDA + "errorMessageVariable"):
+            self.place.note(f"{name} is not set by itself. Pass it among the error's variables.")
+        if flag(self.node, "instantiate"):
+            self.place.note("A receive task starts no case. Use a message start event.")
         name = self.spiff_setting("messageVariable", "variableName")
         spec.result_variable = name or self.detail.get(CAMUNDA + "resultVariable")
         declared = self.declaration()

@@ -85,7 +85,9 @@ def check_extensions(place: Place) -> None:
     if any(extension(place.node, path) is not None for path in _LISTENERS):
         place.refuse("Execution and task listeners cannot run. Use a script or a service task.")
     for found in extensions(place.node, "*"):
-        if found.tag.startswith((CAMUNDA, ZEEBE, SPIFF)) and tag(found) not in _UNDERSTOOD:
+        if found.tag == CAMUNDA + "errorEventDefinition":
+            place.refuse("An error that an expression throws cannot run. Throw it in the handler.")
+        elif found.tag.startswith((CAMUNDA, ZEEBE, SPIFF)) and tag(found) not in _UNDERSTOOD:
             place.note(f"The extension {tag(found)} has no effect.")
 
 

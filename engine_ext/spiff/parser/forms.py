@@ -48,6 +48,8 @@ def read_form(place: Place) -> tuple[Field, ...]:
         *extensions(node, CAMUNDA + "formData", CAMUNDA + "formField"),
         *extensions(node, CAMUNDA + "formProperty"),
     )
+    if defaulted := [field.get("id", "") for field in fields if field.get("defaultValue")]:
+        place.note(f"The form's default values are not applied: {', '.join(defaulted)}.")
     return tuple(_camunda_field(field) for field in fields if field.get("id"))
 
 

@@ -110,8 +110,8 @@ class ScopeParser(ProcessParser):
         self.spec = scopes.ProcessSpec(
             name=self.key, description=self.get_name(), filename=self.filename
         )
-        for alternatives in self.outgoing_sequence_flows.values():
-            read_captions([self.place(flow) for flow in alternatives])
+        for source, alternatives in self.outgoing_sequence_flows.items():
+            read_captions(list(map(self.place, alternatives)), self.nodes_by_id.get(source))
         specs = {node: self.parse_node(node) for node in self.nodes}
         by_id = {node.get("id"): spec for node, spec in specs.items()}
         for flow in self.flows:
