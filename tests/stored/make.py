@@ -1,0 +1,70 @@
+"""`python -m tests.stored.make RELEASE` keeps what this release stores, for later ones to open."""
+
+import json
+import lzma
+import sys
+import tempfile
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+from benchmarks import whole_loop
+from engine_ext import Engine, ManualClock
+from engine_ext.db.transfer import backup
+from engine_ext.logs import write_log
+from engine_ext.mining import Miner
+from engine_ext.prediction.training import Settings, train
+from engine_ext.web import Accounts
+from tests.prediction.parcels import parcels
+
+BEGAN = datetime(2030, 1, 1, tzinfo=UTC)
+CASES = 30
+PASSWORD = "a stored pass phrase"
+SAMPLE = {"fee": Decimal("10.50"), "scan": b"\0\xff", "grace": timedelta(days=3)}
+
+
+def fill(engine, clock, model):
+    """Leaves cases at every kind of wait, ended ones, alarms, and work that is still due."""
+    whole_loop.set_up(engine, "P2D", model)
+    Accounts(engine).users.add("owner", "owner", PASSWORD)
+    for number in range(CASES):
+        case = whole_loop.start(engine, number)
+        engine.cases.set_variables(case.id, SAMPLE)
+        for task in engine.tasks.list():
+            if (task.case_id + number) % 3:
+                engine.complete(task.id)
+        for work in engine.services.fetch(["notify"]) if number < CASES - 3 else ():
+            engine.complete(work.task.id)
+        clock.advance(timedelta(days=1))
+        if number < CASES - 1:
+            engine.run_due()
+
+
+def main(release):
+    folder = Path(__file__).parent / release
+    folder.mkdir()
+    traces = parcels(300)
+    model = train(traces, "ended_at > deadline", Settings(members=2, units=4, max_updates=30))
+    model.save(folder / "model")
+    clock, miner = ManualClock(BEGAN), Miner()
+    with tempfile.TemporaryDirectory() as scratch:
+        live, copy = Path(scratch) / "live.db", Path(scratch) / "copy.db"
+        with Engine(live, clock=clock) as engine:
+            fill(engine, clock, folder / "model")
+            cases = engine.cases.search()
+            miner.update(event for case in cases for event in engine.history(case.id))
+        backup(live, copy)
+        (folder / "engine.db.xz").write_bytes(lzma.compress(copy.read_bytes()))
+    (folder / "state.miner").write_bytes(miner.dump())
+    write_log(folder / "case.xes", traces[:1])
+    [(_, predictions)] = model.predict(traces[:1])
+    expected = {
+        "waits": {case.key: sorted(wait.element for wait in case.waits) for case in cases},
+        "probabilities": [prediction.probability for prediction in predictions],
+        "events": miner.discover().model.events,
+    }
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

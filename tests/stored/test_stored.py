@@ -1,0 +1,68 @@
+"""What each release stored opens whole, and its cases run to their end."""
+
+import json
+import lzma
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from benchmarks import whole_loop
+from benchmarks.whole_loop import PROCESS
+from engine_ext import Engine, ManualClock
+from engine_ext.db.transfer import copy
+from engine_ext.logs import read_log
+from engine_ext.mining import Miner
+from engine_ext.prediction.model import Model
+from engine_ext.web import Accounts
+from tests.stored.make import BEGAN, CASES, PASSWORD, SAMPLE
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(release):
+    return json.loads((release / "expected.json").read_text())
+
+
+def test_the_database_opens_and_its_cases_finish(release, expected, database_url, tmp_path):
+    stored = tmp_path / "stored.db"
+    stored.write_bytes(lzma.decompress((release / "engine.db.xz").read_bytes()))
+    copy(stored, database_url)
+    clock = ManualClock(BEGAN + timedelta(days=CASES))
+    with Engine(database_url, clock=clock) as engine:
+        cases = engine.cases.search()
+        assert {c.key: sorted(wait.element for wait in c.waits) for c in cases} == expected["waits"]
+        assert all(SAMPLE.items() <= case.variables.items() for case in cases)
+        assert Accounts(engine).users.verify("owner", PASSWORD)
+
+        whole_loop.add_handlers(engine)
+        for _ in range(8):
+            for task in engine.tasks.list():
+                engine.complete(task.id)
+            clock.advance(timedelta(days=1))
+            engine.run_due()
+
+        assert {case.status for case in engine.cases.search()} == {"completed"}
+        results = engine.experiments.report(PROCESS).versions
+        assert sum(result.ppis[0].measured for result in results) == CASES
+        assert sum(engine.adaptations.counts(PROCESS).values()) == CASES
+        assert engine.mining.model(PROCESS).events == 5 * CASES
+        assert engine.incidents.list() == []
+
+
+def test_the_model_predicts_as_it_did(release, expected):
+    [(_, predictions)] = Model.load(release / "model").predict(read_log(release / "case.xes"))
+    probabilities = [prediction.probability for prediction in predictions]
+    assert probabilities == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+def test_the_miner_keeps_its_counts_and_its_open_cases(release, expected):
+    miner = Miner.load((release / "state.miner").read_bytes())
+    assert miner.discover().model.events == expected["events"]
+    assert miner.open_cases == sum(map(bool, expected["waits"].values()))
