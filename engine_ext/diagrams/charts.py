@@ -69,7 +69,7 @@ def line_chart(
     xs = [x for points in series.values() for x, _ in points]
     dated = bool(xs) and isinstance(xs[0], datetime)
     lines = {
-        name: [(_position(x), y) for x, y in points if y is not None and math.isfinite(y)]
+        name: [(_position(x), _rounded(y)) for x, y in points if y is not None and math.isfinite(y)]
         for name, points in series.items()
     }
     drawn = [x for points in lines.values() for x, _ in points]
@@ -89,7 +89,7 @@ def line_chart(
     for name, points in lines.items():
         chart.add(printable(name), points, show_dots=len(points) <= _MOST_DOTS, dots_size=2.5)
     for name, level in (levels or {}).items():
-        ends = [(first, level), (last, level)] if drawn else []
+        ends = [(x, _rounded(level)) for x in (first, last) if drawn]
         chart.add(printable(name), ends, show_dots=False)
     return _finish(chart, title or y_title, dashed_from=len(series))
 
@@ -123,7 +123,12 @@ def bar_chart(
 
 
 def _position(x: float | datetime) -> float:
-    return x.timestamp() if isinstance(x, datetime) else x
+    return x.timestamp() if isinstance(x, datetime) else _rounded(x)
+
+
+def _rounded(value: float) -> float:
+    """pygal seeks an axis's ticks for ever if its ends differ only in their last bits."""
+    return float(f"{round(value, 100):.12g}")
 
 
 def _date_format(seconds_shown: float) -> Formatter:

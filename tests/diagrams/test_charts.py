@@ -51,3 +51,12 @@ def test_every_legend_entry_is_whole_and_inside_the_chart(name, count):
     assert len(entries) == count
     top = float(entries[0].getparent().getparent().get("transform").strip(")").split(",")[1])
     assert top + max(float(entry.get("y")) for entry in entries) < 320
+
+
+@pytest.mark.parametrize(("value", "nearly"), [(1.0, 1 - 2**-53), (0.3, 0.1 + 0.2), (0.0, 5e-324)])
+def test_values_that_differ_only_by_rounding_are_drawn_as_equal(value, nearly):
+    def drawn(other):
+        lines = {"a": [(value, value)], "b": [(other, other)]}
+        return etree.fromstring(line_chart(lines, levels={"Target": other})).xpath("//@d | //@cy")
+
+    assert drawn(nearly) == drawn(value)
