@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from flask import Blueprint, render_template
 
@@ -35,7 +35,18 @@ class Standing:
     @property
     def has_verdict(self) -> bool:
         report = self.experiment
-        return bool(report and report.winner and report.status != "stopped")
+        if report is None or report.winner is None:
+            return False
+        # A winner that was promoted without asking is news for a while.
+        is_news = report.auto_promote and report.stopped_at and report.stopped_at > _lately()
+        return report.status != "stopped" or bool(is_news)
+
+    @property
+    def taken_out(self) -> list[str]:
+        """The versions that a guardrail has taken out of a live experiment."""
+        report = self.experiment
+        versions = report.versions if report and report.status != "stopped" else []
+        return [version.label for version in versions if version.removed_by]
 
 
 @blueprint.get("/")
@@ -69,7 +80,6 @@ def changes() -> str:
 
 def _standing(process: Process) -> Standing:
     engine = current_engine()
-    since = engine.clock.now() - _RECENT
     trainings = engine.models.trainings(process.id, limit=1)
     return Standing(
         process,
@@ -78,5 +88,9 @@ def _standing(process: Process) -> Standing:
         engine.models.count_at_risk(process.id),
         engine.models.at_risk(process.id, limit=_SHOWN),
         engine.adaptations.counts(process.id)["waiting"],
-        next((each for each in trainings if each.requested_at > since), None),
+        next((each for each in trainings if each.requested_at > _lately()), None),
     )
+
+
+def _lately() -> datetime:
+    return current_engine().clock.now() - _RECENT

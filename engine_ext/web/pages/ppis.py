@@ -10,7 +10,7 @@ from flask import Blueprint, request
 from markupsafe import Markup
 from werkzeug import Response
 
-from engine_ext.core.errors import Conflict
+from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
 from engine_ext.web.access import requires
@@ -85,6 +85,8 @@ def define(process: str) -> Response:
     settings = {field: forms.text(field) for field in fields}
     if measure != "reported":
         settings["default"] = forms.text("default")
+    if not settings["better"] and measure in ("variable", "expression", "reported"):
+        raise InvalidInput("Choose whether a lower or a higher value is better.")
     if "preview" in request.form:
         page = form(process, ppis.preview(process, name, **settings))
         return Response(page, mimetype="text/html")

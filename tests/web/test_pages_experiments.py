@@ -1,0 +1,60 @@
+"""What the pages tell an owner about an experiment that takes an odd turn."""
+
+import pytest
+
+from tests.routing.permits import DAY, Office, deploy
+from tests.web.clients import mount
+from tests.web.visitors import Visitor
+
+
+@pytest.fixture
+def kim(engine):
+    deploy(engine)
+    return Visitor(mount(engine))
+
+
+def start(engine, **settings):
+    usual = {"ppi": "cycle_time", "ranges": {"cycle_time": ("P0D", "P1D")}, "router": "split"}
+    engine.experiments.start("permit", ["A", "B"], seed=1, **usual | settings)
+
+
+def test_a_constant_ppi_is_charted_and_cancelled_cases_are_shown(engine, kim):
+    engine.ppis.define("permit", "fee", measure="variable", better="lower")
+    start(engine, ppi="fee", ranges=None)
+    office = Office(engine, lambda case: (0.5, {"fee": 0.1}))
+    office.run(20)
+    engine.cases.cancel(engine.start("permit").id)
+    office.wait(DAY)
+    assert "0 open, 1 cancelled" in kim.open("/process/permit/experiment").text
+    table = kim.open("/process/permit/ppis").root.xpath("//table")[0]
+    assert table.xpath("normalize-space(.//th[4])") == "Cancelled"
+    assert sorted(table.xpath(".//td[4]/text()")) == ["0", "1"]
+
+
+def test_the_overview_says_that_a_guardrail_took_a_version_out(engine, kim):
+    engine.ppis.define("permit", "cost", measure="variable", better="lower", target=10)
+    start(engine, guardrails=["cost"])
+    office = Office(engine, lambda case: (0.5, {"cost": {"A": 5, "B": 20}[case.version]}))
+    office.run(30, look_every=30)
+    assert "A guardrail took B out of the experiment in Permit" in kim.open("/").text
+    assert "No verdict yet" not in kim.open("/process/permit/experiment").text  # none can come
+    engine.experiments.stop("permit")
+    assert "guardrail" not in kim.open("/").text
+
+
+def test_the_overview_announces_an_automatic_promotion_for_two_weeks(engine, kim):
+    start(engine, auto_promote=True)
+    Office(engine, lambda case: ({"A": 0.95, "B": 0.05}[case.version], {})).run(30, look_every=30)
+    assert "B was promoted" in kim.open("/").text
+    engine.clock.advance(15 * DAY)
+    kim.log_in("administrator")
+    assert "B was promoted" not in kim.open("/").text
+
+
+def test_the_form_does_not_guess_which_way_a_rating_is_better(engine, kim):
+    form = kim.open("/process/permit/ppis/define")
+    page = form.submit("Save", ppi="rating", measure="reported", wait="14 days")
+    assert (page.status, "Choose whether a lower or a higher" in page.text) == (422, True)
+    page.submit("Save", better="higher")
+    form.submit("Save", ppi="time")
+    assert [ppi.better for ppi in engine.ppis.list("permit")[1:]] == ["higher", "lower"]
