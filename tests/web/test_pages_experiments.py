@@ -58,3 +58,13 @@ def test_the_form_does_not_guess_which_way_a_rating_is_better(engine, kim):
     page.submit("Save", better="higher")
     form.submit("Save", ppi="time")
     assert [ppi.better for ppi in engine.ppis.list("permit")[1:]] == ["higher", "lower"]
+
+
+def test_the_ppi_page_names_a_slip_that_only_cases_show(engine, kim):
+    engine.ppis.define("permit", "in_time", target="due_dat")
+    engine.ppis.define("permit", "rating", measure="variable", better="higher")
+    Office(engine, lambda case: (0.5, {"due_date": "2030-02-01", "rating": "good"})).run(1)
+    for name, cause in {"in_time": "due_dat", "rating": "'good' is not a usable number"}.items():
+        [warning] = kim.open(f"/process/permit/ppis?name={name}").root.find_class("alert-warning")
+        assert cause in warning.text_content()
+    assert not kim.open("/process/permit/ppis?name=cycle_time").root.find_class("alert-warning")

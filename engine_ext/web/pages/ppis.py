@@ -11,6 +11,7 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.events import Trace
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
 from engine_ext.web.access import requires
@@ -22,6 +23,7 @@ from engine_ext.web.pages.trail import leaves_event
 blueprint = Blueprint("ppis", __name__)
 
 _MOST_PERIODS = 90  # in a chart; the latest
+_SAMPLED = 10  # completed cases; the latest
 
 # What the form calls each measure, and which of its fields that one uses.
 MEASURES = {
@@ -51,6 +53,7 @@ def show(process: str) -> str:
         summary=summary,
         periods=PERIOD_DAYS,
         by_version=by_version,
+        unreadable=_latest_problem(process, summary.ppi),
         **_charts(summary, by_version),
     )
 
@@ -62,7 +65,7 @@ def form(process: str, preview: Preview | None = None) -> str:
     steps = filter(leaves_event, layout.elements_of(process))
     ppi = engine.ppis.get(process, name) if name else None
     seen = [activity.name for activity in engine.mining.model(process).activities]
-    latest = engine.cases.search(process=process, status="completed", limit=10)
+    latest = engine.cases.search(process=process, status="completed", limit=_SAMPLED)
     return process_page(
         "ppi_form.html",
         process,
@@ -102,6 +105,14 @@ def define(process: str) -> Response:
 def remove(process: str) -> str:
     current_engine().ppis.remove(process, name := request.form["ppi"], by=user_name())
     return f"The PPI {name} is removed."
+
+
+def _latest_problem(process: str, ppi: Ppi) -> tuple[Trace, str] | None:
+    """A slip in a formula or a target shows only on cases, which are then left out."""
+    engine = current_engine()
+    latest = engine.cases.search(process=process, status="completed", limit=_SAMPLED)
+    traces = list(engine.log.traces_of([case.id for case in latest]))[::-1]
+    return next(((each, problem) for each in traces if (problem := ppi.read(each).problem)), None)
 
 
 def _charts(summary: Summary, by_version: bool) -> dict[str, Markup]:
