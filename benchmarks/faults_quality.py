@@ -11,14 +11,13 @@ from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from math import isclose
 from pathlib import Path
-from statistics import median
 
 from benchmarks import whole_loop
 from benchmarks.common import table
 from benchmarks.whole_loop import PROCESS
 from engine_ext import Conflict, Engine, ManualClock, Unavailable
+from engine_ext.routing.store import Store
 from tests.postgres_cluster import Cluster
 
 NODES = 3
@@ -122,7 +121,6 @@ def verify(url, journal, cases):
         receipts = Counter(e.data.get("receipt") for t in traces for e in t.activities)
         alarms = {number: engine.adaptations.alarm(number) for number in ids}
         adapted = {n for n, alarm in alarms.items() if alarm and alarm.status == "adapted"}
-        report = engine.experiments.report(PROCESS)
         mined = engine.mining.discover(PROCESS).follows
         recount = Counter(
             (first.activity, second.activity)
@@ -142,7 +140,7 @@ def verify(url, journal, cases):
             "Handlers heard of just the adapted cases": len(
                 adapted ^ set(map(int, journal.read("told")))
             ),
-            "Each reward counted once": sum(not counted(v, traces) for v in report.versions),
+            "Each reward counted once": miscounted(engine, traces),
             "The miner equals a recount": dict(mined) != dict(recount),
             # The model was trained on another process, so it is right to report drift.
             "Nothing failed": sum(i.source != "drift" for i in engine.incidents.list()),
@@ -154,15 +152,17 @@ def ran_once(trace):
     return len(ran) == TASKS_PER_CASE + 2 and set(ran.values()) == {1}
 
 
-def counted(result, traces):
-    """Whether the experiment holds just the durations that the event log gives for a version."""
-    durations = [(t.ended - t.started).total_seconds() for t in traces if t.version == result.label]
-    [ppi] = result.ppis
-    return (result.cases, ppi.measured, result.open) == (
-        len(durations),
-        len(durations),
-        0,
-    ) and isclose(ppi.estimate.median, median(durations), abs_tol=1e-5)
+def miscounted(engine, traces):
+    """The cases whose stored duration is not the event log's, plus any surplus in the report."""
+    report = engine.experiments.report(PROCESS)
+    outcomes = Store(engine.runtime.db).outcomes_after(report.id, 0)
+    stored = {str(case_id): outcome.values[0][0] for _, case_id, outcome in outcomes}
+    wrong = sum(stored.get(t.case) != (t.ended - t.started).total_seconds() for t in traces)
+    cases = Counter(trace.version for trace in traces)
+    return wrong + sum(
+        abs(v.cases - cases[v.label]) + abs(v.ppis[0].measured - cases[v.label]) + v.open
+        for v in report.versions
+    )
 
 
 def adaptations(trace):
@@ -184,6 +184,7 @@ def run(folder, cases, kills, cluster=None, crashes=0, seed=1):
 
 
 def main(cases=5000, kills=100, crashes=5):
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as two:
         on_sqlite = run(Path(one), cases, kills)
         with Cluster() as cluster:
