@@ -1,6 +1,7 @@
 """How a case's trace becomes an entry in an experiment's ledger."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -73,8 +74,9 @@ def representative(
     return [case for case in cases if case.started_at < max(now - settling, oldest_open)]
 
 
-def ledger_with(plan: Plan, history: Iterable[PastCase]) -> Ledger:
+def ledger_with(plan: Plan, history: Sequence[PastCase]) -> Ledger:
     ledger = new_ledger(plan)
-    for case in history:
+    # Shuffled: among ended cases the first to start are the slowest, which would pass for a change.
+    for case in random.Random(0).sample(history, len(history)):
         case.outcome.enter(ledger, ledger.add_past(case.started_at / SECOND, case.context))
     return ledger

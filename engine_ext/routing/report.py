@@ -18,6 +18,8 @@ from engine_ext.routing.results import (
 )
 from engine_ext.routing.store import Decision, Experiment, Status
 
+_TIE = 0.005  # rewards this close are the same
+
 
 class Report(Struct):
     id: int
@@ -64,7 +66,7 @@ class Explanation(Struct):
 def report_of(experiment: Experiment, results: Results) -> Report:
     plan, winner = experiment.plan, experiment.findings.winner
     rewards = {v.label: v.reward.mean for v in results.versions if v.reward and not v.removed_by}
-    ahead = [label for label, reward in rewards.items() if reward == max(rewards.values())]
+    ahead = [label for label, reward in rewards.items() if reward > max(rewards.values()) - _TIE]
     leader = ahead[0] if len(ahead) == 1 < len(rewards) else None
     return Report(
         experiment.id,
@@ -127,6 +129,12 @@ def _conclusion(experiment: Experiment, results: Results, leader: str | None) ->
         if version.removed_by:
             sentences.append(
                 f"{version.label} was taken out, as it did clearly worse on {version.removed_by}."
+            )
+        failed = version.cancelled + version.stuck
+        if failed >= max(version.cases / 20, 2):
+            sentences.append(
+                f"{failed:,} of the {version.cases:,} cases of {version.label} were cancelled or "
+                "are stuck; each counts as the worst result."
             )
         unmeasured = version.ppis[0].without_value
         if unmeasured > max(version.ppis[0].measured, 4):

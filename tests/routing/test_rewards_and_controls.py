@@ -78,6 +78,7 @@ def test_cases_that_never_end_neither_help_nor_block(engine):
     office.wait(11 * DAY)
     assert (report(engine).winner, report(engine).open) == ("A", 0)
     assert report(engine).version("B").stuck > 15
+    assert "cases of B were cancelled or are stuck" in report(engine).conclusion
 
 
 def test_an_incumbent_that_finishes_nothing_loses(engine):
@@ -311,3 +312,9 @@ def test_a_winner_that_falls_behind_loses_its_cases(engine, router):
     assert share(office.run(60, look_every=10)[-10:], "A") == 1
     assert report(engine).winner == "B"
     assert "Lately A is ahead" in report(engine).conclusion
+
+
+def test_equal_versions_have_no_leader(engine):
+    start(engine, "score", ranges={"score": (0, 10)})
+    Office(engine, lambda case: (0.5, {"score": 7})).run(30)
+    assert report(engine).leader is None

@@ -1,6 +1,7 @@
 """The contract that every router keeps, and what is particular to each."""
 
 import math
+from datetime import timedelta
 
 import msgspec
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from benchmarks.routing_scenarios import (
     BUSY_TRAP,
+    CYCLE_TIME,
     DAY,
     DRIFT,
     RANGED_HELICOPTER,
@@ -16,9 +18,11 @@ from benchmarks.routing_scenarios import (
     lognormal,
 )
 from benchmarks.routing_trial import Trial, World
+from engine_ext.core.events import Trace
 from engine_ext.routing.allocation import Allocator
 from engine_ext.routing.beliefs import Estimate, chances_of_best
 from engine_ext.routing.context import context_of
+from engine_ext.routing.entries import ledger_with, past_cases
 from engine_ext.routing.evidence import Criterion
 from engine_ext.routing.learner import Look, new_ledger
 from engine_ext.routing.plan import ROUTERS, AnyRouter, Findings, Plan
@@ -161,3 +165,13 @@ def test_survival_does_not_depend_on_the_unit_of_time():
         return Trial(world, world.plan(goal="earn")).run().chosen
 
     assert chosen(1) == chosen(60 / DAY)
+
+
+def test_the_order_of_a_history_is_not_taken_for_a_change(clock):
+    # Of cases that ended at about the same time, the first to start are the slowest.
+    now, plan = clock.now(), Plan(("A", "B"), (CYCLE_TIME,))
+    days = np.random.default_rng(1).lognormal(3, 0.5, 500).tolist()
+    traces = [Trace("", [], {}, now - timedelta(days=each), now) for each in days]
+    ledger = ledger_with(plan, past_cases(plan, traces, stored=False))
+    [incumbent], _ = Look(plan, ledger, Findings(), now.timestamp()).refit().belief.coefficients
+    assert incumbent == pytest.approx(-0.1, abs=0.1)  # a history's mean rank on its own scale
