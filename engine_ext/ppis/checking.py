@@ -68,6 +68,7 @@ def _trim(value: Any) -> Any:
 
 def _build(name: str, given: dict[str, Any]) -> Ppi:
     implied = next((key for key, needs in _NEEDS.items() if given.keys() & needs), "duration")
+    is_guessed = "measure" not in given and implied == "duration"
     measure = one_of("measure", str(given.get("measure", implied)).lower(), _NEEDS)
     if measure == "variable":
         given.setdefault("variable", name)
@@ -85,6 +86,11 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     given["better"] = one_of(
         "direction", str(given.get("better", "lower")).lower(), ("lower", "higher")
     )
+    if is_guessed and given["better"] == "higher":
+        raise InvalidInput(
+            "Say what it measures, such as measure='variable'. If longer cases are better, "
+            "say measure='duration'."
+        )
     if "target" in given:
         given["target"] = _target(given["target"], is_time)
     if "default" in given:

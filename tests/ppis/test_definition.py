@@ -133,3 +133,10 @@ def test_a_diagrams_properties():
     ]
     with pytest.raises(InvalidInput, match="needs a setting"):
         ppis_in({"ppi.time": "P56D"})
+
+
+def test_a_ppi_that_names_no_measure_does_not_reward_slow_cases():
+    with pytest.raises(InvalidInput, match="Say what it measures"):
+        make_ppi("rating", better="higher")
+    assert make_ppi("time").measure == "duration"
+    assert make_ppi("tenure", measure="duration", better="higher").better == "higher"
