@@ -125,6 +125,7 @@ def _conclusion(experiment: Experiment, results: Results, leader: str | None) ->
     winner = experiment.findings.winner
     if winner is not None and leader not in (None, experiment.plan.versions[winner]):
         sentences.append(f"Lately {leader} is ahead, though: the process may have changed.")
+    sentences += _better_means(experiment, results)
     for version in results.versions:
         if version.removed_by:
             sentences.append(
@@ -180,7 +181,7 @@ def _standing(experiment: Experiment, results: Results, leader: str | None) -> s
     if not all(scale for scale, c in zip(findings.scales, plan.criteria, strict=True) if c.weight):
         return (
             f"Too early to say: {plan.versions[0]} needs about {FEWEST_CASES} finished cases "
-            "to set the scale on which the versions are compared."
+            "with a value, to set the scale on which the versions are compared."
         )
     still_open = f" {results.open:,} of the cases are still open." if results.open > 1 else ""
     if leader is None:
@@ -190,6 +191,30 @@ def _standing(experiment: Experiment, results: Results, leader: str | None) -> s
         f"No verdict: {leader} is ahead on {names}, but that could be chance. "
         f"It has {int(progress * 100)}% of the evidence that it needs.{still_open}"
     )
+
+
+def _better_means(experiment: Experiment, results: Results) -> list[str]:
+    """An owner who sees the winner beside a better mean takes the verdict for a mistake."""
+    winner, first = experiment.findings.winner, experiment.plan.criteria[0]
+    sign = 1 if first.ppi.better == "lower" else -1
+    badness = {
+        version.label: sign * estimate.mean
+        for version in results.versions
+        if (estimate := version.ppis[0].estimate) and not version.removed_by
+    }
+    if winner is None or (own := badness.get(experiment.plan.versions[winner])) is None:
+        return []
+    if first.weight < 1:
+        reason = "the verdict weighs several PPIs"
+    elif first.range:
+        reason = "the verdict counts values only within their range, and failed cases as the worst"
+    else:
+        reason = "the verdict goes by each case's rank, and the worst cases weigh most"
+    return [
+        f"{label} has a better mean {first.ppi.name}, but {reason}."
+        for label, other in badness.items()
+        if other < own
+    ]
 
 
 def _after_verdict(experiment: Experiment) -> str:

@@ -1,6 +1,7 @@
 """Hard cases and the owner's settings. Nothing here differs between the databases."""
 
 import random
+from itertools import cycle
 
 import pytest
 
@@ -318,3 +319,13 @@ def test_equal_versions_have_no_leader(engine):
     start(engine, "score", ranges={"score": (0, 10)})
     Office(engine, lambda case: (0.5, {"score": 7})).run(30)
     assert report(engine).leader is None
+
+
+def test_the_conclusion_says_why_the_version_with_the_better_mean_lost(engine):
+    days = {"A": cycle([4, 4.5, 5, 5.5, 6]), "B": cycle([0.1, 7])}  # means of 5 and 3.55
+    office = Office(engine, lambda case: (next(days[case.version]), {}))
+    office.run(30, look_every=30)
+    start(engine, router="split")
+    office.run(100, look_every=20)
+    assert report(engine).winner == "A"
+    assert "B has a better mean cycle_time, but the verdict goes by" in report(engine).conclusion
