@@ -1,68 +1,11 @@
-"""Times mining a file as a whole process, and reading, writing, importing and posting.
+"""Times reading, writing, importing and posting logs."""
 
-pm4py's Rust reader is timed if `rustxes` and `pyarrow` are installed.
-"""
-
-import gzip
 import itertools
-import os
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.common import SHARED, table, timed
-
-FINES = SHARED / "logs" / "traffic_fines.xes.gz"
-MINE = "from engine_ext.cli import main; main()"
-THEIRS = """import sys, pm4py
-pm4py.discover_heuristics_net(pm4py.read_xes(sys.argv[1], variant=sys.argv[2]))"""
-
-
-def whole_process(code: str, *arguments: object) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    began = time.perf_counter()
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
-def ten_times(source: Path, target: Path) -> None:
-    """A gzip file may have several members, so the traces are compressed only once."""
-    content = gzip.decompress(source.read_bytes())
-    first, last = content.index(b"<trace>"), content.rindex(b"</log>")
-    head, traces, tail = (
-        gzip.compress(part, 1) for part in (content[:first], content[first:last], content[last:])
-    )
-    target.write_bytes(head + traces * 10 + tail)
-
-
-def mining(folder: Path) -> None:
-    # First, while this process is small: a child's peak memory starts from its parent's.
-    runs = {"engine-ext mine": whole_process(MINE, "mine", FINES, "--json")}
-    runs["pm4py, lxml reader"] = whole_process(THEIRS, FINES, "iterparse")
-    if find_spec("rustxes"):
-        runs["pm4py, Rust reader"] = whole_process(THEIRS, FINES, "rustxes")
-    else:
-        print("Skipped pm4py's Rust reader: pip install rustxes pyarrow\n")
-    larger = folder / "larger.xes.gz"
-    enlarge = "import sys, pathlib, benchmarks.logs_speed as b\n"
-    whole_process(enlarge + "b.ten_times(*map(pathlib.Path, sys.argv[1:]))", FINES, larger)
-    runs["engine-ext mine, ten times the log"] = whole_process(MINE, "mine", larger, "--json")
-    seconds, memory = runs["engine-ext mine"]
-    table(
-        [f"Whole process on {FINES.name}", "Seconds", "Times ours", "Peak MB", "Times ours"],
-        [
-            [name, f"{took:.1f}", f"{took / seconds:.1f}", f"{peak:.0f}", f"{peak / memory:.1f}"]
-            for name, (took, peak) in runs.items()
-        ],
-    )
 
 
 def files(folder: Path) -> None:
@@ -127,12 +70,12 @@ def database(folder: Path) -> None:
 
 
 def main() -> None:
-    if not FINES.exists():
+    if not SHARED.exists():
         print("Skipped: needs the logs in ../shared/data.")
         return
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        for part in (mining, files, database):
+        for part in (files, database):
             part(Path(folder))
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -30,7 +31,7 @@ def costs(folder, cases):
     with Engine(folder / "scale.db", clock=clock, durability="normal") as engine:
         engine.deploy(diagram(3), label="A")
         engine.deploy(diagram(4), label="B")
-        large, tasks = diagram(cases // 20, "large"), []
+        files, tasks = [diagram(cases // 20, f"large{n}") for n in range(7)], []
 
         def start():
             for n in range(cases):
@@ -39,7 +40,8 @@ def costs(folder, cases):
         def search(**filters):
             return median(timed(lambda: engine.cases.search(**filters)) for _ in range(21))
 
-        yield "deploy, per element", timed(lambda: engine.deploy(large)) / (cases // 20)
+        deployments = [timed(partial(engine.deploy, file)) for file in files]
+        yield "deploy, per element", median(deployments) / (cases // 20)
         yield "start", timed(start) / cases
         yield "task list, per open task", timed(engine.tasks.list) / cases
         yield "complete", timed(lambda: [engine.complete(task).id for task in tasks]) / cases
