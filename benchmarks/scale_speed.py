@@ -1,20 +1,38 @@
-"""The runtime's cost per item at a usual size and at ten times that, and the command's start-up."""
+"""Each operation's cost per item at a usual size and at ten times that, through each interface."""
 
 import subprocess
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
+
+from flask import Flask
 
 from benchmarks.common import table, timed
 from engine_ext import Engine, ManualClock
 from engine_ext.db.transfer import backup
 from engine_ext.diagrams import Diagram
+from engine_ext.logs import write_log
+from engine_ext.web import EngineExt, User
+from tests.prediction.parcels import LATE, parcels
 
 USUAL = 2000
 COMMAND = Path(sys.executable).with_name("engine-ext")
+WEB = {
+    "scale": {
+        "REST, task list": "/api/tasks",
+        "page, overview": "/",
+        "page, versions": "/process/p/versions",
+    },
+    "parcels": {
+        "REST, PPI summary": "/api/processes/parcels/ppis/time/summary",
+        "page, PPIs": "/process/parcels/ppis",
+        "page, mining": "/process/parcels/mining",
+    },
+}
 
 
 def diagram(tasks, process="p"):
@@ -55,11 +73,50 @@ def costs(folder, cases):
         yield "backup, per case", timed(lambda: backup(folder / "scale.db", folder / "b")) / cases
 
 
+def seconds_of(*arguments):
+    return timed(lambda: subprocess.run([COMMAND, *arguments], check=True, capture_output=True))
+
+
+def command_costs(folder, cases):
+    """Whole processes on a log of parcels, start-up included."""
+    log, model, database = folder / "parcels.csv", folder / "model", folder / "parcels.db"
+    write_log(log, parcels(cases, seed=1001))
+    for arguments in (
+        ("import", log, "--process", "parcels", "--db", database),
+        ("export", folder / "out.xes", "--process", "parcels", "--db", database),
+        ("mine", log),
+        ("train", log, "--out", model, "--violation", LATE, "--members", "4"),
+        ("predict", model, log),
+        ("evaluate", model, log),
+    ):
+        yield f"`engine-ext {arguments[0]}`, per case", seconds_of(*arguments) / cases
+
+
+def web_costs(folder, cases):
+    """Requests to the Flask application, on the cases that `costs` and the import have left."""
+    for name, process in (("scale", "p"), ("parcels", "parcels")):
+        with Engine(folder / f"{name}.db", durability="normal") as engine:
+            engine.ppis.define(process, "time", measure="duration")
+            engine.run_due()
+            host = Flask(__name__)
+            EngineExt(host, engine=engine, identify=lambda: User("reader", "owner"), worker=False)
+            client = host.test_client()
+            for label, path in WEB[name].items():
+                took = median(timed(partial(get, client, path)) for _ in range(7))
+                yield f"{label}, per case stored", took / cases
+
+
+def get(client, path):
+    if (answer := client.get(f"/processes{path}")).status_code != 200:
+        raise RuntimeError(f"{path} answered {answer.status}")
+
+
 def main():
     measured = []
     for cases in (USUAL // 10, USUAL, 10 * USUAL):  # the first only warms up
         with tempfile.TemporaryDirectory() as folder:
-            measured.append(dict(costs(Path(folder), cases)))
+            parts = (part(Path(folder), cases) for part in (costs, command_costs, web_costs))
+            measured.append(dict(chain.from_iterable(parts)))
     _, usual, large = measured
     table(
         ["Operation", f"µs at {USUAL:,} cases", f"µs at {10 * USUAL:,}", "Growth"],
@@ -70,10 +127,7 @@ def main():
     )
 
     def seconds(*arguments):
-        def run():
-            subprocess.run([COMMAND, *arguments], check=True, capture_output=True)
-
-        return f"{median(timed(run) for _ in range(5)):.2f}"
+        return f"{median(seconds_of(*arguments) for _ in range(5)):.2f}"
 
     with tempfile.TemporaryDirectory() as folder:
         file, database = Path(folder) / "p.bpmn", Path(folder) / "p.db"

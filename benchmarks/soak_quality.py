@@ -12,8 +12,9 @@ BATCH = 500
 
 
 def resident_megabytes():
+    """Without mapped files, which the system drops and rereads as it likes."""
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmRSS"].split()[0]) / 1024
+    return int(status["RssAnon"].split()[0]) / 1024
 
 
 def finish(engine, case):
