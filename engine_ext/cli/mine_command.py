@@ -144,8 +144,8 @@ def _load(state: Path | None) -> Miner:
 def _report(found: Discovery, conformance: Conformance | None, with_changes: bool) -> None:
     model = found.model
     console().print(
-        f"{model.cases:,} cases, {model.events:,} events: {len(model.activities):,} activities "
-        f"and {len(model.edges):,} edges."
+        f"Cases: {model.cases:,}. Events: {model.events:,}. "
+        f"Activities: {len(model.activities):,}. Edges: {len(model.edges):,}."
     )
     activities = [(a.name, f"{a.count:,}", _some(a.participants)) for a in model.activities]
     _table(["Activity", "Count", "Participants"], activities)

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
+from operator import attrgetter
 from statistics import fmean, median
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ _MOST_PERIODS = 60
 _EPOCH = date(1970, 1, 1)
 
 
-class Tally(NamedTuple):
+class Tally(Struct, gc=False):
     """The cases of one version that started on one day."""
 
     version: str
@@ -102,7 +103,8 @@ def figures(tallies: Iterable[Tally], period: Period | None) -> list[Figures]:
         groups[period and _first_day(tally.day, period), tally.version].append(tally)
     found = []
     for (first_day, version), group in sorted(groups.items()):
-        sums = Tally(version, 0, *map(sum, list(zip(*group, strict=True))[2:]))
+        counts = Tally.__struct_fields__[2:]
+        sums = Tally(version, 0, *(sum(map(attrgetter(name), group)) for name in counts))
         found.append(
             Figures(
                 version or None,
