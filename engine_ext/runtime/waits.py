@@ -11,6 +11,9 @@ from engine_ext.runtime.records import WAIT_COLUMNS, WaitRow, task_id
 if TYPE_CHECKING:
     from engine_ext.runtime.step import Step
 
+# Per case. A loop that multiplies its tokens would bury every other incident under its own.
+MAX_INCIDENTS = 20
+
 _INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM waits WHERE case_id = ? AND token = ?"
 # The source of the incident that a wait of this kind may have.
@@ -37,16 +40,16 @@ def store_waits(step: "Step", waits: list[Wait]) -> None:
     for row in closed:
         if source := _INCIDENT_SOURCES.get(row.kind):
             incidents.resolve(source, task_id(case.id, row.token), step.by)
-    for wait in waits:
-        if wait.kind == "incident":
-            incidents.open(
-                "element",
-                task_id(case.id, wait.token),
-                wait.subject or "",
-                process=case.process,
-                case_id=case.id,
-                element=wait.element,
-            )
+    failed = [wait for wait in waits if wait.kind == "incident"]
+    for wait in failed[:MAX_INCIDENTS]:
+        incidents.open(
+            "element",
+            task_id(case.id, wait.token),
+            wait.subject or "",
+            process=case.process,
+            case_id=case.id,
+            element=wait.element,
+        )
 
 
 def _same(wait: Wait, row: WaitRow) -> bool:

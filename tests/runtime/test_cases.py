@@ -182,3 +182,17 @@ def test_a_closed_engine_says_so(engine):
     engine.close()
     with pytest.raises(EngineError, match="closed"):
         engine.start("p")
+
+
+def test_many_failures_in_one_case_show_a_few_at_a_time(engine):
+    items = """<scriptTask id="each"><multiInstanceLoopCharacteristics>
+        <loopCardinality>25</loopCardinality></multiInstanceLoopCharacteristics>
+        <script>fee = rate * 2</script></scriptTask>"""
+    engine.deploy(model(ENDS, items, "start > each > end"))
+    case = engine.start("p")
+    assert engine.incidents.count() == 20
+    engine.cases.set_variables(case.id, {"rate": 5})
+    while incidents := engine.incidents.list():
+        engine.incidents.retry(incidents[0].id)
+    assert len(engine.incidents.list(resolved=True)) == 25
+    assert engine.instance(case.id).status == "completed"
