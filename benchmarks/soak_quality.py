@@ -1,5 +1,9 @@
-"""Memory over 200,000 cases, with routing, scoring, adaptation and mining on."""
+"""Memory over 200,000 cases, with routing, scoring, adaptation and mining on.
 
+With `--no-experiment`, the experiment is stopped before the first case.
+"""
+
+import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -44,6 +48,8 @@ def main(cases=200_000):
     ):
         whole_loop.set_up(engine)
         whole_loop.add_handlers(engine)
+        if "--no-experiment" in sys.argv:
+            engine.experiments.stop(whole_loop.PROCESS)
         table(["Cases started", "Completed", "Resident memory, MB"], soak(engine, clock, cases))
 
 
