@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.adaptation_world import PROCESS, START, World, trained_model
 from benchmarks.common import table
 from engine_ext import Engine, ManualClock
-from engine_ext.adaptation.savings import Tally, estimate
+from engine_ext.adaptation.savings import AlarmCount, estimate
 from engine_ext.prediction.policies import Costs
 
 COSTS = Costs(adaptation=0.25, penalty=1)
@@ -66,7 +66,7 @@ def on_counts(seed, effectiveness, periods, picky=False):
         violated = chance.random(alarms) < risk * (1 - effectiveness * adapted)
         status = np.where(untreated, "untreated", np.where(adapted, "adapted", "declined"))
         counts = Counter(zip(status.tolist(), violated.astype(int).tolist(), strict=True))
-        tallies += [Tally(period, share, *key, count) for key, count in counts.items()]
+        tallies += [AlarmCount(period, share, *key, count) for key, count in counts.items()]
         risks += risk[adapted].tolist()
     return estimate(tallies, COSTS), fmean(risks) * effectiveness - COSTS.adaptation
 

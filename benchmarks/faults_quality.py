@@ -17,7 +17,7 @@ from benchmarks import whole_loop
 from benchmarks.common import table
 from benchmarks.whole_loop import PROCESS
 from engine_ext import Conflict, Engine, ManualClock, Unavailable
-from engine_ext.routing.store import Store
+from engine_ext.routing.live.store import ExperimentStore
 from tests.postgres_cluster import Cluster
 
 NODES = 3
@@ -155,7 +155,7 @@ def ran_once(trace):
 def miscounted(engine, traces):
     """The cases whose stored duration is not the event log's, plus any surplus in the report."""
     report = engine.experiments.report(PROCESS)
-    outcomes = Store(engine.runtime.db).outcomes_after(report.id, 0)
+    outcomes = ExperimentStore(engine.db).outcomes_after(report.id, 0)
     stored = {str(case_id): outcome.values[0][0] for _, case_id, outcome in outcomes}
     wrong = sum(stored.get(t.case) != (t.ended - t.started).total_seconds() for t in traces)
     cases = Counter(trace.version for trace in traces)

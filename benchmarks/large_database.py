@@ -14,7 +14,7 @@ SIMULATED = 500
 
 def build(location: str, cases: int, events: int) -> None:
     """At least this many of each. The latest of each copy are open; an experiment runs on all."""
-    logging.getLogger("engine_ext.runtime.incidents").setLevel(logging.ERROR)
+    logging.getLogger("engine_ext.work.incidents").setLevel(logging.ERROR)
     span = timedelta(days=SIMULATED / 2)  # two permits come each day
     with Simulator(location, start=datetime.now(UTC) - span) as simulator:
         engine = simulator.engine
@@ -28,7 +28,7 @@ def build(location: str, cases: int, events: int) -> None:
         simulator.run(until=simulator.clock.now() + span)
         _add_operators_work(engine)
         engine.run_due()
-        db = engine.runtime.db
+        db = engine.db
         have = [db.value(f"SELECT MAX(id) FROM {table}") for table in ("cases", "events")]
         _multiply(db, max(-(-cases // have[0]), -(-events // have[1])))
         if is_postgres(location):  # as autovacuum would have done while the tables grew

@@ -22,9 +22,9 @@ from engine_ext.prediction.model import Model
 from engine_ext.prediction.scorer import Scorer
 from engine_ext.prediction.training import Settings, train
 from engine_ext.prediction.training.building import new_fitter
+from engine_ext.prediction.training.dataset import Dataset, prepare
 from engine_ext.prediction.training.export import Graph
 from engine_ext.prediction.training.fitting import Batch, Cases, Fitter
-from engine_ext.prediction.training.lessons import Lessons, prepare
 from engine_ext.prediction.violation import Violation
 
 LATE = "ended_at > deadline"
@@ -130,9 +130,9 @@ def learning_curve(fitter: Fitter, batches) -> Iterator[tuple[float, float]]:
         yield spent, fitter.validation_loss()
 
 
-def per_prefix(lessons: Lessons) -> None:
+def per_prefix(dataset: Dataset) -> None:
     """How soon twenty members come near the best validation loss, trained each way."""
-    ours, usual = (new_fitter(lessons, Settings(seed=1)) for _ in range(2))
+    ours, usual = (new_fitter(dataset, Settings(seed=1)) for _ in range(2))
     quick = list(islice(learning_curve(ours, ours.batches(ours.samples)), 30))
     limit = 4 * quick[-1][0]
     curve = learning_curve(usual, prefix_batches(usual, np.random.default_rng(1)))

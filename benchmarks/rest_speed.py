@@ -153,7 +153,7 @@ def time_steps(writer: Client, reader: Client, paths: list[str]) -> list[str]:
 def measure(location: str) -> None:
     password = secrets.token_urlsafe()
     with Engine(location) as engine:
-        accounts, db = Accounts(engine), engine.runtime.db
+        accounts, db = Accounts(engine), engine.db
         accounts.users.add(USER, "administrator", password)
         token = accounts.tokens.create(USER, "benchmark").secret
         paths = addresses(engine)

@@ -58,7 +58,7 @@ def open_cases(database: str) -> None:
         columns = []
         for size in (1000, 100_000):
             while started < size:
-                with engine.runtime.db.transaction():
+                with engine.db.transaction():
                     case = [start() for _ in range(500)][-1]
             engine.run_due()
             columns.append(

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.routing_scenarios import DAY, Scenario
 from engine_ext.ppis.rewards import QuantileReward
 from engine_ext.routing.allocation import Allocator, pick
-from engine_ext.routing.learner import Look, new_ledger, refit_is_due
-from engine_ext.routing.plan import Findings, Plan
+from engine_ext.routing.interim import InterimAnalysis, new_ledger, refit_is_due
+from engine_ext.routing.plan import ExperimentPlan, Findings
 
 CASES = 3000
 
@@ -48,10 +48,10 @@ class World:
     def context(self, kind: int) -> list[str]:
         return [f"kind {kind}"] if self.scenario.has_context else []
 
-    def plan(self, **settings) -> Plan:
+    def plan(self, **settings) -> ExperimentPlan:
         labels = tuple("ABC"[: len(self.outcomes)])
         context = ("kind",) if self.scenario.has_context else ()
-        return Plan(labels, (self.scenario.criterion,), context=context, **settings)
+        return ExperimentPlan(labels, (self.scenario.criterion,), context=context, **settings)
 
     def regret(self, chosen) -> float:
         return float(self.gaps[np.arange(len(chosen)), chosen].sum())
@@ -69,7 +69,7 @@ class Result:
 
 
 class Trial:
-    def __init__(self, world: World, plan: Plan) -> None:
+    def __init__(self, world: World, plan: ExperimentPlan) -> None:
         self.world, self.plan = world, plan
         self.ledger, self.findings = new_ledger(plan), Findings()
         self.result = Result([])
@@ -112,11 +112,11 @@ class Trial:
         return self.result
 
     def _look(self, now: float, *, refit: bool, judge: bool) -> None:
-        look = Look(self.plan, self.ledger, self.findings, now)
+        look = InterimAnalysis(self.plan, self.ledger, self.findings, now)
         if refit:
             self.findings = look.refit()
         if judge and self.findings.winner is None:
-            self.findings = look.judge()
+            self.findings = look.decide()
             if self.findings.winner is not None:
                 self.result.winner = self.findings.winner
                 self.result.cases_to_verdict = len(self.result.chosen)

@@ -36,7 +36,7 @@ class Ours:
         self.engine.run_due()
 
     def state_bytes(self):
-        return self.engine.runtime.db.value(
+        return self.engine.db.value(
             "SELECT MAX(COALESCE(LENGTH(state), 0) + LENGTH(variables)) FROM cases"
         )
 

@@ -17,8 +17,8 @@ from engine_ext.core.errors import (
 if TYPE_CHECKING:
     from engine_ext.engine import Engine
     from engine_ext.runtime.hooks import Choice, Enqueue, Note, SetVariables
-    from engine_ext.runtime.jobs import Retries
     from engine_ext.runtime.records import Case, Task
+    from engine_ext.work.leases import Retries
 
 __all__ = [
     "BusinessError",
@@ -45,7 +45,7 @@ _LAZY = {
     "Engine": "engine",
     "Case": "runtime.records",
     "Task": "runtime.records",
-    "Retries": "runtime.jobs",
+    "Retries": "work.leases",
     **dict.fromkeys(["Choice", "Enqueue", "Note", "SetVariables"], "runtime.hooks"),
 }
 

@@ -1,22 +1,47 @@
 """The engine: opens the database and plugs the features into the runtime."""
 
 import os
-from datetime import timedelta
 from typing import Self
 
+from engine_ext.adaptation.actions import ActionRunner
+from engine_ext.adaptation.alarms import AlarmStore
 from engine_ext.adaptation.service import Adaptations
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
-from engine_ext.mining.service import Mining
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.exports import Exports
+from engine_ext.history.followers import Followers
+from engine_ext.history.imports import Imports
+from engine_ext.history.log import History
+from engine_ext.mining.live.service import Mining
 from engine_ext.ppis.service import Ppis
+from engine_ext.prediction.live.registry import Registry
+from engine_ext.prediction.live.scoring import Scoring
 from engine_ext.prediction.live.service import Models
-from engine_ext.routing.service import Experiments
-from engine_ext.runtime import Runtime
-from engine_ext.runtime.exports import Exports
-from engine_ext.runtime.imports import Imports
-from engine_ext.runtime.outside_cases import OutsideCases
+from engine_ext.prediction.live.tracking import Tracking
+from engine_ext.prediction.live.training_jobs import TrainingJobs
+from engine_ext.routing.live.dispatch import Dispatcher
+from engine_ext.routing.live.service import Experiments
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.external_cases import ExternalCases
+from engine_ext.runtime.hooks import Hooks
+from engine_ext.runtime.kept_messages import KeptMessages
+from engine_ext.runtime.messages import Messages
+from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
-from engine_ext.runtime.worker import Worker
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.services import Services
+from engine_ext.runtime.step import StepContext
+from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.timers import Timers
+from engine_ext.runtime.triggers import Triggers
+from engine_ext.runtime.versions import Versions
+from engine_ext.runtime.waits import WaitStore
+from engine_ext.work.audit import Audit
+from engine_ext.work.incidents import Incidents
+from engine_ext.work.jobs import Jobs
+from engine_ext.work.worker import Worker
 
 
 class Engine:
@@ -35,53 +60,82 @@ class Engine:
         durability: Durability = "full",
         trust_scripts: bool = False,
     ) -> None:
-        self.clock = clock or SystemClock()
-        runtime = Runtime(open_database(database, durability), self.clock, trust_scripts)
-        self.runtime = runtime
+        db = self.db = open_database(database, durability)
+        clock = self.clock = clock or SystemClock()
+        worker = self._worker = Worker()
+        audit = self.audit = Audit(db, clock)
+        incidents = self.incidents = Incidents(db, clock, audit)
+        jobs = self.jobs = Jobs(db, clock, incidents)
 
-        self.processes = runtime.processes
-        self.versions = runtime.versions
-        self.cases = runtime.cases
-        self.tasks = runtime.tasks
-        self.services = runtime.services
-        self.messages = runtime.messages
-        self.incidents = runtime.incidents
-        self.jobs = runtime.jobs
-        self.hooks = runtime.hooks
-        self.audit = runtime.audit
-        self.log = runtime.log
-        self.erasure = runtime.erasure
+        # What is running.
+        hooks = self.hooks = Hooks()
+        log = self.log = History(db)
+        processes = self.processes = Processes(db)
+        versions = self.versions = Versions(db, clock, processes, audit, trust_scripts)
+        kept, waits = KeptMessages(db), WaitStore(db, incidents)
+        context = StepContext(db, clock, versions, hooks, log, waits, jobs, incidents, audit)
+        store = CaseStore(context, processes, kept)
+        cases = self.cases = Cases(db, clock, processes, versions, hooks, store, incidents)
+        tasks = self.tasks = Tasks(db, store)
+        self.services = Services(db, clock, versions, tasks, incidents)
+        timers = Timers(db, clock, versions, store, incidents)
+        triggers = Triggers(db, clock, versions, cases, jobs)
+        messages = self.messages = Messages(
+            db, clock, processes, store, cases, triggers, timers, jobs
+        )
+        migration = CaseMigration(db, versions, store)
+        external = ExternalCases(db, clock, processes, log, store, jobs, audit)
+        self.posting = Posting(db, clock, processes, store, external)
+
+        # What has happened.
+        followers = self.followers = Followers(db, log, hooks, incidents)
+        erasure = self.erasure = Erasure(db, clock, processes, kept, followers, jobs, audit)
+        self.imports = Imports(db, processes, log, external, audit)
+        self.exports = Exports(db, processes, cases, log, audit)
+
+        # What is learned from it.
+        ppis = self.ppis = Ppis(db, processes, versions, store, log, hooks, jobs, audit)
+        dispatcher = Dispatcher(db, clock, processes, store, cases, hooks)
+        self.experiments = Experiments(
+            db, clock, processes, versions, log, followers, erasure, jobs, audit, ppis, dispatcher
+        )
+        registry = Registry(db, clock, processes, audit)
+        scoring = Scoring(db, clock, hooks, registry)
+        tracking = Tracking(db, clock, log, hooks, jobs, incidents, registry)
+        training = TrainingJobs(
+            db, clock, processes, log, jobs, incidents, audit, registry, tracking, worker.stopping
+        )
+        prediction = registry, scoring, tracking, training
+        self.models = Models(db, processes, log, audit, ppis, *prediction)
+        alarms = AlarmStore(db, log)
+        moves = cases, tasks, messages, triggers, migration
+        actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms)
+        running = processes, versions, store, external
+        self.adaptations = Adaptations(
+            db, clock, *running, log, jobs, audit, *prediction, alarms, actions
+        )
+        self.mining = Mining(db, processes, versions, log, hooks, audit)
+
+        worker.add_lane(timers.run_due)
+        worker.add_lane(messages.run_due)
+        worker.add_lane(self.services.run_due, threads=4)
+        worker.add_lane(jobs.run_due, threads=4)
+        worker.add_lane(followers.run_due)
 
         # The everyday calls, one name away.
-        self.deploy = runtime.versions.deploy
-        self.activate = runtime.versions.activate
-        self.start = runtime.cases.start
-        self.complete = runtime.tasks.complete
-        self.instance = runtime.cases.get
-        self.history = runtime.log.history
-        self.migrate = runtime.migration.migrate
-        self.run_due = runtime.run_due
-
-        # Features.
-        self.ppis = Ppis(runtime)
-        self.experiments = Experiments(runtime, self.ppis)
-        self.models = Models(runtime, self.ppis)
-        self.adaptations = Adaptations(runtime, self.models)
-        outside_cases = OutsideCases(runtime)
-        self.imports = Imports(runtime, outside_cases)
-        self.posting = Posting(runtime, outside_cases)
-        self.exports = Exports(runtime)
-        self.mining = Mining(runtime)
-
-        self._worker = Worker(runtime.run_due, interrupt=self.models.close)
-
-    def start_worker(self, every: timedelta = timedelta(seconds=1)) -> None:
-        """Calls `run_due` in background threads until `close`. A second call does nothing."""
-        self._worker.start(every)
+        self.deploy = versions.deploy
+        self.activate = versions.activate
+        self.start = cases.start
+        self.complete = tasks.complete
+        self.instance = cases.get
+        self.history = log.history
+        self.migrate = migration.migrate
+        self.run_due = worker.run_due
+        self.start_worker = worker.start
 
     def close(self) -> None:
         self._worker.stop()
-        self.runtime.db.close()
+        self.db.close()
 
     def __enter__(self) -> Self:
         return self

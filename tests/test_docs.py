@@ -19,11 +19,17 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+PROGRAMS = {page.name: "\n".join(examples(page)) for page in filter(examples, PAGES)} | {
+    f"{path.parent.name}-{path.stem}": path.read_text()
+    for path in sorted(ROOT.glob("tests/stored/examples/*/*.txt"))  # those of released manuals
+}
+
+
+@pytest.mark.parametrize("page", PROGRAMS)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     for folder in ("bpmn", "models"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    (tmp_path / "example.py").write_text("\n".join(examples(page)))
+    (tmp_path / "example.py").write_text(PROGRAMS[page])
     done = subprocess.run(
         [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
     )

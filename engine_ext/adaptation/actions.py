@@ -1,6 +1,7 @@
 """Carries out an adaptation: on the case exactly once, and through a handler at least once."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -8,14 +9,21 @@ from msgspec.structs import replace
 
 from engine_ext.adaptation.alarms import Alarm, AlarmStore
 from engine_ext.adaptation.plan import Actions
-from engine_ext.core.clock import to_micros
+from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, EngineError, Unavailable
 from engine_ext.core.model import Trigger
-from engine_ext.runtime import Runtime
+from engine_ext.db import Database
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.hooks import Command, Enqueue, SetVariables
-from engine_ext.runtime.jobs import Job, Retries
-from engine_ext.runtime.messages import MAX_KEEP
+from engine_ext.runtime.messages import MAX_KEEP, Messages
+from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.records import Case
+from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.triggers import Triggers
+from engine_ext.work.incidents import Incidents
+from engine_ext.work.jobs import Job, Jobs
+from engine_ext.work.leases import Retries
 
 Handler = Callable[[Alarm, Case], object]
 
@@ -37,32 +45,42 @@ def commands_for(actions: Actions, now: datetime) -> list[Command]:
     return commands
 
 
-class Performer:
-    def __init__(self, runtime: Runtime, alarms: AlarmStore) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._alarms = alarms
+@dataclass
+class ActionRunner:
+    _db: Database
+    _clock: Clock
+    _store: CaseStore
+    _cases: Cases
+    _tasks: Tasks
+    _messages: Messages
+    _triggers: Triggers
+    _migration: CaseMigration
+    _jobs: Jobs
+    _incidents: Incidents
+    _alarms: AlarmStore
+
+    def __post_init__(self) -> None:
         self._registered: set[str] = set()
-        runtime.jobs.register(_ACT, self._act)
-        runtime.jobs.register(_CHECK_DELIVERY, self._check_delivery)
+        self._jobs.register(_ACT, self._act)
+        self._jobs.register(_CHECK_DELIVERY, self._check_delivery)
 
     def register(self, name: str, handler: Handler, lease: timedelta, retries: Retries) -> None:
         """Each handler is a kind of job, so only the nodes that have it take its work."""
 
         def deliver(job: Job) -> None:
             if alarm := self._alarms.find(job.case_id or 0):
-                handler(alarm, self._runtime.cases.get(alarm.case_id))
+                handler(alarm, self._cases.get(alarm.case_id))
                 with self._db.transaction():
-                    now = to_micros(self._runtime.clock.now())
+                    now = to_micros(self._clock.now())
                     self._alarms.update(alarm.case_id, delivered_at=now)
-                    self._runtime.incidents.resolve("adaptation", f"handler {name}")
+                    self._incidents.resolve("adaptation", f"handler {name}")
 
         self._registered.add(name)
-        self._runtime.jobs.register(f"{_DELIVER}:{name}", deliver, lease=lease, retries=retries)
+        self._jobs.register(f"{_DELIVER}:{name}", deliver, lease=lease, retries=retries)
 
     def _act(self, job: Job) -> None:
         case_id = job.case_id or 0
-        self._db.row("SELECT 1 FROM cases WHERE id = ? FOR UPDATE", (case_id,))
+        self._store.lock(case_id)
         if not (alarm := self._alarms.find(case_id)):
             return
         steps: dict[str, Callable[[Alarm, Case], None]] = {
@@ -76,7 +94,7 @@ class Performer:
         for name, perform in steps.items():
             if getattr(alarm.actions, name) is None:
                 continue
-            case = self._runtime.cases.get(case_id)
+            case = self._cases.get(case_id)
             if case.ended_at:
                 problems.append("The case had ended.")
                 break
@@ -87,7 +105,7 @@ class Performer:
                 raise
             except EngineError as error:
                 problems.append(f"The action {name!r} failed: {error}")
-                self._runtime.incidents.open(
+                self._incidents.open(
                     "adaptation",
                     f"{name} in {case.process}",
                     problems[-1],
@@ -99,34 +117,32 @@ class Performer:
 
     def _migrate(self, alarm: Alarm, case: Case) -> None:
         if case.version != (label := str(alarm.actions.migrate)):
-            [move] = self._runtime.migration.migrate(case.process, label, cases=[case.id], by=ACTOR)
+            [move] = self._migration.migrate(case.process, label, cases=[case.id], by=ACTOR)
             if not move.moved:
                 raise Conflict(move.reason)
 
     def _raise_priority(self, alarm: Alarm, case: Case) -> None:
         if (priority := alarm.actions.priority or 0) > case.priority:
-            self._runtime.cases.set_priority(case.id, priority, by=ACTOR)
+            self._cases.set_priority(case.id, priority, by=ACTOR)
 
     def _reassign(self, alarm: Alarm, case: Case) -> None:
         for task in case.tasks:
             if task.kind != "service" and task.assignee != alarm.actions.reassign:
-                self._runtime.tasks.assign(task.id, alarm.actions.reassign, by=ACTOR)
+                self._tasks.assign(task.id, alarm.actions.reassign, by=ACTOR)
 
     def _send(self, kind: Literal["message", "signal"], alarm: Alarm, case: Case) -> None:
         """Never to other running cases: that would treat the untreated ones too."""
-        runtime, name = self._runtime, getattr(alarm.actions, kind)
-        others = [p for p in runtime.triggers.processes(kind, name) if p != case.process]
+        name = getattr(alarm.actions, kind)
+        others = [p for p in self._triggers.processes(kind, name) if p != case.process]
         about = {"process": case.process, "case_id": case.id, "key": case.key}
         for process in others:
-            runtime.cases.start(
-                process, {"alarm": about}, by=ACTOR, trigger=Trigger("", kind, name)
-            )
+            self._cases.start(process, {"alarm": about}, by=ACTOR, trigger=Trigger("", kind, name))
         if kind == "signal":
-            reached = bool(runtime.messages.signal(name, case_id=case.id, by=ACTOR))
+            reached = bool(self._messages.signal(name, case_id=case.id, by=ACTOR))
         else:
             waiting = any((wait.kind, wait.subject) == (kind, name) for wait in case.waits)
             if reached := waiting or (case.origin == "engine" and not others):
-                runtime.messages.send(name, case_id=case.id, keep=MAX_KEEP, by=ACTOR)
+                self._messages.send(name, case_id=case.id, keep=MAX_KEEP, by=ACTOR)
         if not (reached or others):
             raise Conflict(f"The case does not wait for {name!r}, and no process starts on it.")
 
@@ -135,13 +151,8 @@ class Performer:
         alarm = self._alarms.find(job.case_id or 0)
         if alarm is None or (name := alarm.actions.handler) in self._registered:
             return
-        untried = self._db.row(
-            """SELECT 1 FROM jobs
-               WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0""",
-            (alarm.case_id, f"{_DELIVER}:{name}"),
-        )
-        if untried:
-            self._runtime.incidents.open(
+        if self._jobs.is_untried(f"{_DELIVER}:{name}", alarm.case_id):
+            self._incidents.open(
                 "adaptation",
                 f"handler {name}",
                 f"Adaptations wait for the handler {name!r}, which no running node has registered.",

@@ -1,18 +1,19 @@
 """Alarms, as callers see them and as the database holds them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
-from engine_ext.adaptation.plan import Actions
-from engine_ext.adaptation.savings import Tally
+from engine_ext.adaptation.plan import Actions, FormatWithActions
+from engine_ext.adaptation.savings import AlarmCount
 from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.db import Database, placeholders
+from engine_ext.db.queries import where
+from engine_ext.history.log import History
 from engine_ext.prediction.live.scoring import Risk
-from engine_ext.runtime.queries import where
 
 Status = Literal[
     "observed",  # in the mode "observe"
@@ -33,6 +34,9 @@ class Grounds(Struct):
     reason: str
     risk: Risk | None  # None if the timer found a case that had no score yet
     actions: Actions
+
+
+GROUNDS = FormatWithActions("alarm", Grounds)
 
 
 class Alarm(Struct):
@@ -61,9 +65,10 @@ class Alarm(Struct):
         return f"adaptation-{self.case_id}-{to_micros(self.raised_at)}"
 
 
+@dataclass
 class AlarmStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    _db: Database
+    _log: History
 
     def exists(self, case_id: int) -> bool:
         return self._db.row("SELECT 1 FROM alarms WHERE case_id = ?", (case_id,)) is not None
@@ -74,13 +79,14 @@ class AlarmStore:
 
     def select(self, condition: str, params: Sequence[Any]) -> list[Alarm]:
         rows = self._db.rows(
-            f"""SELECT case_id, (SELECT key FROM cases WHERE id = case_id), process, status,
+            f"""SELECT case_id, process, status,
                        raised_at, model, grounds, deadline, violated, decided_at, decided_by,
                        delivered_at, problem
                 FROM alarms WHERE {condition}""",
             params,
         )
-        return [_alarm(*row) for row in rows]
+        cases = self._log.summaries([row[0] for row in rows])
+        return [_alarm(cases[row[0]].key, row) for row in rows if row[0] in cases]
 
     def update(self, case_id: int, **columns: Any) -> None:
         changes = ", ".join(f"{name} = ?" for name in columns)
@@ -121,7 +127,7 @@ class AlarmStore:
         )
         return {case: 1 / share if status == "untreated" else 0 for case, status, share in rows}
 
-    def tallies(self, process: str, since: datetime | None, now: datetime) -> list[Tally]:
+    def drawn(self, process: str, since: datetime | None, now: datetime) -> list[AlarmCount]:
         """Of the alarms that took part in the draw. One that is overdue has violated."""
         conditions, params = where({"process = ?": process, "raised_at >= ?": to_micros(since)})
         first, last = (
@@ -134,25 +140,13 @@ class AlarmStore:
                 FROM alarms WHERE {conditions} AND untreated_share > 0 GROUP BY 1, 2, 3, 4""",
             [first, (last - first) // _PERIODS + 1, to_micros(now), *params],
         )
-        return [Tally(*row) for row in rows]
+        return [AlarmCount(*row) for row in rows]
 
 
-def _alarm(
-    case_id: int,
-    key: str | None,
-    process: str,
-    status: Status,
-    raised_at: int,
-    model: int,
-    text: str,
-    deadline: int | None,
-    violated: int | None,
-    decided_at: int | None,
-    decided_by: str | None,
-    delivered_at: int | None,
-    problem: str | None,
-) -> Alarm:
-    grounds = msgspec.json.decode(text, type=Grounds)
+def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
+    case_id, process, status, raised_at, model, text, deadline, violated, *answer = row
+    decided_at, decided_by, delivered_at, problem = answer
+    grounds = GROUNDS.loads(text)
     return Alarm(
         case_id,
         key,

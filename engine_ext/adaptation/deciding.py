@@ -2,20 +2,18 @@
 
 from datetime import datetime
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import commands_for
-from engine_ext.adaptation.alarms import Grounds, Status
-from engine_ext.adaptation.plan import Plan
+from engine_ext.adaptation.alarms import GROUNDS, Grounds, Status
+from engine_ext.adaptation.plan import FormatWithActions, Plan
 from engine_ext.core.clock import to_micros
 from engine_ext.core.events import Event
 from engine_ext.prediction.model import Prediction
 from engine_ext.prediction.policies import Costs, Never, Policy
 from engine_ext.runtime.hooks import Command, Enqueue, Note, Record
 
-SETTING = "adaptation"
 EXPIRE = "expire_alarm"
 
 NOTES: dict[Status, str] = {
@@ -48,6 +46,9 @@ class Adaptation(Struct, frozen=True):
         return self.policy is not None and prediction.alarms(self.policy)
 
 
+ADAPTATION = FormatWithActions("adaptation", Adaptation)
+
+
 def raise_alarm(
     plan: Plan,
     grounds: Grounds,
@@ -71,7 +72,7 @@ def raise_alarm(
         "untreated_share": 0.0 if status == "observed" else plan.untreated,
         "deadline": to_micros(deadline),
         "model": model,
-        "grounds": msgspec.json.encode(grounds).decode(),
+        "grounds": GROUNDS.dumps(grounds),
         "decided_at": None if status == "waiting" else to_micros(now),
     }
     commands: list[Command] = [Record("alarms", row), note(status, grounds.reason)]

@@ -1,19 +1,20 @@
 """An owner's settings for adapting the cases of a process, from the API or from a diagram."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from engine_ext.core import values
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Element
-from engine_ext.ppis.checking import one_of
-from engine_ext.prediction.live.service import split_names
+from engine_ext.core.stored import Format
+from engine_ext.core.text import check_name, literal, one_of, split_names
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import (
     Costs,
@@ -23,7 +24,6 @@ from engine_ext.prediction.policies import (
     Static,
     Threshold,
 )
-from engine_ext.runtime.queries import check_name
 
 Mode = Literal["observe", "ask", "automatic"]
 
@@ -36,7 +36,7 @@ _LONGEST_LEAD = timedelta(days=36_500)
 class Actions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What an adaptation does to its case."""
 
-    variables: dict[str, Any] = {}  # JSON values
+    variables: dict[str, Any] = {}
     migrate: str | None = None  # a version's label
     priority: int | None = None
     reassign: str | None = None  # who gets the case's open tasks
@@ -110,7 +110,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     except msgspec.ValidationError as error:
         raise InvalidInput(f"An adaptation setting is wrong: {error}.".replace("$.", "")) from None
     if plan.actions == Actions() and "mode" not in given:
-        plan = msgspec.structs.replace(plan, mode="observe")
+        plan = replace(plan, mode="observe")
     _check(plan)
     return plan
 
@@ -121,7 +121,7 @@ def plan_in(properties: Mapping[str, str], elements: Iterable[Element]) -> Plan 
     for key, text in properties.items():
         name = key.removeprefix(PREFIX)
         if key.startswith(f"{PREFIX}variables."):
-            settings.setdefault("variables", {})[name.partition(".")[2]] = _literal(text)
+            settings.setdefault("variables", {})[name.partition(".")[2]] = literal(text)
         elif key == f"{PREFIX}variables":
             raise InvalidInput(f"The property {key!r} needs a name, as in {key}.expedite.")
         elif key.startswith(PREFIX):
@@ -175,26 +175,32 @@ def _check_threshold(policy: PolicyKind, threshold: float) -> None:
         raise InvalidInput(f"The threshold must be from 0 to 1, not {threshold}.")
 
 
+Holder = TypeVar("Holder", bound=Struct)
+
+
+class FormatWithActions(Format[Holder]):
+    """Keeps the exact types of the variables that the value's actions set."""
+
+    def dumps(self, value: Holder) -> str:
+        return super().dumps(_recoded(value, values.pack))
+
+    def loads(self, text: str | bytes) -> Holder:
+        return _recoded(super().loads(text), values.unpack)
+
+
+def _recoded(holder: Holder, recode: Callable[[dict[str, Any]], dict[str, Any]]) -> Holder:
+    [(name, actions)] = [each for each in asdict(holder).items() if isinstance(each[1], Actions)]
+    return replace(holder, **{name: replace(actions, variables=recode(actions.variables))})
+
+
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def _literal(text: str) -> Any:
-    """`true`, `3` and `"3"` are JSON. Anything else is plain text."""
-    text = text.strip()
-    try:
-        return msgspec.json.decode(text.lower() if text in ("True", "False") else text)
-    except (msgspec.DecodeError, RecursionError):
-        return text
 
 
 def _variables(given: object) -> object:
     if not isinstance(given, Mapping):
         raise InvalidInput("The variables to set must be a dict, such as {'expedite': True}.")
-    for name, value in values.loads(values.dumps(given)).items():
-        if msgspec.json.decode(_json(value)) != value:
-            raise InvalidInput(f"An adaptation sets only JSON values, and {name!r} is none.")
-    return dict(given)
+    return values.own_copy(given)
 
 
 def _names(given: Any) -> Any:
@@ -210,8 +216,8 @@ def _pair(given: object) -> object:
 
 def _share(given: object) -> object:
     if isinstance(given, str) and given.endswith("%"):
-        percent = _literal(given[:-1])
-        return percent / 100 if type(percent) in (int, float) else given
+        number = literal(given[:-1])
+        return number / 100 if type(number) in (int, float) else given
     return given
 
 

@@ -23,7 +23,7 @@ _UNTREATED, _ADAPTED, _PASSED_OVER = range(3)
 _KEPT, _VIOLATED, _UNKNOWN = range(3)
 
 
-class Tally(Struct):
+class AlarmCount(Struct):
     period: int  # when the alarms were raised; later is higher
     share: float  # the chance that they had of being left untreated
     status: str
@@ -72,15 +72,15 @@ class Savings(Struct):
         )
 
 
-def estimate(tallies: Sequence[Tally], costs: Costs) -> Savings:
-    tables = _tables(tallies)
+def estimate(alarms: Sequence[AlarmCount], costs: Costs) -> Savings:
+    tables = _tables(alarms)
     # A share under which one group has no case yet allows no comparison.
     comparable = [t for t in tables if t[_UNTREATED, :_UNKNOWN].any() and t[1:, :_UNKNOWN].any()]
     total = sum(comparable or tables, np.zeros((3, 3)))
     untreated, adapted, passed_over = (
         Group(int(kept + violated), int(violated)) for kept, violated, _ in total
     )
-    pending = sum(tally.count for tally in tallies) - int(total[:, :_UNKNOWN].sum())
+    pending = sum(group.count for group in alarms) - int(total[:, :_UNKNOWN].sum())
     savings = Savings(adapted, untreated, passed_over, pending, costs)
     if not comparable or min(adapted.cases, untreated.cases) < MIN_PER_GROUP:
         return savings
@@ -101,21 +101,21 @@ def estimate(tallies: Sequence[Tally], costs: Costs) -> Savings:
     return savings
 
 
-def _tables(tallies: Sequence[Tally]) -> list[Numbers]:
+def _tables(alarms: Sequence[AlarmCount]) -> list[Numbers]:
     """The counts of the alarms that are old enough, apart for each share.
 
     Pooling the shares would mistake a change in the cases over time for an effect.
     """
-    periods = np.zeros((2, max((tally.period for tally in tallies), default=0) + 1), int)
-    for tally in tallies:
-        periods[int(tally.violated is None), tally.period] += tally.count
+    periods = np.zeros((2, max((group.period for group in alarms), default=0) + 1), int)
+    for group in alarms:
+        periods[int(group.violated is None), group.period] += group.count
     end = settled_prefix(*periods.tolist())
     tables: dict[float, Numbers] = defaultdict(lambda: np.zeros((3, 3)))
-    for tally in tallies:
-        if tally.period < end:
-            row = {"untreated": _UNTREATED, "adapted": _ADAPTED}.get(tally.status, _PASSED_OVER)
-            column = _UNKNOWN if tally.violated is None else tally.violated
-            tables[tally.share][row, column] += tally.count
+    for group in alarms:
+        if group.period < end:
+            row = {"untreated": _UNTREATED, "adapted": _ADAPTED}.get(group.status, _PASSED_OVER)
+            column = _UNKNOWN if group.violated is None else group.violated
+            tables[group.share][row, column] += group.count
     return [tables[share] for share in sorted(tables)]
 
 

@@ -1,78 +1,110 @@
 """Plugs adaptation into the runtime: `engine.adaptations`."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from itertools import filterfalse
 from typing import Any, TypeVar, get_args
 
 from msgspec.structs import replace
 
-from engine_ext.adaptation.actions import Handler, Performer, commands_for
+from engine_ext.adaptation.actions import ActionRunner, Handler, commands_for
 from engine_ext.adaptation.alarms import Alarm, AlarmStore, Grounds, Status
-from engine_ext.adaptation.deciding import EXPIRE, NOTES, SETTING, Adaptation, raise_alarm
+from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, Adaptation, raise_alarm
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.adaptation.savings import Savings, estimate
 from engine_ext.adaptation.timers import DeadlineTimers
-from engine_ext.core.clock import to_micros
-from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Problem
+from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Event, Trace
 from engine_ext.core.model import Element
-from engine_ext.ppis.checking import one_of
-from engine_ext.prediction.live.registry import Loaded
-from engine_ext.prediction.live.scoring import risk_of
-from engine_ext.prediction.live.service import Models
+from engine_ext.core.text import check_name, one_of, percent
+from engine_ext.db import Database
+from engine_ext.db.queries import page_size, where
+from engine_ext.history.log import History
+from engine_ext.prediction.live.registry import LoadedModel, Registry
+from engine_ext.prediction.live.scoring import Scoring, risk_of
+from engine_ext.prediction.live.tracking import Tracking
+from engine_ext.prediction.live.training_jobs import TrainingJobs
 from engine_ext.prediction.model import Model, Prediction
 from engine_ext.prediction.policies import Costs
-from engine_ext.prediction.training.settings import Settings as Recipe
-from engine_ext.runtime import Runtime
+from engine_ext.prediction.training.settings import Settings
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hooks import CaseView, Command
-from engine_ext.runtime.jobs import Job, Retries
-from engine_ext.runtime.queries import check_name, page_size, where
+from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id
 from engine_ext.runtime.step import Step
+from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition
+from engine_ext.work.audit import Audit
+from engine_ext.work.jobs import Job, Jobs
+from engine_ext.work.leases import Retries
 
 _Handler = TypeVar("_Handler", bound=Handler)
-_GOES_ON = "SELECT 1 FROM outside_cases WHERE case_id = ?"
 
 
+@dataclass
 class Adaptations:
-    def __init__(self, runtime: Runtime, models: Models) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._models = models
-        self._alarms = AlarmStore(runtime.db)
-        self._performer = Performer(runtime, self._alarms)
-        self._timers = DeadlineTimers(runtime, models, self._alarms)
-        models.scoring.listeners.append(self._on_score)
-        models.tracking.listeners += [self._timers.follow, self._follow]
-        models.tracking.weights = self._alarms.weights
-        models.registry.on_switch.append(self._retune)
-        models.learning.tailor = self._tailor
-        runtime.jobs.register(EXPIRE, self._expire)
-        runtime.versions.checks.append(_problems_in)
-        runtime.versions.on_activation.append(self._adopt)
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _versions: Versions
+    _store: CaseStore
+    _external: ExternalCases
+    _log: History
+    _jobs: Jobs
+    _audit: Audit
+    _registry: Registry
+    _scoring: Scoring
+    _tracking: Tracking
+    _training: TrainingJobs
+    _alarms: AlarmStore
+    _actions: ActionRunner
+
+    def __post_init__(self) -> None:
+        self._timers = DeadlineTimers(
+            self._clock,
+            self._processes,
+            self._store,
+            self._log,
+            self._jobs,
+            self._registry,
+            self._scoring,
+            self._alarms,
+        )
+        self._scoring.on_score(self._on_score)
+        self._tracking.on_events(self._timers.follow)
+        self._tracking.on_events(self._follow)
+        self._tracking.weigh_cases(self._alarms.weights)
+        self._registry.on_switch(self._retune)
+        self._training.before_training(self._with_costs)
+        self._jobs.register(EXPIRE, self._expire)
+        self._versions.before_deployment(_check_diagram)
+        self._versions.on_activation(self._adopt)
 
     def configure(self, process: str, *, by: str | None = None, **settings: Any) -> Adaptation:
         """Replaces the process's plan. `settings` are the fields of `Plan`."""
-        plan, versions = make_plan(settings), self._runtime.versions
-        self._runtime.processes.get(process)
+        plan = make_plan(settings)
+        self._processes.get(process)
         if plan.migrate is not None:
-            versions.get(process, plan.migrate)
-        if plan.checkpoints and (deployed := versions.list(process)):
-            definitions = (versions.definition(process, version.label) for version in deployed)
-            elements = [element for each in definitions for element in each.elements.values()]
-            _check_checkpoints(self._not_posted(process, plan.checkpoints), elements)
+            self._versions.get(process, plan.migrate)
+        if plan.checkpoints and (elements := self._versions.elements(process)):
+            # Other systems' activities are known only from the log.
+            posted = partial(self._log.has_activity, process, external=True)
+            _check_checkpoints(filterfalse(posted, plan.checkpoints), elements)
         return self._put(process, plan, by)
 
     def remove(self, process: str, *, by: str | None = None) -> None:
         """No more alarms are raised. Those that wait can still be answered."""
         with self._db.transaction():
-            self._runtime.processes.put(process, SETTING, None)
-            self._runtime.audit.record("remove adaptation", by=by, process=process)
+            self._processes.put(process, ADAPTATION, None)
+            self._audit.record("remove adaptation", by=by, process=process)
 
     def get(self, process: str) -> Adaptation | None:
-        return self._runtime.processes.settings(process).get(SETTING, Adaptation)
+        return self._processes.setting(process, ADAPTATION)
 
     def handler(
         self, name: str, *, lease: timedelta = timedelta(minutes=5), retries: Retries | None = None
@@ -81,7 +113,7 @@ class Adaptations:
         check_name("A handler's name", name)
 
         def register(handler: _Handler) -> _Handler:
-            self._performer.register(name, handler, lease, retries or Retries())
+            self._actions.register(name, handler, lease, retries or Retries())
             return handler
 
         return register
@@ -102,36 +134,34 @@ class Adaptations:
         if status is not None:
             one_of("alarm status", status, get_args(Status))
         if process is not None:
-            self._runtime.processes.get(process)
-        if offset < 0:
-            raise InvalidInput("The offset cannot be negative.")
+            self._processes.get(process)
         conditions, params = where({"process = ?": process, "status = ?": status})
         order = "ORDER BY raised_at DESC, case_id DESC"
         page = f"SELECT case_id FROM alarms WHERE {conditions} {order} LIMIT ? OFFSET ?"
         return self._alarms.select(
-            f"case_id IN ({page}) {order}", [*params, page_size(limit), offset]
+            f"case_id IN ({page}) {order}", [*params, page_size(limit, offset), offset]
         )
 
     def counts(self, process: str) -> dict[Status, int]:
         """How many alarms have each status."""
-        self._runtime.processes.get(process)
+        self._processes.get(process)
         return dict.fromkeys(get_args(Status), 0) | self._alarms.counts(process)
 
     def approve(self, case_id: int, *, by: str | None = None) -> Alarm:
         """Carries out the actions that the alarm shows. They affect only what still lies ahead."""
-        with self._runtime.steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             alarm = self._answer(step, "adapted")
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status}; it is too late to adapt it.")
-            [trace] = self._runtime.log.traces_of([case_id])
-            judge = self._models.registry.judge(alarm.process, alarm.model)
-            if judge.outcome(trace, step.now) is not None:
+            [trace] = self._log.traces_of([case_id])
+            tracker = self._registry.tracker(alarm.process, alarm.model)
+            if tracker.outcome(trace, step.now) is not None:
                 raise Conflict(f"The outcome of case {case_id} is settled; adapting cannot help.")
             step.variables.update(step.run_hook(commands_for, alarm.actions, step.now))
         return alarm
 
     def decline(self, case_id: int, *, by: str | None = None) -> Alarm:
-        with self._runtime.steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             return self._answer(step, "declined")
 
     def savings(self, process: str, *, since: datetime | None = None) -> Savings:
@@ -139,8 +169,8 @@ class Adaptations:
         if since is not None and since.utcoffset() is None:
             raise InvalidInput("The time `since` needs a time zone.")
         adaptation = self.get(process)
-        tallies = self._alarms.tallies(process, since, self._runtime.clock.now())
-        return estimate(tallies, adaptation.costs if adaptation else Costs())
+        alarms = self._alarms.drawn(process, since, self._clock.now())
+        return estimate(alarms, adaptation.costs if adaptation else Costs())
 
     def _answer(self, step: Step, status: Status) -> Alarm:
         case_id = step.row.id
@@ -153,15 +183,15 @@ class Adaptations:
         return alarm
 
     def _put(self, process: str, plan: Plan, by: str | None) -> Adaptation:
-        registry = self._models.registry
+        registry = self._registry
         with self._db.transaction():
-            self._runtime.processes.lock(process)
+            self._processes.lock(process)
             if plan.seed is None:
                 earlier = self.get(process)
                 plan = replace(plan, seed=earlier.plan.seed if earlier else secrets.randbits(53))
             number = registry.serving(process).active
             model = None if number is None else registry.load(process, number).model
-            self._runtime.audit.record("configure adaptation", by=by, process=process, plan=plan)
+            self._audit.record("configure adaptation", by=by, process=process, plan=plan)
             return self._tune(process, plan, model)
 
     def _retune(self, process: str, model: Model | None) -> None:
@@ -171,11 +201,11 @@ class Adaptations:
     def _tune(self, process: str, plan: Plan, model: Model | None) -> Adaptation:
         costs = plan.costs(model.card.costs if model else Costs())
         adaptation = Adaptation(plan, costs, plan.tune(model) if model else None)
-        self._runtime.processes.put(process, SETTING, adaptation)
+        self._processes.put(process, ADAPTATION, adaptation)
         self._timers.set_all(process)
         return adaptation
 
-    def _tailor(self, process: str, recipe: Recipe) -> Recipe:
+    def _with_costs(self, process: str, recipe: Settings) -> Settings:
         """The card's costs and quality are then those of how the model is used."""
         if not (adaptation := self.get(process)):
             return recipe
@@ -186,26 +216,20 @@ class Adaptations:
         if plan := plan_in(definition.properties, definition.elements.values()):
             self._put(definition.process, plan, by)
 
-    def _not_posted(self, process: str, names: Iterable[str]) -> list[str]:
-        """Other systems' activities are known only from the log."""
-        sql = "SELECT 1 FROM events WHERE activity = ? AND process = ? AND element IS NULL LIMIT 1"
-        posted = self._db.row("SELECT 1 FROM outside_cases WHERE process = ? LIMIT 1", (process,))
-        return [name for name in names if not (posted and self._db.row(sql, (name, process)))]
-
     def _on_score(
-        self, case: CaseView, event: Event, prediction: Prediction, loaded: Loaded
+        self, case: CaseView, event: Event, prediction: Prediction, loaded: LoadedModel
     ) -> Sequence[Command]:
-        adaptation = case.settings.get(SETTING, Adaptation)
+        adaptation = case.settings.get(ADAPTATION)
         if not (adaptation and adaptation.fires(event, prediction)) or self._alarms.exists(case.id):
             return ()
-        if case.origin != "engine" and not self._db.row(_GOES_ON, (case.id,)):
+        if case.origin != "engine" and not self._external.is_open(case.id):
             return ()  # its end was posted along with this event
         # The model has seen neither an operator's edits, nor how late a posted event came.
         trace = case.trace()
-        if loaded.judge.outcome(trace, case.now) is not None:
+        if loaded.tracker.outcome(trace, case.now) is not None:
             return ()
         reason = (
-            f"The risk is {prediction.probability:.0%} after {event.activity}. "
+            f"The risk is {percent(prediction.probability)} after {event.activity}. "
             f"The policy is: {adaptation.policy}."
         )
         risk = risk_of(case.id, event, prediction, loaded.number)
@@ -215,38 +239,38 @@ class Adaptations:
             case_id=case.id,
             process=case.process,
             model=loaded.number,
-            deadline=loaded.judge.deadline(trace),
+            deadline=loaded.tracker.deadline(trace),
             now=case.now,
         )
 
     def _follow(self, process: str, events: list[Event], changed: list[Trace]) -> None:
         """Keeps each alarm's outcome and deadline true to its case."""
-        judge_of, now = self._models.registry.judge, self._runtime.clock.now()
+        tracker_of, now = self._registry.tracker, self._clock.now()
         alarmed = self._alarms.models_of(list({int(event.case) for event in events}))
         moved = {
             case_id
             for event in events
             if (case_id := int(event.case)) in alarmed
             and event.kind != "start"
-            and judge_of(process, alarmed[case_id]).may_move_deadline(event)
+            and tracker_of(process, alarmed[case_id]).may_move_deadline(event)
         }
-        for trace in [*self._runtime.log.traces_of(sorted(moved)), *changed]:
+        for trace in [*self._log.traces_of(sorted(moved)), *changed]:
             if (case_id := int(trace.case)) not in alarmed:
                 continue
-            judge = judge_of(process, alarmed[case_id])
-            violated = judge.outcome(trace, now) if trace.ended else None
-            if trace.status == "cancelled" or (trace.ended and judge.has_deadlines):
+            tracker = tracker_of(process, alarmed[case_id])
+            violated = tracker.outcome(trace, now) if trace.ended else None
+            if trace.status == "cancelled" or (trace.ended and tracker.has_deadlines):
                 violated = bool(violated)  # no penalty was due
             self._alarms.update(
                 case_id,
                 violated=None if violated is None else int(violated),
-                deadline=to_micros(judge.deadline(trace)),
+                deadline=to_micros(tracker.deadline(trace)),
             )
             if trace.ended:
                 self._alarms.decide(case_id, "expired", now, None)
 
     def _expire(self, job: Job) -> datetime | None:
-        alarm, now = self._alarms.find(job.case_id or 0), self._runtime.clock.now()
+        alarm, now = self._alarms.find(job.case_id or 0), self._clock.now()
         if alarm is None or alarm.status != "waiting" or alarm.deadline is None:
             return None
         if alarm.deadline > now:
@@ -255,13 +279,9 @@ class Adaptations:
         return None
 
 
-def _problems_in(definition: Definition) -> Iterator[Problem]:
-    elements = list(definition.elements.values())
-    try:
-        if plan := plan_in(definition.properties, elements):
-            _check_checkpoints(plan.checkpoints, elements)
-    except InvalidInput as error:
-        yield Problem(str(error), definition.process, definition.diagram)
+def _check_diagram(definition: Definition) -> None:
+    if plan := plan_in(definition.properties, definition.elements.values()):
+        _check_checkpoints(plan.checkpoints, definition.elements.values())
 
 
 def _check_checkpoints(names: Iterable[str], elements: Iterable[Element]) -> None:

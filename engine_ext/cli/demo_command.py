@@ -10,6 +10,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.core.text import percent
 from engine_ext.mining.model import Model
 from engine_ext.simulation.demo import Demo, run_demo
 from engine_ext.simulation.demo.helicopter import Routing
@@ -67,7 +68,7 @@ def _routing(routing: Routing) -> list[RenderableType]:
     rows, begin = [], 1
     for stretch in routing.traffic:
         share = stretch.shares["B"]
-        rows.append((f"Cases {begin:,}-{stretch.until:,}", share, f"{share:4.0%} to B"))
+        rows.append((f"Cases {begin:,}-{stretch.until:,}", share, f"{percent(share):>5} to B"))
         begin = stretch.until + 1
     got = ", ".join(
         f"{label} got {cases:,} cases with a mean of {routing.satisfaction.get(label) or 0:.1f}"

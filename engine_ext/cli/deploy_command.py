@@ -50,7 +50,7 @@ def command(
             as_json,
         )
         return
-    with Engine(database, trust_scripts=trust_scripts) as engine, engine.runtime.db.transaction():
+    with Engine(database, trust_scripts=trust_scripts) as engine, engine.db.transaction():
         version = engine.deploy(*files, label=label, process=process, by="command line")
         if activate:
             version = engine.activate(process, version.label, by="command line")

@@ -13,7 +13,7 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.logs import write_log
 from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation import load_scenario
-from engine_ext.simulation.rehearsal import Outcome, Rehearsal, rehearse
+from engine_ext.simulation.rehearsal import Rehearsal, RouterResult, rehearse
 
 _OUTPUT = click.Path(path_type=Path, dir_okay=False)
 
@@ -102,11 +102,11 @@ def _print(rehearsal: Rehearsal, written: list[Path]) -> None:
         say(f"Wrote {file}")
 
 
-def _name(outcome: Outcome) -> str:
+def _name(outcome: RouterResult) -> str:
     return outcome.router or (f"only {outcome.version}" if outcome.version else "all cases")
 
 
-def _verdict(outcome: Outcome, runs: int) -> str:
+def _verdict(outcome: RouterResult, runs: int) -> str:
     if not outcome.verdicts:
         return "none" if outcome.router else ""
     wins = Counter(verdict.winner for verdict in outcome.verdicts)

@@ -5,7 +5,8 @@ from typing import Protocol, overload
 
 from engine_ext.core.errors import InvalidInput
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY = 86_400_000_000  # as stored
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -42,7 +43,7 @@ def to_micros(moment: datetime) -> int: ...
 def to_micros(moment: None) -> None: ...
 def to_micros(moment: datetime | None) -> int | None:
     """Microseconds since 1970: exact, and the same in every database."""
-    return None if moment is None else (moment - _EPOCH) // _MICROSECOND
+    return None if moment is None else (moment - EPOCH) // _MICROSECOND
 
 
 @overload
@@ -50,4 +51,4 @@ def from_micros(micros: int) -> datetime: ...
 @overload
 def from_micros(micros: None) -> None: ...
 def from_micros(micros: int | None) -> datetime | None:
-    return None if micros is None else _EPOCH + _MICROSECOND * micros
+    return None if micros is None else EPOCH + _MICROSECOND * micros

@@ -13,13 +13,17 @@ Kind = Literal[
     "event",  # a BPMN event was caught or thrown, or a subprocess or a choice completed
     "edit",  # an operator or a hook wrote variables
     "note",  # anything else worth keeping: assigned, suspended, migrated, adapted…
+    "report",  # a PPI's value was reported; `data` holds it by the PPI's name
     "end",
     "cancel",
+    "reopen",  # another system's case went on after its end, which is taken back
 ]
 Status = Literal["running", "suspended", "completed", "cancelled"]
 
 ACTIVITY_KINDS = frozenset({"task", "rule"})
 CLOSING_KINDS = frozenset({"end", "cancel"})
+OUTCOME_KINDS = CLOSING_KINDS | {"report", "reopen"}  # each may change how a case turned out
+REMARK_KINDS = frozenset({"note", "report", "reopen"})  # their `data` holds no variables
 
 
 class Event(Struct, gc=False):

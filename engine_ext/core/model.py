@@ -31,6 +31,12 @@ class Element(Struct, frozen=True):
     properties: dict[str, str] = {}
     form: tuple[Field, ...] = ()
 
+    @property
+    def leaves_event(self) -> bool:
+        """Whether passing it shows in a case's history."""
+        unnamed = self.name == self.id and self.type in ("startEvent", "endEvent")
+        return not (unnamed or self.type.endswith("Gateway"))
+
 
 class Flow(Struct, frozen=True):
     id: str

@@ -25,14 +25,7 @@ _decode = msgspec.json.Decoder().decode
 
 def dumps(variables: Mapping[str, Any]) -> str:
     """Raises InvalidInput, naming the variable, for a value that cannot be stored."""
-    packed = {}
-    for name, value in variables.items():
-        if type(name) is not str:
-            raise InvalidInput(f"A variable's name must be text, not {name!r}.")
-        try:
-            packed[name if name.isascii() else _pack(name, 0)] = _pack(value, MAX_DEPTH)
-        except ValueError as error:
-            raise InvalidInput(f"The variable {name!r} cannot be stored: {error}.") from None
+    packed = pack(variables)
     text = _encode(packed)
     if len(text) > MAX_BYTES:
         largest = max(packed, key=lambda name: len(_encode(packed[name])))
@@ -42,11 +35,34 @@ def dumps(variables: Mapping[str, Any]) -> str:
     return text.decode()
 
 
+def pack(variables: Mapping[str, Any]) -> dict[str, Any]:
+    packed = {}
+    for name, value in variables.items():
+        if type(name) is not str:
+            raise InvalidInput(f"A variable's name must be text, not {name!r}.")
+        try:
+            packed[name if name.isascii() else _pack(name, 0)] = _pack(value, MAX_DEPTH)
+        except ValueError as error:
+            raise InvalidInput(f"The variable {name!r} cannot be stored: {error}.") from None
+    return packed
+
+
 def loads(text: str) -> dict[str, Any]:
     variables: dict[str, Any] = _decode(text)
-    if '"$"' not in text:
-        return variables
-    return {name: _unpack(value) for name, value in variables.items()}
+    return unpack(variables) if '"$"' in text else variables
+
+
+def own_copy(variables: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Refuses what cannot be stored, and parts the values from the caller's."""
+    if variables is None:
+        return {}
+    if not isinstance(variables, Mapping):
+        raise InvalidInput(f"Variables must be a dict, not a {type(variables).__name__}.")
+    return loads(dumps(variables))
+
+
+def unpack(packed: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _unpack(value) for name, value in packed.items()}
 
 
 def _pack(value: Any, depth: int) -> Any:

@@ -1,4 +1,9 @@
-"""Brings a database's schema up to date, once, however many nodes start together."""
+"""Brings a database's schema up to date, once, however many nodes start together.
+
+A migration is a numbered SQL script, or a Python file with a function `migrate(db)`.
+"""
+
+import runpy
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.resources import data_folder
@@ -8,7 +13,7 @@ LEDGER = "engine_ext_migrations"
 
 
 def migrate(db: Database) -> None:
-    scripts = {path.stem: path for path in sorted(data_folder("migrations").glob("*.sql"))}
+    scripts = {path.stem: path for path in sorted(data_folder("migrations").glob("0*"))}
     if not _pending(db, list(scripts)):
         return
     db.prepare()
@@ -17,7 +22,10 @@ def migrate(db: Database) -> None:
         pending = _pending(db, list(scripts))
         db.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (name TEXT PRIMARY KEY)")
         for name in pending:
-            db.run_script(scripts[name].read_text(encoding="utf-8"))
+            if scripts[name].suffix == ".py":
+                runpy.run_path(str(scripts[name]))["migrate"](db)
+            else:
+                db.run_script(scripts[name].read_text(encoding="utf-8"))
             db.insert(LEDGER, {"name": name})
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.db import is_postgres, open_database
 from engine_ext.db.database import placeholders
-from engine_ext.db.migrations import LEDGER
+from engine_ext.db.migrations import LEDGER, migrate
 from engine_ext.db.sqlite import SQLite
 
 Location = str | os.PathLike[str]
@@ -40,6 +40,7 @@ def copy(
     if not is_postgres(target) and Path(target).resolve() == Path(source).resolve():
         raise InvalidInput("The source and the target are the same file.")
     with closing(_open_file(source)) as old, closing(open_database(target)) as new:
+        migrate(old)
         tables = [table for table in old.table_names() if table != LEDGER]
         with old.transaction(), new.transaction():
             new.lock(LEDGER)
@@ -66,6 +67,4 @@ def _open_file(source: Location) -> SQLite:
         raise InvalidInput("The source must be a SQLite file. For PostgreSQL, use pg_dump.")
     if not Path(source).is_file():
         raise InvalidInput(f"There is no database at {source}.")
-    db = open_database(source)
-    assert isinstance(db, SQLite)
-    return db
+    return SQLite(os.fspath(source), sync_each_commit=True)  # unmigrated, for a backup

@@ -8,9 +8,10 @@ from copy import deepcopy
 from lxml import etree
 
 from engine_ext.core.model import Field
+from engine_ext.core.text import printable
 from engine_ext.diagrams.grid import Cell
 from engine_ext.diagrams.layout import add_layout
-from engine_ext.diagrams.markup import NAMESPACES, Xml, append, printable, qualified
+from engine_ext.diagrams.markup import NAMESPACES, Xml, append, qualified
 
 _FIELD_TYPES = {"text": "string", "integer": "long", "number": "double", "choice": "enum"}
 _BEFORE_FLOWS = {qualified(f"bpmn:{tag}") for tag in ("documentation", "extensionElements")}

@@ -14,8 +14,9 @@ import pygal
 from lxml import etree
 from pygal.style import Style
 
+from engine_ext.core.text import printable
 from engine_ext.diagrams.geometry import text_width
-from engine_ext.diagrams.markup import Xml, printable
+from engine_ext.diagrams.markup import Xml
 from engine_ext.diagrams.pen import FONT
 
 # pygal hooks every import of the program, for map plugins, in a way that Python warns about.
@@ -47,10 +48,6 @@ _RULES: tuple[tuple[str, str, dict[str, str]], ...] = (
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def line_chart(

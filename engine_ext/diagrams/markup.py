@@ -1,11 +1,11 @@
 """BPMN's namespaces, and the little XML handling that reading and writing share."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from lxml import etree
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import printable
 
 Xml = etree._Element
 
@@ -18,13 +18,6 @@ NAMESPACES = {
     "xsi": "http://www.w3.org/2001/XMLSchema-instance",
 }
 SUBPROCESSES = frozenset({"subProcess", "transaction", "adHocSubProcess"})
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Replaces the characters that XML cannot hold."""
-    return _NOT_XML.sub("\ufffd", text)
 
 
 def qualified(name: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 
+from engine_ext.core.text import printable
 from engine_ext.diagrams.geometry import FONT_SIZE, LINE_HEIGHT, Box, Point, text_width, wrap
-from engine_ext.diagrams.markup import printable
 
 FONT = "Arial, 'Liberation Sans', sans-serif"
 INK = "#22242a"

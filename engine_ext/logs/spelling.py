@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from engine_ext.core import values
+from engine_ext.core.text import NOT_IN_XML, printable
 
 # A spreadsheet set to another separator also begins a cell after a semicolon, tab or line break.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]{0,64}[-=+@]|'|[ "]{65})|^(?=\s)""")
@@ -13,7 +14,6 @@ _GUARD = re.compile(r"(?:^|(?<=[;\t\r\n]))'")
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,18})(\.\d+)?(e[-+]\d+)?", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def spell(value: Any) -> tuple[str, str]:
@@ -34,12 +34,8 @@ def spell(value: Any) -> tuple[str, str]:
     return "string", "" if value is None else printable(str(value))
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else _NOT_IN_XML.sub("\ufffd", text)
-
-
 def spell_exactly(data: dict[str, Any]) -> str:
-    return _NOT_IN_XML.sub(lambda match: f"\\u{ord(match[0]):04x}", values.dumps(data))
+    return NOT_IN_XML.sub(lambda match: f"\\u{ord(match[0]):04x}", values.dumps(data))
 
 
 def reads_back(value: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -16,7 +15,11 @@ from engine_ext.logs.options import LogOptions
 MAX_COLUMNS = 5000
 MAX_CELL_CHARACTERS = 2**25
 _HEADER_SEARCH_ROWS = 50
-_MOST_CHAOS = 0.2  # the default of charset-normalizer
+_CODE_PAGES = (874, *range(1250, 1259))
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
+    *(f"cp{number}" for number in _CODE_PAGES),
+)
 _SEPARATORS = ",;\t|"
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
@@ -52,18 +55,19 @@ def read_csv(content: bytes, options: LogOptions) -> Table:
 
 
 def _decode(content: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    from chardet import detect
 
-    encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-    readings = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
-    # The library ranks by how much a reading looks like prose, but valid UTF-8 is no accident.
-    text = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    if text is None or (text.encoding == "cp1252" and text.chaos > _MOST_CHAOS and not encoding):
+    found = (
+        encoding
+        or detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    )
+    try:
+        return content.decode(found or "utf-8").removeprefix("\ufeff")
+    except (LookupError, ValueError):
         raise InvalidInput(
-            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor XES or xlsx. "
+            f"It is not text in {encoding or 'a usual encoding'}, nor XES or xlsx. "
             "If it is CSV, name its encoding with --encoding."
-        )
-    return str(text)
+        ) from None
 
 
 def _top_rows(text: str, separator: str) -> list[list[str]]:

@@ -17,8 +17,9 @@ import msgspec
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
+from engine_ext.core.text import printable
 from engine_ext.logs import keys
-from engine_ext.logs.spelling import guard, printable, reads_back, spell, spell_exactly
+from engine_ext.logs.spelling import guard, reads_back, spell, spell_exactly
 
 Format = Literal["xes", "csv"]
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from engine_ext.mining.count_table import CountTable, Numbers, differs, distinct
 from engine_ext.mining.intake import CANCEL, END, START
-from engine_ext.mining.tally import Numbers, Tally, differs, distinct
 
 MAX_PERIODS = 512  # history is cut into at most so many periods of equal length
 RECENT_CASES = 500  # the finished cases that are kept whole
@@ -38,13 +38,13 @@ class _Steps(NamedTuple):
 class Counts:
     def __init__(self) -> None:
         # By source and target: count, waiting, work, a-b-a returns, first time, last time.
-        self.edges = Tally(np.add, np.add, np.add, np.add, np.minimum, np.maximum)
+        self.edges = CountTable(np.add, np.add, np.add, np.add, np.minimum, np.maximum)
         # By source, target and the period in which the source ran: count.
-        self.timeline = Tally(np.add)
+        self.timeline = CountTable(np.add)
         self.periods: Numbers = np.empty(0, np.int64)  # those with events, as time >> coarseness
         self.coarseness = 0
         # By task, participant and run of 64 days: count, and a bit for each day worked.
-        self.workdays = Tally(np.add, np.bitwise_or)
+        self.workdays = CountTable(np.add, np.bitwise_or)
         self.recent: list[RecentCase] = []
         self.open: Numbers = np.empty((3, 0), np.int64)  # case, task and time of their events
         self.latest: int | None = None

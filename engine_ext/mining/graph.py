@@ -9,11 +9,11 @@ from itertools import combinations
 from engine_ext.mining import heuristics, retirement
 from engine_ext.mining.blocks import find_blocks, parallel_pairs
 from engine_ext.mining.concurrency import causal_links
+from engine_ext.mining.gaps import STRAYS
 from engine_ext.mining.heuristics import Candidate, neighbours
 from engine_ext.mining.model import END, START, Gateway, GatewayKind, Pair, Side, Thresholds
 from engine_ext.mining.observations import Observations
 from engine_ext.mining.retirement import Absence, current
-from engine_ext.mining.silence import STRAYS
 
 
 class Graph:

@@ -26,7 +26,7 @@ class People(dict[str | None, int]):
         return number
 
 
-class Tasks(dict[str, int]):
+class TaskNumbers(dict[str, int]):
     def __missing__(self, name: str) -> int:
         if len(self) >= MAX_ACTIVITIES:
             raise InvalidInput(
@@ -38,7 +38,7 @@ class Tasks(dict[str, int]):
 
 
 class Intake:
-    def __init__(self, tasks: Tasks, people: People, cases: dict[str, int]) -> None:
+    def __init__(self, tasks: TaskNumbers, people: People, cases: dict[str, int]) -> None:
         self.tasks = tasks
         self.people = people
         self.cases = cases  # the open ones; an id that is used again gets a new number

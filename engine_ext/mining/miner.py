@@ -12,12 +12,12 @@ import numpy as np
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
+from engine_ext.mining.count_table import from_bytes, to_bytes
 from engine_ext.mining.counts import Counts, RecentCase
 from engine_ext.mining.discovery import Discovery
-from engine_ext.mining.intake import Intake, People, Tasks
+from engine_ext.mining.intake import Intake, People, TaskNumbers
 from engine_ext.mining.model import Thresholds
 from engine_ext.mining.observations import Observations
-from engine_ext.mining.tally import from_bytes, to_bytes
 
 FORMAT = 1
 _BATCH = 30_000  # events; large enough to spread the cost of merging, small enough to hold
@@ -55,7 +55,7 @@ class Miner:
     """
 
     def __init__(self) -> None:
-        self._intake = Intake(Tasks(), People(), {})
+        self._intake = Intake(TaskNumbers(), People(), {})
         self._counts = Counts()
         self.sources: list[str] = []  # checksums of the files that were mined
 
@@ -137,7 +137,7 @@ class Miner:
         state, miner = _decode(saved), cls()
         people = People((name, number) for number, name in enumerate(state.people))
         miner._intake, miner.sources = (
-            Intake(Tasks(state.tasks), people, state.cases),
+            Intake(TaskNumbers(state.tasks), people, state.cases),
             state.sources,
         )
         counts = miner._counts

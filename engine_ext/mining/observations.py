@@ -10,8 +10,8 @@ import numpy as np
 
 from engine_ext.core.clock import from_micros
 from engine_ext.mining import counts as packed
+from engine_ext.mining.count_table import differs
 from engine_ext.mining.model import END, START, Pair
-from engine_ext.mining.tally import differs
 
 Case = tuple[str, ...]
 
@@ -40,7 +40,7 @@ class Relation:
 
 
 @dataclass(slots=True)
-class Work:
+class Workload:
     """What one participant did of one task."""
 
     count: int
@@ -100,7 +100,7 @@ class Observations:
         return from_micros(time * 1000) if self.dated else None
 
     @cached_property
-    def work(self) -> dict[str, dict[str | None, Work]]:
+    def work(self) -> dict[str, dict[str | None, Workload]]:
         """By task and participant; None stands for the events that name nobody."""
         keys, counts, words = self._workdays
         bits = np.unpackbits(words.astype("<i8").view(np.uint8), bitorder="little")
@@ -110,11 +110,11 @@ class Observations:
         starts = np.flatnonzero(differs(pairs))
         bounds = [*row.searchsorted(starts).tolist(), len(days)]
         totals = np.add.reduceat(counts, starts).tolist()
-        work: dict[str, dict[str | None, Work]] = defaultdict(dict)
+        work: dict[str, dict[str | None, Workload]] = defaultdict(dict)
         for place, pair in enumerate(pairs[starts].tolist()):
             task, person = divmod(pair, 1 << packed.PERSON_BITS)
             worked = days[bounds[place] : bounds[place + 1]]
-            work[self._names[task]][self._people[person]] = Work(totals[place], worked)
+            work[self._names[task]][self._people[person]] = Workload(totals[place], worked)
         return work
 
     def _relations(self, counts: packed.Counts) -> dict[Pair, Relation]:

@@ -10,9 +10,9 @@ from lxml import etree
 
 from engine_ext.core.durations import format_duration
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import printable
 from engine_ext.diagrams.dot import graphviz
 from engine_ext.diagrams.geometry import text_width, wrap
-from engine_ext.diagrams.markup import printable
 from engine_ext.mining.graph import Graph
 from engine_ext.mining.heuristics import connect
 from engine_ext.mining.model import END, START, Pair, times

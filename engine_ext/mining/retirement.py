@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from engine_ext.mining.counts import DAY
+from engine_ext.mining.gaps import Gap, Opportunities
 from engine_ext.mining.heuristics import neighbours, obsolescence, reachable
 from engine_ext.mining.model import END, START, Pair
-from engine_ext.mining.observations import Observations, Relation, Work
-from engine_ext.mining.silence import Opportunities, Silence
+from engine_ext.mining.observations import Observations, Relation, Workload
 
 ABSENT_DAYS = 30  # a participant may be on leave
 _LAG = 3  # times an edge's mean duration: cases at its source for less may yet take it
@@ -37,8 +37,8 @@ def silent_edges(seen: Observations) -> dict[Pair, list[Absence]]:
         visits = Opportunities(seen.visits(source), ends, rivals=len(edges))
         for target, edge in edges.items():
             horizon = _horizon(seen, [edge])
-            if silences := visits.silences(edge.periods, edge.counts, horizon):
-                absences[source, target] = _edge_absences(source, silences, ends)
+            if gaps := visits.gaps(edge.periods, edge.counts, horizon):
+                absences[source, target] = _edge_absences(source, gaps, ends)
     return absences
 
 
@@ -50,8 +50,8 @@ def silent_task(seen: Observations, task: str, sources: Collection[str]) -> Abse
     periods, ends = sorted(taken), seen.period_ends
     visits = Opportunities(list(map(sum, zip(*map(seen.visits, sources), strict=True))), ends, 2)
     horizon = _horizon(seen, seen.incoming[task].values())
-    silences = visits.silences(periods, [taken[period] for period in periods], horizon)
-    return current(_edge_absences(f"the tasks before {task}", silences, ends))
+    gaps = visits.gaps(periods, [taken[period] for period in periods], horizon)
+    return current(_edge_absences(f"the tasks before {task}", gaps, ends))
 
 
 def _horizon(seen: Observations, edges: Iterable[Relation]) -> int:
@@ -70,20 +70,20 @@ def silent_links(
         visits = Opportunities([0, *accumulate(runs)], ends, rivals=len(targets))
         for target in targets:
             cases = links[source, target]
-            if silences := visits.silences(list(cases), list(cases.values()), len(ends)):
-                absences[source, target] = _edge_absences(source, silences, ends)
+            if gaps := visits.gaps(list(cases), list(cases.values()), len(ends)):
+                absences[source, target] = _edge_absences(source, gaps, ends)
     return absences
 
 
-def _edge_absences(source: str, silences: list[Silence], times: list[int]) -> list[Absence]:
+def _edge_absences(source: str, gaps: list[Gap], times: list[int]) -> list[Absence]:
     return [
         Absence(
-            times[silence.noticed],
-            None if silence.returned is None else times[silence.returned],
-            f"Taken {silence.seen:,} times in {silence.among:,} visits of {source}, then in none "
-            f"of the next {silence.missed:,} (chance {silence.chance:.1g}).",
+            times[gap.noticed],
+            None if gap.returned is None else times[gap.returned],
+            f"Taken {gap.seen:,} times in {gap.among:,} visits of {source}, then in none "
+            f"of the next {gap.missed:,} (chance {gap.chance:.1g}).",
         )
-        for silence in silences
+        for gap in gaps
     ]
 
 
@@ -158,7 +158,7 @@ def cut_off_tasks(
     return {task: absence for task, absence in cut.items() if task not in alive}
 
 
-def absent_participants(work: Mapping[str | None, Work]) -> dict[str, list[Absence]]:
+def absent_participants(work: Mapping[str | None, Workload]) -> dict[str, list[Absence]]:
     """Of one task, by the sound rule applied to the days on which it ran."""
     people = {name: done.days for name, done in work.items() if name is not None}
     days = sorted({day for done in work.values() for day in done.days})
@@ -167,12 +167,12 @@ def absent_participants(work: Mapping[str | None, Work]) -> dict[str, list[Absen
     return {
         name: [
             Absence(
-                days[silence.noticed] * DAY,
-                None if silence.returned is None else days[silence.returned] * DAY,
-                f"Did it on {silence.seen:,} of {silence.among:,} days on which it ran, then on "
-                f"none of the next {silence.missed:,} (chance {silence.chance:.1g}).",
+                days[gap.noticed] * DAY,
+                None if gap.returned is None else days[gap.returned] * DAY,
+                f"Did it on {gap.seen:,} of {gap.among:,} days on which it ran, then on "
+                f"none of the next {gap.missed:,} (chance {gap.chance:.1g}).",
             )
-            for silence in workdays.silences([places[d] for d in own], [1] * len(own), len(days))
+            for gap in workdays.gaps([places[d] for d in own], [1] * len(own), len(days))
         ]
         for name, own in people.items()
     }

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
-from difflib import get_close_matches
 from typing import Any
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.expressions import compile_expression
+from engine_ext.core.text import one_of
 from engine_ext.ppis.definition import ISO_DURATION, Ppi, as_number
 
 # What each measure needs beside the settings that all share.
@@ -51,15 +51,6 @@ def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
                 )
             settings[name][setting] = value
     return [make_ppi(name, **given) for name, given in settings.items()]
-
-
-def one_of(what: str, given: object, options: Iterable[str]) -> str:
-    options = list(options)
-    if isinstance(given, str) and given in options:
-        return given
-    close = get_close_matches(str(given)[:100], options, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(options[:30])}."
-    raise InvalidInput(f"There is no {what} {given!r:.90}. {hint}")
 
 
 def _trim(value: Any) -> Any:

@@ -12,18 +12,17 @@ from msgspec import Struct
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
-from engine_ext.core.events import Event, Trace
+from engine_ext.core.events import REMARK_KINDS, Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
 
 Measure = Literal["duration", "between", "count", "variable", "expression", "reported"]
 Better = Literal["lower", "higher"]
 
-REPORTED = "PPI reported"  # the activity of the event that carries a reported value
 LARGEST_VALUE = 1e30  # squares and sums of values must stay finite
 ISO_DURATION = re.compile(r"P(T?\d[\dYMWDTHS.,]*)?", re.IGNORECASE)
 
 
-class Reading(Struct, frozen=True):
+class Measurement(Struct, frozen=True):
     """What a PPI says about one case. Times are in seconds."""
 
     value: float | None = None
@@ -67,10 +66,10 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         is_duration = ISO_DURATION.fullmatch(self.target)
         return _duration(self.target).total_seconds() if is_duration else None
 
-    def read(self, trace: Trace) -> Reading:
+    def read(self, trace: Trace) -> Measurement:
         """Only a completed case has a value. Bad case data gives a `problem`, never an error."""
         if trace.status != "completed" or (trace.ended is None and trace.started is not None):
-            return Reading()
+            return Measurement()
         value = target = problem = None
         try:
             target = self._target(trace)
@@ -81,7 +80,7 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         except EngineError as error:
             problem = str(error)
         value = self.default if value is None else value
-        return Reading(value, target, self.misses(value, target), problem)
+        return Measurement(value, target, self.misses(value, target), problem)
 
     def value(self, trace: Trace) -> float | None:
         return self.read(trace).value
@@ -94,7 +93,7 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         return max(trace.ended, report.time or trace.ended) if report else None
 
     def report_in(self, events: Iterable[Event]) -> Event | None:
-        reports = (event for event in events if event.kind == "note" and event.activity == REPORTED)
+        reports = (event for event in events if event.kind == "report")
         return next((event for event in reports if self.name in event.data), None)
 
     def missed(self, trace: Trace) -> bool | None:
@@ -156,7 +155,7 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
 def final_variables(trace: Trace) -> Mapping[str, Any]:
     variables = dict(trace.attributes)
     for event in trace.events:
-        if event.data and event.kind != "note":
+        if event.data and event.kind not in REMARK_KINDS:
             variables.update(event.data)
     return variables
 

@@ -2,7 +2,8 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, cast
 
@@ -10,24 +11,29 @@ from msgspec import Struct
 
 from engine_ext.core.clock import from_micros
 from engine_ext.core.durations import format_duration
-from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Problem
-from engine_ext.core.events import CLOSING_KINDS, Event
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.events import Event
 from engine_ext.core.model import Element
+from engine_ext.core.stored import Format
+from engine_ext.core.text import one_of
+from engine_ext.db import Database
+from engine_ext.history.log import History
 from engine_ext.ppis import summaries
-from engine_ext.ppis.checking import make_ppi, one_of, ppis_in
-from engine_ext.ppis.definition import REPORTED, Ppi, as_number
+from engine_ext.ppis.checking import make_ppi, ppis_in
+from engine_ext.ppis.definition import Ppi, as_number
 from engine_ext.ppis.store import ValueStore
 from engine_ext.ppis.summaries import PERIOD_DAYS, Period, Preview, Summary
-from engine_ext.runtime import Runtime
-from engine_ext.runtime.jobs import Job
-from engine_ext.runtime.outside_cases import REOPENED
-from engine_ext.runtime.processes import Settings
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.hooks import Hooks
+from engine_ext.runtime.processes import Processes, ProcessSettings
+from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition
+from engine_ext.work.audit import Audit
+from engine_ext.work.jobs import Job, Jobs
 
 MAX_PPIS = 50
 PREVIEW_CASES = 200
 _BATCH = 500
-_SETTING = "ppis"
 _JOB = "measure_ppi"
 
 
@@ -36,22 +42,26 @@ class _Defined(Struct, frozen=True):
     ppi: Ppi
 
 
-def changes_values(event: Event) -> bool:
-    """Whether the event ends a case, takes its end back or reports a value for it."""
-    if event.kind == "note":
-        return event.activity in (REPORTED, REOPENED)
-    return event.kind in CLOSING_KINDS
+_SETTING = Format("ppis", dict[str, _Defined])
 
 
+@dataclass
 class Ppis:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._store = ValueStore(runtime.db)
-        runtime.hooks.follow("ppis")(self._follow)
-        runtime.jobs.register(_JOB, self._catch_up, lease=timedelta(minutes=10))
-        runtime.versions.checks.append(_problems_in)
-        runtime.versions.on_activation.append(self._adopt)
+    _db: Database
+    _processes: Processes
+    _versions: Versions
+    _store: CaseStore
+    _log: History
+    _hooks: Hooks
+    _jobs: Jobs
+    _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._values = ValueStore(self._db, self._log)
+        self._hooks.follow("ppis")(self._follow)
+        self._jobs.register(_JOB, self._catch_up, lease=timedelta(minutes=10))
+        self._versions.before_deployment(_check_diagram)
+        self._versions.on_activation(self._adopt)
 
     def define(self, process: str, name: str, *, by: str | None = None, **settings: Any) -> Ppi:
         """Adds or replaces a PPI. `settings` are the fields of `Ppi`. Past cases get values too."""
@@ -70,35 +80,35 @@ class Ppis:
     def preview(self, process: str, name: str, **settings: Any) -> Preview:
         """Tries a definition on the latest cases, and stores nothing."""
         ppi = self._checked(process, name, settings)
-        traces = self._runtime.log.traces_of(self._store.ended_cases(process, PREVIEW_CASES))
+        traces = self._log.traces_of(self._log.ended_cases(process, PREVIEW_CASES))
         return summaries.preview(ppi, (trace for trace in traces if trace.status == "completed"))
 
     def summary(self, process: str, name: str, *, period: str | None = None) -> Summary:
         """As of the last `run_due`. Without a period, picks one that gives up to 60 points."""
         defined = self._find(process, name)
-        tallies = self._store.tallies(process, defined.number)
+        days = self._values.days(process, defined.number)
         length = cast(
-            Period, one_of("period", period or summaries.fitting_period(tallies), PERIOD_DAYS)
+            Period, one_of("period", period or summaries.fitting_period(days), PERIOD_DAYS)
         )
-        versions = summaries.figures(tallies, None)
+        versions = summaries.figures(days, None)
         for each in versions:
             each.median, each.p90 = (
-                self._store.quantile(defined.number, each.version or "", share, each.measured)
+                self._values.quantile(defined.number, each.version or "", share, each.measured)
                 for share in (0.5, 0.9)
             )
-        complete = not self._store.has_job(f"{_JOB}:{defined.number}")
-        return Summary(defined.ppi, length, versions, summaries.figures(tallies, length), complete)
+        complete = not self._jobs.is_pending(f"{_JOB}:{defined.number}")
+        return Summary(defined.ppi, length, versions, summaries.figures(days, length), complete)
 
     def report(self, case_id: int, name: str, value: float, *, by: str | None = None) -> None:
         """Gives a case its value of a "reported" PPI. The same value again changes nothing."""
         number = as_number(value)
         if number is None:
             raise InvalidInput(f"The value of {name!r} is missing.")
-        with self._runtime.steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             ppi = self.get(step.row.process, name)
             if ppi.measure != "reported":
                 raise InvalidInput(f"The PPI {name!r} is worked out from the case, not reported.")
-            earlier = ppi.report_in(self._runtime.log.events_of(case_id))
+            earlier = ppi.report_in(self._log.events_of(case_id))
             if earlier and earlier.data[name] == number:
                 return
             if earlier:
@@ -108,33 +118,27 @@ class Ppis:
             if step.now > (from_micros(step.row.ended_at) or step.now) + ppi.waiting_limit:
                 limit = format_duration(ppi.waiting_limit)
                 raise Conflict(f"{name!r} is accepted only up to {limit} after a case's end.")
-            step.add("note", REPORTED, {name: number}, participant=by)
+            step.add("report", "PPI reported", {name: number}, participant=by)
             step.audit("report ppi")
 
     def _checked(self, process: str, name: str, settings: dict[str, Any]) -> Ppi:
-        ppi, versions = make_ppi(name, **settings), self._runtime.versions
-        labels = [version.label for version in versions.list(process)]
-        # Rules, and the activities of other systems, are known only from the log.
-        if labels and ppi.elements:
-            known = [
-                element
-                for label in labels
-                for element in versions.definition(process, label).elements.values()
-            ]
+        ppi = make_ppi(name, **settings)
+        if self._versions.list(process) and ppi.elements:
+            known = self._versions.elements(process)
             in_diagrams = {name for element in known for name in (element.id, element.name)}
+            # Rules, and the activities of other systems, are known only from the log.
             names = [
                 name
                 for name in ppi.elements
-                if name in in_diagrams or not self._store.has_activity(process, name)
+                if name in in_diagrams or not self._log.has_activity(process, name)
             ]
             _check_elements(ppi, names, known)
         return ppi
 
     def _put(self, process: str, name: str, ppi: Ppi | None, by: str | None) -> None:
-        processes = self._runtime.processes
         with self._db.transaction():
-            processes.lock(process)
-            defined = dict(_defined(processes.settings(process)))
+            self._processes.lock(process)
+            defined = dict(_defined(self._processes.settings(process)))
             earlier = defined.get(name)
             if earlier and earlier.ppi == ppi:
                 return
@@ -146,23 +150,23 @@ class Ppis:
                 raise InvalidInput(f"A process can have up to {MAX_PPIS} PPIs. Remove one first.")
             else:
                 defined[name] = _Defined(number := secrets.randbits(53), ppi)
-                if latest := self._store.ended_cases(process, PREVIEW_CASES):
-                    self._store.add({number: ppi}, self._runtime.log.traces_of(latest))
+                if latest := self._log.ended_cases(process, PREVIEW_CASES):
+                    self._values.add({number: ppi}, latest)
                 self._schedule(process, number)
-            processes.put(process, _SETTING, defined)
+            self._processes.put(process, _SETTING, defined)
             action = "define ppi" if ppi else "remove ppi"
-            self._runtime.audit.record(action, by=by, process=process, name=name, definition=ppi)
+            self._audit.record(action, by=by, process=process, name=name, definition=ppi)
 
     def _schedule(self, process: str, number: int) -> None:
-        self._runtime.jobs.schedule(_JOB, {"ppi": number}, key=f"{_JOB}:{number}", process=process)
+        self._jobs.schedule(_JOB, {"ppi": number}, key=f"{_JOB}:{number}", process=process)
 
     def _catch_up(self, job: Job) -> None:
         """Measures the past cases of a new definition, or clears away an old one's values."""
-        process, number, store = str(job.process), job.payload["ppi"], self._store
-        case_ids = store.ended_cases(process, _BATCH)
+        process, number, store = str(job.process), job.payload["ppi"], self._values
+        case_ids = self._log.ended_cases(process, _BATCH)
         while case_ids and (ppi := self._by_number(process).get(number)):
-            store.add({number: ppi}, self._runtime.log.traces_of(case_ids))
-            case_ids = store.ended_cases(process, _BATCH, before=case_ids[-1])
+            store.add({number: ppi}, case_ids)
+            case_ids = self._log.ended_cases(process, _BATCH, before=case_ids[-1])
         if number not in self._by_number(process):
             while store.forget_some(number, 4 * _BATCH):
                 pass
@@ -175,21 +179,19 @@ class Ppis:
         for process, cases in changed.items():
             if ppis := self._by_number(process):
                 case_ids = sorted(cases)
-                self._store.forget_cases(case_ids)
-                self._store.add(
-                    ppis, self._runtime.log.traces_of(self._store.ended_among(case_ids))
-                )
+                self._values.forget_cases(case_ids)
+                self._values.add(ppis, case_ids)
 
     def _adopt(self, definition: Definition, by: str | None) -> None:
         for ppi in ppis_in(definition.properties):
             self._put(definition.process, ppi.name, ppi, by)
 
     def _by_number(self, process: str) -> dict[int, Ppi]:
-        defined = _defined(self._runtime.processes.settings(process))
+        defined = _defined(self._processes.settings(process))
         return {each.number: each.ppi for each in defined.values()}
 
     def _find(self, process: str, name: str) -> _Defined:
-        defined = _defined(self._runtime.processes.settings(process))
+        defined = _defined(self._processes.settings(process))
         if not isinstance(name, str) or name not in defined:
             hint = f"Its PPIs: {', '.join(defined)}." if defined else "Define one first."
             raise NotFound(f"{process!r} has no PPI {name!r:.90}. {hint}")
@@ -199,29 +201,21 @@ class Ppis:
         return list(self._by_number(process).values())
 
 
-def _defined(settings: Settings) -> dict[str, _Defined]:
-    return settings.get(_SETTING, dict[str, _Defined]) or {}
+def _defined(settings: ProcessSettings) -> dict[str, _Defined]:
+    return settings.get(_SETTING) or {}
 
 
-def _problems_in(definition: Definition) -> Iterator[Problem]:
-    try:
-        for ppi in ppis_in(definition.properties):
-            _check_elements(ppi, ppi.elements, definition.elements.values())
-    except InvalidInput as error:
-        yield Problem(str(error), definition.process, definition.diagram)
+def _check_diagram(definition: Definition) -> None:
+    for ppi in ppis_in(definition.properties):
+        _check_elements(ppi, ppi.elements, definition.elements.values())
 
 
 def _check_elements(ppi: Ppi, names: Iterable[str], elements: Iterable[Element]) -> None:
     """Each name must be that of an element that leaves an event in a case's history."""
-    recorded = [element for element in elements if _is_recorded(element)]
+    recorded = [element for element in elements if element.leaves_event]
     known = dict.fromkeys([each.name for each in recorded] + [each.id for each in recorded])
     for name in names:
         try:
             one_of("task, subprocess or named event", name, known)
         except InvalidInput as error:
             raise InvalidInput(f"PPI {ppi.name!r}: {error}") from None
-
-
-def _is_recorded(element: Element) -> bool:
-    unnamed = element.name == element.id and element.type in ("startEvent", "endEvent")
-    return not unnamed and not element.type.endswith("Gateway")

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from engine_ext.core.events import Trace
-from engine_ext.ppis.definition import Ppi, Reading
+from engine_ext.ppis.definition import Measurement, Ppi
 
 Period = Literal["day", "week", "month", "quarter", "year"]
 
@@ -19,7 +19,7 @@ _MOST_PERIODS = 60
 _EPOCH = date(1970, 1, 1)
 
 
-class Tally(Struct, gc=False):
+class DailyTotals(Struct, gc=False):
     """The cases of one version that started on one day."""
 
     version: str
@@ -61,7 +61,7 @@ class Sample(Struct):
     case_id: int
     key: str | None
     version: str | None
-    reading: Reading
+    reading: Measurement
 
 
 class Preview(Struct):
@@ -91,20 +91,20 @@ def preview(ppi: Ppi, traces: Iterable[Trace]) -> Preview:
     )
 
 
-def fitting_period(tallies: Sequence[Tally]) -> Period:
-    days = [tally.day for tally in tallies] or [0]
-    span = max(days) - min(days)
+def fitting_period(days: Sequence[DailyTotals]) -> Period:
+    numbers = [totals.day for totals in days] or [0]
+    span = max(numbers) - min(numbers)
     return next((key for key, n in PERIOD_DAYS.items() if span < n * _MOST_PERIODS), "year")
 
 
-def figures(tallies: Iterable[Tally], period: Period | None) -> list[Figures]:
+def figures(days: Iterable[DailyTotals], period: Period | None) -> list[Figures]:
     groups = defaultdict(list)
-    for tally in tallies:
-        groups[period and _first_day(tally.day, period), tally.version].append(tally)
+    for totals in days:
+        groups[period and _first_day(totals.day, period), totals.version].append(totals)
     found = []
     for (first_day, version), group in sorted(groups.items()):
-        counts = Tally.__struct_fields__[2:]
-        sums = Tally(version, 0, *(sum(map(attrgetter(name), group)) for name in counts))
+        counts = DailyTotals.__struct_fields__[2:]
+        sums = DailyTotals(version, 0, *(sum(map(attrgetter(name), group)) for name in counts))
         found.append(
             Figures(
                 version or None,

@@ -80,3 +80,4 @@ class Card(Struct, frozen=True):
     costs: Costs
     policy: Policy
     quality: Report  # on the validation cases, before the model learned from them too
+    ignored: tuple[str, ...] = ()  # those that were left out on request

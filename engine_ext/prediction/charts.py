@@ -1,6 +1,7 @@
 """An evaluation as SVG charts."""
 
-from engine_ext.diagrams.charts import line_chart, percent
+from engine_ext.core.text import percent
+from engine_ext.diagrams.charts import line_chart
 from engine_ext.prediction.card import CostRow, Report
 
 

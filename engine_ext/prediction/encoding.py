@@ -15,7 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from engine_ext.core.events import Event, Trace
-from engine_ext.prediction.readings import as_number, as_seconds, as_word, known
+from engine_ext.prediction.values import as_number, as_seconds, as_word, known
 
 END = "[end]"
 UNKNOWN = 0  # the token of whatever training did not see; it adds nothing to the input
@@ -26,7 +26,7 @@ Floats = NDArray[np.float32]
 Tokens = NDArray[np.int32]
 
 
-class Reading(IntEnum):
+class Feature(IntEnum):
     """The raw readings of every event. Date variables follow them, then numeric variables."""
 
     ZERO = 0
@@ -99,9 +99,9 @@ class Encoder:
             name: (slot, self._number(words))
             for slot, (name, words) in enumerate(schema.words.items(), EVENT_TOKENS)
         }
-        first_number = len(Reading) + len(schema.moments)
+        first_number = len(Feature) + len(schema.moments)
         self._readers = {
-            **{name: (at, as_seconds) for at, name in enumerate(schema.moments, len(Reading))},
+            **{name: (at, as_seconds) for at, name in enumerate(schema.moments, len(Feature))},
             **{name: (at, as_number) for at, name in enumerate(schema.numbers, first_number)},
         }
         columns = schema.columns
@@ -124,8 +124,8 @@ class Encoder:
 
     def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> Memory:
         tokens = [UNKNOWN] * EVENT_TOKENS + [table[None] for _, table in self._words.values()]
-        readings = [0.0] * len(Reading) + [nan] * len(self._readers)
-        readings[Reading.TIME] = readings[Reading.CASE_START] = as_seconds(started)
+        readings = [0.0] * len(Feature) + [nan] * len(self._readers)
+        readings[Feature.TIME] = readings[Feature.CASE_START] = as_seconds(started)
         self._write(attributes, tokens, readings)
         return Memory(tokens, readings, {}, {})
 
@@ -143,7 +143,7 @@ class Encoder:
             start = previous = time
         repeats = memory.repeats.get(activity, 0)
         day = tau * time / _DAY
-        readings[1:12] = (  # in the order of Reading
+        readings[1:12] = (  # in the order of Feature
             time,
             start,
             previous,

@@ -15,11 +15,10 @@ from msgspec import Struct
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction import storage
-from engine_ext.prediction.card import Card
 from engine_ext.prediction.encoding import END, Encoder, Floats, Memory
 from engine_ext.prediction.ensemble import NEXT, Ensemble, Hidden
 from engine_ext.prediction.policies import Costs, Policy, PolicyKind, Scored
-from engine_ext.prediction.violation import Standing, Violation, Watcher
+from engine_ext.prediction.violation import OutcomeState, Violation, Watcher
 
 _LIKELIEST = 3
 _CHUNK_CASES = 512
@@ -59,7 +58,7 @@ class CaseState(NamedTuple):
     seen: int
     fingerprint: int  # of the events seen, as the model saw them
     memory: Memory
-    standing: Standing
+    standing: OutcomeState
     hidden: Hidden
 
 
@@ -73,7 +72,7 @@ class Model:
     def __init__(self, files: Mapping[str, bytes], violation: Violation | None = None) -> None:
         storage.verify(files)
         self.files = {name: bytes(files[name]) for name in (*storage.CONTENTS, storage.MANIFEST)}
-        self.card = storage.from_json(self.files, storage.CARD, Card)
+        self.card = storage.read_card(self.files[storage.CARD])
         self.inputs = inputs = storage.from_json(self.files, storage.INPUTS, storage.Inputs)
         if violation is None and inputs.expression is not None:
             violation = Violation.parse(inputs.expression)
@@ -169,7 +168,7 @@ class Model:
         self,
         seen: int,
         event: Event,
-        standing: Standing,
+        standing: OutcomeState,
         figures: list[float],
         likeliest: list[tuple[str, float]],
     ) -> Prediction:

@@ -5,7 +5,7 @@ from functools import cache
 
 from engine_ext.core.events import Trace
 from engine_ext.prediction.model import Model
-from engine_ext.prediction.readings import fold, known
+from engine_ext.prediction.values import fold, known
 
 
 class Respeller:

@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.events import Event
+from engine_ext.prediction.card import Card
 from engine_ext.prediction.encoding import Schema
 from engine_ext.prediction.policies import Scored
 from engine_ext.prediction.violation import Finality
@@ -71,6 +73,13 @@ def from_json(files: Mapping[str, bytes], name: str, shape: type[T]) -> T:
         return msgspec.json.decode(files[name], type=shape)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CorruptModel(f"The model's {name} cannot be read: {error}.") from None
+
+
+def read_card(content: bytes) -> Card:
+    card = from_json({CARD: content}, CARD, Card)
+    # Cards of release 0.1.0 have no such field, only this sentence.
+    ignored = tuple(name for name, why in card.left_out.items() if why == "it was to be ignored")
+    return replace(card, ignored=card.ignored or ignored)
 
 
 def dump_validation(scored: Scored) -> bytes:

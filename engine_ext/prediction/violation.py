@@ -15,7 +15,7 @@ from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.ppis.definition import final_variables
-from engine_ext.prediction.readings import as_moment
+from engine_ext.prediction.values import as_moment
 
 Deadline = Callable[[Mapping[str, Any], datetime | None], datetime | None]
 _BUILT_IN = frozenset({"started_at", "ended_at", "duration", "activities", "variables"})
@@ -148,7 +148,7 @@ class Finality(Struct, frozen=True):
     hidden: tuple[str, ...] = ()  # variables that the log filled in afterwards
 
 
-class Standing(NamedTuple):
+class OutcomeState(NamedTuple):
     """Where a case stands after an event."""
 
     variables: dict[str, Any]
@@ -171,11 +171,11 @@ class Watcher:
         useful = finality.when_true or finality.when_false
         self._expression = expression if useful and not self._deadline else None
 
-    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> Standing:
+    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> OutcomeState:
         variables = self._relevant(attributes)
-        return Standing(variables, started, (), self._due(variables, started), None)
+        return OutcomeState(variables, started, (), self._due(variables, started), None)
 
-    def advance(self, standing: Standing, event: Event) -> Standing:
+    def advance(self, standing: OutcomeState, event: Event) -> OutcomeState:
         variables, started, activities, deadline, outcome = standing
         written = self._relevant(event.data)
         if written or started is None:
@@ -190,15 +190,15 @@ class Watcher:
             outcome = self._test(
                 self._expression, _scope(variables, started, event.time, activities)
             )
-        return Standing(variables, started, activities, deadline, outcome)
+        return OutcomeState(variables, started, activities, deadline, outcome)
 
-    def walk(self, trace: Trace) -> Iterator[Standing]:
+    def walk(self, trace: Trace) -> Iterator[OutcomeState]:
         """The standing after each of the case's activities."""
         standing = self.begin(trace.attributes, trace.started)
         for event in trace.activities:
             yield (standing := self.advance(standing, event))
 
-    def latest(self, trace: Trace) -> Standing:
+    def latest(self, trace: Trace) -> OutcomeState:
         return reduce(self.advance, trace.activities, self.begin(trace.attributes, trace.started))
 
     def _relevant(self, data: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal
 
-from engine_ext.routing.beliefs import Estimate, Router
+from engine_ext.routing.beliefs import Estimate
 from engine_ext.routing.context import features_of
 from engine_ext.routing.ledger import ContextValue
-from engine_ext.routing.plan import Findings, Plan
-from engine_ext.routing.routers import Split
+from engine_ext.routing.plan import ExperimentPlan, Findings
+from engine_ext.routing.routers import Router, Split
 
 Basis = Literal["early", "router", "weights", "verdict", "guardrail", "cap"]
 
@@ -21,7 +21,7 @@ _MOST_CELLS_KEPT = 4096
 
 
 class Allocator:
-    def __init__(self, plan: Plan, findings: Findings) -> None:
+    def __init__(self, plan: ExperimentPlan, findings: Findings) -> None:
         self._plan, self._findings = plan, findings
         self._router: Router = plan.router
         self._in_play = [v for v in range(len(plan.versions)) if v not in findings.removed]
@@ -31,7 +31,7 @@ class Allocator:
             self._undecided.append(0)  # the guardrail still needs cases to compare with
         self._estimates: dict[tuple[int, ...], dict[int, Estimate]] = {}
 
-    def shares(self, context: Sequence[ContextValue], number: int) -> tuple[list[float], Basis]:
+    def shares(self, context: Sequence[ContextValue], routed: int) -> tuple[list[float], Basis]:
         """Each version's chance of getting the experiment's case of this number, and why."""
         plan, winner = self._plan, self._findings.winner
         estimates = self._estimates_for(context)
@@ -41,10 +41,10 @@ class Allocator:
         elif plan.goal == "decide" and winner is not None and not self._findings.doubt:
             wanted, basis = {self._best_given(winner, estimates): 1.0}, "verdict"
         elif isinstance(plan.router, Split):
-            wanted, basis = self._router.shares(estimates, number), "weights"
+            wanted, basis = self._router.shares(estimates, routed), "weights"
         else:
             basis = "router" if self._findings.belief else "early"
-            wanted = self._router.shares(estimates, number)
+            wanted = self._router.shares(estimates, routed)
             if plan.goal == "decide":
                 wanted = self._with_floor(wanted)
         shares = [wanted.get(version, 0.0) for version in range(len(plan.versions))]

@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 from statistics import NormalDist
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from engine_ext.ppis.rewards import Floats
-from engine_ext.routing.evidence import Evidence
 
 _NODES = [NormalDist().inv_cdf((node + 0.5) / 48) for node in range(48)]
 _SMALLEST_ERROR = 1e-9
@@ -43,16 +42,6 @@ class Belief(Struct, frozen=True):
             )
             for coefficients, spread in zip(self.coefficients, self.covariance, strict=True)
         ]
-
-
-class Router(Protocol):
-    """Learning is slow and happens in the background. Sharing out is quick and changes nothing."""
-
-    def learn(self, evidence: Evidence) -> Belief | None:
-        """None if there is nothing to learn. All versions then get the same estimate."""
-
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
-        """For the versions still in play, the chance of getting the case of this number."""
 
 
 def chances_of_best(estimates: Mapping[int, Estimate], boldness: float = 1.0) -> dict[int, float]:

@@ -10,14 +10,14 @@ from engine_ext.core.clock import to_micros
 from engine_ext.core.events import Trace
 from engine_ext.routing.calibration import time_to_settle
 from engine_ext.routing.context import context_of
-from engine_ext.routing.learner import new_ledger
+from engine_ext.routing.interim import new_ledger
 from engine_ext.routing.ledger import ContextValue, Ledger
-from engine_ext.routing.plan import Plan
+from engine_ext.routing.plan import ExperimentPlan
 
 SECOND = 1e6  # stored times are microseconds
 
 
-class Outcome(Struct, array_like=True):
+class CaseResult(Struct):
     ended_at: int
     cancelled: bool
     # Per criterion, the value and when it became known. None while it may still be reported.
@@ -34,10 +34,10 @@ class PastCase(NamedTuple):
     case_id: int | None
     started_at: int
     context: list[ContextValue]
-    outcome: Outcome
+    outcome: CaseResult
 
 
-def outcome_of(plan: Plan, trace: Trace) -> Outcome | None:
+def outcome_of(plan: ExperimentPlan, trace: Trace) -> CaseResult | None:
     """None for a case that is still running."""
     if trace.ended is None:
         return None
@@ -46,10 +46,10 @@ def outcome_of(plan: Plan, trace: Trace) -> Outcome | None:
         known = criterion.ppi.known_at(trace)
         value = criterion.value_of(criterion.ppi.read(trace))
         values.append((value, to_micros(known)) if known else None)
-    return Outcome(to_micros(trace.ended), trace.status == "cancelled", values)
+    return CaseResult(to_micros(trace.ended), trace.status == "cancelled", values)
 
 
-def past_cases(plan: Plan, traces: Iterable[Trace], *, stored: bool) -> list[PastCase]:
+def past_cases(plan: ExperimentPlan, traces: Iterable[Trace], *, stored: bool) -> list[PastCase]:
     """The ended ones, in the order of their start. `stored` says that they are the engine's."""
     cases = []
     for trace in traces:
@@ -74,7 +74,7 @@ def representative(
     return [case for case in cases if case.started_at < max(now - settling, oldest_open)]
 
 
-def ledger_with(plan: Plan, history: Sequence[PastCase]) -> Ledger:
+def ledger_with(plan: ExperimentPlan, history: Sequence[PastCase]) -> Ledger:
     ledger = new_ledger(plan)
     # Shuffled: among ended cases the first to start are the slowest, which would pass for a change.
     for case in random.Random(0).sample(history, len(history)):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from engine_ext.ppis.definition import Ppi, Reading
+from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.ppis.rewards import Floats, Reward
 from engine_ext.routing.ledger import Flags, Ints, Ledger
 
@@ -27,7 +27,7 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
         """A guardrail with a target asks only whether the target was met."""
         return not self.weight and self.ppi.target is not None
 
-    def value_of(self, reading: Reading) -> float | None:
+    def value_of(self, reading: Measurement) -> float | None:
         """What the ledger holds for a case."""
         if not self.by_target or reading.value is None:
             return reading.value

@@ -1,6 +1,6 @@
 """What an experiment was asked to do, and what it has found so far."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -14,10 +14,10 @@ from engine_ext.routing.survival import Survival
 Goal = Literal["decide", "earn"]
 AnyRouter = Survival | LTAvgR | LinUCB | Thompson | Split
 
-ROUTERS = ("survival", "ltavgr", "linucb", "thompson", "split")
+ROUTERS = tuple(router.__struct_config__.tag for router in get_args(AnyRouter))
 
 
-class Plan(Struct, frozen=True):
+class ExperimentPlan(Struct, frozen=True):
     """Versions are known by their place in `versions`. The first is the incumbent."""
 
     versions: tuple[str, ...]
@@ -33,7 +33,7 @@ class Plan(Struct, frozen=True):
 
     @property
     def router_name(self) -> str:
-        return type(self.router).__name__.lower()
+        return str(self.router.__struct_config__.tag)
 
 
 class Findings(Struct, frozen=True):

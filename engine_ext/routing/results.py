@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from engine_ext.ppis.rewards import Floats
-from engine_ext.routing.learner import Look
+from engine_ext.routing.interim import InterimAnalysis
 from engine_ext.routing.ledger import Flags
 from engine_ext.routing.statistics import Z95, Interval, mann_whitney, mean_duration, mean_of
 from engine_ext.routing.survival import overall_rewards
@@ -84,9 +84,9 @@ class Results(Struct):
         return sum(version.open for version in self.versions)
 
 
-def results_of(look: Look, earlier: Results | None, *, stopped: bool) -> Results:
-    tables = _Tables(look)
-    now, versions = datetime.fromtimestamp(look.now, UTC), tables.versions()
+def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: bool) -> Results:
+    tables = _Tables(analysis)
+    now, versions = datetime.fromtimestamp(analysis.now, UTC), tables.versions()
     point = Estimates(now, {each.label: each.ppis[0].estimate for each in versions})
     trail = _extended(earlier.trail if earlier else [], point)
     results = Results(now, versions, tables.traffic(), trail, tables.segments(), [])
@@ -105,8 +105,8 @@ def _extended(trail: list[Estimates], point: Estimates) -> list[Estimates]:
 class _Sample:
     """One PPI's values, sorted once for all the groups of cases that are estimated."""
 
-    def __init__(self, look: Look, index: int, weights: Floats) -> None:
-        criterion, outcomes = look.plan.criteria[index], look.outcomes[index]
+    def __init__(self, analysis: InterimAnalysis, index: int, weights: Floats) -> None:
+        criterion, outcomes = analysis.plan.criteria[index], analysis.outcomes[index]
         self.measured = ~np.isnan(outcomes.value) & ~outcomes.failed
         self.without_value = ~(self.measured | outcomes.open | outcomes.failed)
         self.values = outcomes.value
@@ -114,11 +114,11 @@ class _Sample:
         usable = self.measured
         if self._is_clock:
             self.values = np.where(self.measured, outcomes.value, outcomes.age)
-            usable = ~look.ledger.cancelled
+            usable = ~analysis.ledger.cancelled
         elif criterion.by_target:
             missed = self.values > 0 if criterion.ppi.better == "lower" else self.values < 0
             self.values = missed.astype(np.float64)
-        rows = np.flatnonzero(usable[look.ledger.past :]) + look.ledger.past
+        rows = np.flatnonzero(usable[analysis.ledger.past :]) + analysis.ledger.past
         self._order = rows[np.lexsort((~self.measured[rows], self.values[rows]))]
         self._weights = weights
 
@@ -130,23 +130,33 @@ class _Sample:
 
 
 class _Tables:
-    def __init__(self, look: Look) -> None:
-        self._look, self._ledger, self._labels = look, look.ledger, look.plan.versions
-        version = look.ledger.version
-        version[: look.ledger.past] = -1
+    def __init__(self, analysis: InterimAnalysis) -> None:
+        self._analysis, self._ledger, self._labels = (
+            analysis,
+            analysis.ledger,
+            analysis.plan.versions,
+        )
+        version = analysis.ledger.version
+        version[: analysis.ledger.past] = -1
         self._of = [version == index for index in range(len(self._labels))]
-        weights = np.ones(look.ledger.size)
-        if look.plan.context:
+        weights = np.ones(analysis.ledger.size)
+        if analysis.plan.context:
             # A version that is sent the easy cases must not look better for it.
-            cell, routed = look.evidence.cell, version >= 0
-            group = (version + 1) * len(look.evidence.features) + cell
+            cell, routed = analysis.evidence.cell, version >= 0
+            group = (version + 1) * len(analysis.evidence.features) + cell
             weights = np.bincount(cell, routed)[cell] / np.bincount(group)[group]
-        self._samples = [_Sample(look, index, weights) for index in range(len(look.outcomes))]
+        self._samples = [
+            _Sample(analysis, index, weights) for index in range(len(analysis.outcomes))
+        ]
 
     def versions(self) -> list[VersionResult]:
-        look, findings, cancelled = self._look, self._look.findings, self._ledger.cancelled
-        is_open = np.logical_or.reduce([outcomes.open for outcomes in look.outcomes])
-        stuck = look.outcomes[0].failed & ~cancelled
+        analysis, findings, cancelled = (
+            self._analysis,
+            self._analysis.findings,
+            self._ledger.cancelled,
+        )
+        is_open = np.logical_or.reduce([outcomes.open for outcomes in analysis.outcomes])
+        stuck = analysis.outcomes[0].failed & ~cancelled
         routed = self._ledger.size - self._ledger.past
         return [
             VersionResult(
@@ -165,7 +175,7 @@ class _Tables:
         ]
 
     def _ppi(self, index: int, own: Flags) -> PpiResult:
-        criterion, sample = self._look.plan.criteria[index], self._samples[index]
+        criterion, sample = self._analysis.plan.criteria[index], self._samples[index]
         return PpiResult(
             criterion.ppi.name,
             "missed_share"
@@ -181,11 +191,11 @@ class _Tables:
 
     def _rewards(self) -> list[Interval | None]:
         """Whatever the router, by the survival model."""
-        if not self._look.parts or self._ledger.size == self._ledger.past:
+        if not self._analysis.parts or self._ledger.size == self._ledger.past:
             return [None] * len(self._labels)
         return [
             Interval(mean, mean - Z95 * error, mean + Z95 * error)
-            for mean, error in overall_rewards(self._look.evidence)
+            for mean, error in overall_rewards(self._analysis.evidence)
         ]
 
     def traffic(self) -> list[Traffic]:
@@ -206,7 +216,7 @@ class _Tables:
 
     def segments(self) -> list[SegmentResult]:
         found = []
-        for index, variable in enumerate(self._look.segments):
+        for index, variable in enumerate(self._analysis.segments):
             segment = variable.of_all(self._ledger, index)
             for place, name in enumerate(variable.labels):
                 groups = dict(zip(self._labels, self._of & (segment == place), strict=True))
@@ -216,7 +226,7 @@ class _Tables:
                         key: self._samples[0].estimate(rows) for key, rows in groups.items()
                     }
                     found.append(
-                        SegmentResult(self._look.plan.context[index], name, cases, estimates)
+                        SegmentResult(self._analysis.plan.context[index], name, cases, estimates)
                     )
         return found
 

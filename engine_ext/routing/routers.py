@@ -15,13 +15,22 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class StoredRouter(
-    Struct, frozen=True, forbid_unknown_fields=True, tag_field="name", tag=str.lower
-):
-    """A router's fields are its options, and its name is its class's in lower case."""
+class Router(Struct, frozen=True, forbid_unknown_fields=True, tag_field="name"):
+    """A way to share new cases among versions. Its fields are its options, its tag is its name."""
+
+    def learn(self, evidence: Evidence) -> Belief | None:
+        """Fits each version's reward, in the background. With None, all versions look alike."""
+        raise NotImplementedError
+
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
+        """Each version's chance of getting a new case. It must be quick, and change nothing.
+
+        `estimates` has the versions still in play, and `routed` counts the cases so far.
+        """
+        raise NotImplementedError
 
 
-class Split(StoredRouter, frozen=True):
+class Split(Router, frozen=True, tag="split"):
     """Fixed weights, one per version, as for a canary. Even without any."""
 
     weights: tuple[Positive, ...] = ()
@@ -29,12 +38,12 @@ class Split(StoredRouter, frozen=True):
     def learn(self, evidence: Evidence) -> None:
         return None
 
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
         weights = {version: self.weights[version] if self.weights else 1 for version in estimates}
         return {version: weight / sum(weights.values()) for version, weight in weights.items()}
 
 
-class LinUCB(StoredRouter, frozen=True):
+class LinUCB(Router, frozen=True, tag="linucb"):
     """The version with the highest upper confidence bound."""
 
     alpha: NotNegative = 1.0
@@ -42,21 +51,21 @@ class LinUCB(StoredRouter, frozen=True):
     def learn(self, evidence: Evidence) -> Belief:
         return _regression(evidence)
 
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
         return _optimistic(estimates, self.alpha)
 
 
-class Thompson(StoredRouter, frozen=True):
+class Thompson(Router, frozen=True, tag="thompson"):
     """Linear Thompson sampling: each version as often as it is likely to be the best."""
 
     def learn(self, evidence: Evidence) -> Belief:
         return _regression(evidence)
 
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
         return chances_of_best(estimates)
 
 
-class LTAvgR(StoredRouter, frozen=True):
+class LTAvgR(Router, frozen=True, tag="ltavgr"):
     """Satyal et al. (2017): LinUCB on average rewards, with a warm-up, frozen afterwards."""
 
     warm_up: Annotated[int, Meta(gt=0, le=10**9)] = 1000  # the paper's M, in cases
@@ -66,8 +75,8 @@ class LTAvgR(StoredRouter, frozen=True):
     def learn(self, evidence: Evidence) -> Belief:
         return _regression(evidence, cases=self.warm_up, shrinkage=1e-3)
 
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
-        exploring = math.exp(-number / self.decay) if number < self.warm_up else 0.0
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
+        exploring = math.exp(-routed / self.decay) if routed < self.warm_up else 0.0
         return {
             version: exploring / len(estimates) + (1 - exploring) * share
             for version, share in _optimistic(estimates, self.alpha).items()

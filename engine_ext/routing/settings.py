@@ -9,11 +9,11 @@ from typing import Any, cast
 import msgspec
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.ppis.checking import amount, one_of
+from engine_ext.core.text import check_name, one_of
+from engine_ext.ppis.checking import amount
 from engine_ext.ppis.definition import Ppi
 from engine_ext.routing.evidence import Criterion
-from engine_ext.routing.plan import ROUTERS, AnyRouter, Goal, Plan
-from engine_ext.runtime.queries import check_name
+from engine_ext.routing.plan import ROUTERS, AnyRouter, ExperimentPlan, Goal
 
 MAX_VERSIONS = 8
 MAX_CONTEXT = 5
@@ -42,7 +42,7 @@ class Setup(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 def make_plan(
     settings: Mapping[str, Any], find_ppi: Callable[[str], Ppi], active: str | None
-) -> Plan:
+) -> ExperimentPlan:
     """The incumbent is the active version if that takes part, and otherwise the first."""
     for name in settings:
         one_of("experiment setting", name, Setup.__struct_fields__)
@@ -55,7 +55,7 @@ def make_plan(
         raise InvalidInput(f"auto_promote is True or False, not {setup.auto_promote!r:.40}.")
     if setup.seed is not None and not (type(setup.seed) is int and abs(setup.seed) < 2**63):
         raise InvalidInput(f"The seed must be a whole number, not {setup.seed!r:.40}.")
-    return Plan(
+    return ExperimentPlan(
         versions,
         _criteria(setup, find_ppi),
         _router(setup, versions),

@@ -13,7 +13,7 @@ from engine_ext.routing.changes import Pace, outdated
 from engine_ext.routing.evidence import Evidence
 from engine_ext.routing.hazards import HazardModel, Outlook
 from engine_ext.routing.ledger import Flags
-from engine_ext.routing.routers import Positive, StoredRouter
+from engine_ext.routing.routers import Positive, Router
 
 # How far a segment's mean reward is expected to stray, in standard deviations of one case:
 # for all versions alike, and for one version alone.
@@ -24,7 +24,7 @@ _TRACE_OF_HISTORY = 1e-6  # enough to tell what a case of each age gets
 _MOST_CHANGES = 8
 
 
-class Survival(StoredRouter, frozen=True):
+class Survival(Router, frozen=True, tag="survival"):
     """Thompson sampling on each version's long-run mean reward. It forgets only after a change."""
 
     boldness: Positive = 3.0
@@ -34,10 +34,10 @@ class Survival(StoredRouter, frozen=True):
         coefficients, covariance, spread = _long_run_rewards(evidence, self.history)
         return Belief.of(coefficients / spread, covariance / spread**2)
 
-    def shares(self, estimates: Mapping[int, Estimate], number: int) -> dict[int, float]:
+    def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
         # The doubt about a version grows while it gets few of the cases, so a good version
         # with an unlucky start is tried again. 1/error² is about its count of cases.
-        cases = 1 << number.bit_length()
+        cases = 1 << routed.bit_length()
         widened = {
             version: Estimate(mean, error * math.sqrt(1 + math.log1p(cases * error**2)))
             for version, (mean, error) in estimates.items()

@@ -22,7 +22,7 @@ _STAKES = np.array([0.12, 0.3, 0.6, 1.1, 1.9, 4.0])[:, None]
 _MOST_AT_RISK = 0.9
 
 
-class Contest:
+class SequentialTest:
     """The evidence between any two versions, on one reward or one mix of rewards."""
 
     def __init__(self, ledger: Ledger, parts: Sequence[Rewards]) -> None:

@@ -1,25 +1,29 @@
 """Starting cases, finding them, and what an operator can do to one."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from msgspec import Struct
 
+from engine_ext.core.clock import Clock
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Status
 from engine_ext.core.model import Trigger
-from engine_ext.runtime.hooks import Choice, NewCase, VersionHook
-from engine_ext.runtime.incidents import Incident
-from engine_ext.runtime.processes import Settings
-from engine_ext.runtime.queries import check_name, page_size, where
+from engine_ext.core.text import check_name
+from engine_ext.core.values import own_copy
+from engine_ext.db import Database
+from engine_ext.db.queries import page_size, where
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.hooks import Choice, Hooks, NewCase, VersionHook
+from engine_ext.runtime.processes import Processes, ProcessSettings
 from engine_ext.runtime.records import Case, check_case_id, no_such_case, split_task_id
 from engine_ext.runtime.search import matching_ids
-from engine_ext.runtime.steps import own_copy
+from engine_ext.runtime.step import require_runnable
+from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition, Execution
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.work.incidents import Incident, Incidents
 
 
 class CaseCount(Struct):
@@ -28,12 +32,18 @@ class CaseCount(Struct):
     cases: int
 
 
+@dataclass
 class Cases:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._steps = runtime.steps
-        runtime.incidents.retriers["element"] = self._retry
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _versions: Versions
+    _hooks: Hooks
+    _store: CaseStore
+    _incidents: Incidents
+
+    def __post_init__(self) -> None:
+        self._incidents.on_retry("element", self._retry)
 
     def start(
         self,
@@ -48,7 +58,7 @@ class Cases:
         """Starts a case and runs it to its first waits. A key seen before gives that case."""
         variables = own_copy(variables)
         with self._db.transaction():
-            settings = self._runtime.processes.settings(process)
+            settings = self._processes.settings(process)
             if key is not None and (known := self._by_key(process, key)):
                 return known
             failures: list[tuple[VersionHook, Exception]] = []
@@ -56,8 +66,9 @@ class Cases:
                 choice = self._choose(process, key, variables, settings, failures)
             else:
                 choice = Choice(version)
-            definition = self._runtime.versions.definition(process, choice.version)
-            with self._steps.create(
+            definition = self._versions.definition(process, choice.version)
+            require_runnable(definition)
+            with self._store.first_step(
                 process, choice.version, variables, key=key, stamp=settings.stamp, by=by
             ) as step:
                 if step is None:  # another node has just started it
@@ -65,7 +76,7 @@ class Cases:
                 for hook, error in failures:
                     step.report_failure(hook, error)
                 if choice.commands:
-                    variables |= step.run_hook(_commands_of, choice)
+                    variables |= step.run_hook(lambda: choice.commands)
                 step.variables = variables
                 start = _start_event(definition, trigger)
                 step.attach(definition, Execution.start(definition, variables, step, start))
@@ -73,7 +84,7 @@ class Cases:
 
     def get(self, case_id: int) -> Case:
         check_case_id(case_id)
-        if found := self._steps.read("id = ?", (case_id,)):
+        if found := self._store.read("id = ?", (case_id,)):
             return found[0]
         raise no_such_case(case_id)
 
@@ -103,7 +114,7 @@ class Cases:
             {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
         )
         found = matching_ids(self._db, conditions, params, wanted, before or 2**63 - 1)
-        return self._steps.read_many(list(islice(found, page_size(limit))))
+        return self._store.read_many(list(islice(found, page_size(limit))))
 
     def counts(self, process: str) -> list[CaseCount]:
         rows = self._db.rows(
@@ -125,14 +136,14 @@ class Cases:
 
     def suspend(self, case_id: int, *, by: str | None = None) -> Case:
         """Holds the case still. Timers that fall due, and messages, wait for `resume`."""
-        with self._steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             step.running()
             step.row.status = "suspended"
             step.act("Suspended")
         return step.case()
 
     def resume(self, case_id: int, *, by: str | None = None) -> Case:
-        with self._steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             if step.row.status != "suspended":
                 raise Conflict(f"Case {case_id} is {step.row.status}, not suspended.")
             step.row.status = "running"
@@ -140,7 +151,7 @@ class Cases:
         return step.case()
 
     def cancel(self, case_id: int, *, reason: str | None = None, by: str | None = None) -> Case:
-        with self._steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status} already.")
             if reason:
@@ -153,7 +164,7 @@ class Cases:
         self, case_id: int, variables: Mapping[str, Any], *, by: str | None = None
     ) -> Case:
         variables = own_copy(variables)
-        with self._steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status}; its variables are final.")
             step.variables.update(variables)
@@ -165,7 +176,7 @@ class Cases:
         """The tasks of a case with a higher priority are listed first. The usual one is 0."""
         if type(priority) is not int or abs(priority) > 10**6:
             raise InvalidInput("The priority must be a whole number, at most a million from 0.")
-        with self._steps.open(case_id, by) as step:
+        with self._store.step(case_id, by) as step:
             step.row.priority = priority
             self._db.execute("UPDATE cases SET priority = ? WHERE id = ?", (priority, case_id))
             step.act("Priority set", priority=priority)
@@ -173,7 +184,7 @@ class Cases:
 
     def _by_key(self, process: str, key: str) -> Case | None:
         check_name("A key", key)
-        found = self._steps.read("key = ? AND process = ?", (key, process))
+        found = self._store.read("key = ? AND process = ?", (key, process))
         return found[0] if found else None
 
     def _choose(
@@ -181,19 +192,19 @@ class Cases:
         process: str,
         key: str | None,
         variables: dict[str, Any],
-        settings: Settings,
+        settings: ProcessSettings,
         failures: list[tuple[VersionHook, Exception]],
     ) -> Choice:
         if settings.active is None:
             raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
-        now = self._runtime.clock.now()
-        for hook in self._runtime.hooks.version_hooks:
+        now = self._clock.now()
+        for hook in self._hooks.version_hooks:
             try:
                 with self._db.transaction():
                     answer = hook(NewCase(process, key, own_copy(variables), now, settings))
                     if answer is not None:
                         choice = Choice(answer) if isinstance(answer, str) else answer
-                        self._runtime.versions.definition(process, choice.version)
+                        self._versions.definition(process, choice.version)
                         return choice
             except Unavailable:
                 raise
@@ -203,18 +214,13 @@ class Cases:
         return Choice(settings.active)
 
     def _retry(self, incident: Incident, variables: Mapping[str, Any], by: str | None) -> None:
-        case_id, token = split_task_id(incident.subject)
-        with self._steps.open(case_id, by) as step:
+        case_id, token, _ = split_task_id(incident.subject)
+        with self._store.step(case_id, by) as step:
             execution, wait = step.running(), step.stored_waits.get(token)
             if wait is None or wait.kind != "incident":
                 raise Conflict(f"Incident {incident.id} is resolved already.")
-            self._runtime.incidents.resolve("element", incident.subject, by)
             step.add("note", "Retried", participant=by, element=wait.element)
             execution.retry(token, own_copy(variables))
-
-
-def _commands_of(choice: Choice) -> Any:
-    return choice.commands
 
 
 def _start_event(definition: Definition, trigger: Trigger | None) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from engine_ext.core.events import Event, Status, Trace
-from engine_ext.runtime.processes import Settings
+from engine_ext.runtime.processes import ProcessSettings
 from engine_ext.runtime.records import Origin
 
 
@@ -52,7 +52,7 @@ class NewCase(Struct):
     key: str | None
     variables: dict[str, Any]  # a copy
     now: datetime
-    settings: Settings
+    settings: ProcessSettings
 
 
 class Choice(Struct):
@@ -82,7 +82,7 @@ class CaseView(Protocol):
     @property
     def now(self) -> datetime: ...
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> ProcessSettings: ...
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -121,25 +121,34 @@ class Hooks:
         self.followers: dict[str, Follower] = {}
 
     def choose_version(self, hook: _Version) -> _Version:
-        """At a start that pins no version. The newest hook is asked first; None passes."""
+        """Calls `hook(new_case)` at each start that pins no version, the newest hook first.
+
+        It returns a version's label or a `Choice`, or None to leave it to the next hook.
+        """
         self.version_hooks.insert(0, hook)
         return hook
 
     def checkpoint(self, hook: _Checkpoint) -> _Checkpoint:
-        """When a task has completed and its token has not moved on."""
+        """Calls `hook(case, event)` when a task has completed and its token has not moved on.
+
+        The commands that it returns commit with the step, so a variable steers the next gateway.
+        """
         self.checkpoint_hooks.append(hook)
         return hook
 
     def end(self, hook: _End) -> _End:
-        """When a case has completed or was cancelled."""
+        """Calls `hook(case)` in the step that completes or cancels a case.
+
+        The commands that it returns commit with that step. Imported history runs no hooks.
+        """
         self.end_hooks.append(hook)
         return hook
 
     def follow(self, name: str) -> Callable[[_Follower], _Follower]:
-        """After commit, in batches, from the log's beginning. The name keeps its place.
+        """Calls `follower(events)` with each batch of committed events, from the log's beginning.
 
-        What the follower writes to the engine's database commits with its cursor, so each event
-        counts once. A batch that fails is offered again.
+        The name keeps its place in the log. What it writes to the engine's database commits with
+        that place, so each event counts once. A batch that fails is offered again.
         """
 
         def register(follower: _Follower) -> _Follower:

@@ -1,38 +1,53 @@
 """Messages, which reach one case by its key, and signals, which reach all that wait."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from engine_ext.core import values
-from engine_ext.core.clock import to_micros
+from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.core.model import Trigger, Wait
-from engine_ext.runtime.jobs import BATCH, Job
-from engine_ext.runtime.queries import check_name, where
+from engine_ext.core.model import Trigger
+from engine_ext.core.text import check_name
+from engine_ext.core.values import own_copy
+from engine_ext.db import Database
+from engine_ext.db.queries import where
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.kept_messages import deliver
+from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import Case
-from engine_ext.runtime.step import Step
-from engine_ext.runtime.steps import own_copy
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.runtime.timers import Timers
+from engine_ext.runtime.triggers import Triggers
+from engine_ext.work.jobs import BATCH, Job, Jobs
+from engine_ext.work.worker import Stop
 
 KEEP = timedelta(days=1)
 MAX_KEEP = timedelta(days=366)
 
-# The inbox's rows that are meant for a case. A case never gets its own messages.
-_MEANT_FOR_CASE = """(inbox.key = cases.key OR inbox.case_id = cases.id)
-    AND COALESCE(inbox.process, cases.process) = cases.process
-    AND COALESCE(inbox.from_case, 0) <> cases.id AND cases.status = 'running'"""
-_WAITING = f"""FROM inbox JOIN cases ON {_MEANT_FOR_CASE} JOIN waits ON waits.case_id = cases.id
-    WHERE waits.kind = inbox.kind AND waits.subject = inbox.name"""
+# The kept messages that are meant for a case. A case never gets its own messages.
+_MEANT_FOR_CASE = """(kept.key = cases.key OR kept.case_id = cases.id)
+    AND COALESCE(kept.process, cases.process) = cases.process
+    AND COALESCE(kept.from_case, 0) <> cases.id AND cases.status = 'running'"""
+_WAITING = f"""FROM kept_messages AS kept JOIN cases ON {_MEANT_FOR_CASE}
+    JOIN waits ON waits.case_id = cases.id
+    WHERE waits.kind = kept.kind AND waits.subject = kept.name"""
 
 
+@dataclass
 class Messages:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        runtime.jobs.register("throw", self._throw)
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _store: CaseStore
+    _cases: Cases
+    _triggers: Triggers
+    _timers: Timers
+    _jobs: Jobs
+
+    def __post_init__(self) -> None:
+        self._jobs.register("throw", self._throw)
 
     def send(
         self,
@@ -57,7 +72,7 @@ class Messages:
         variables = own_copy(variables)
         with self._db.transaction():
             if process is not None:
-                self._runtime.processes.get(process)
+                self._processes.get(process)
             self._require_open(case_id, key, process)
             if self._db.row(
                 "SELECT 1 FROM cases WHERE (key = ? OR id = ?) AND status = 'suspended'",
@@ -69,11 +84,9 @@ class Messages:
             if case := self._hand_over(number):
                 return case
             if case_id is None and (starting := self._process_to_start(name, key, process)):
-                self._db.execute("DELETE FROM inbox WHERE id = ?", (number,))
+                self._db.execute("DELETE FROM kept_messages WHERE id = ?", (number,))
                 trigger = Trigger("", "message", name)
-                return self._runtime.cases.start(
-                    starting, variables, key=key, by=by, trigger=trigger
-                )
+                return self._cases.start(starting, variables, key=key, by=by, trigger=trigger)
             if key is None and case_id is None and from_case is None:
                 raise NotFound(f"No process starts on the message {name!r}. Give the case's key.")
             return None
@@ -99,56 +112,34 @@ class Messages:
             )
             reached = [number for number in waiting if number != from_case]
             for number in reached:
-                with self._runtime.steps.open(number, by) as step:
+                with self._store.step(number, by) as step:
                     if step.row.status == "suspended":
                         self._keep("signal", name, variables, {"case_id": number}, MAX_KEEP, by)
                     elif step.execution:
-                        _deliver(step, "signal", name, variables)
+                        deliver(step, "signal", name, variables)
             if case_id is None:
-                for process in self._runtime.triggers.processes("signal", name):
+                for process in self._triggers.processes("signal", name):
                     trigger = Trigger("", "signal", name)
-                    case = self._runtime.cases.start(process, variables, by=by, trigger=trigger)
+                    case = self._cases.start(process, variables, by=by, trigger=trigger)
                     reached.append(case.id)
         return reached
 
-    def deliver_kept(self, step: Step, waits: list[Wait]) -> bool:
-        """Gives the case the oldest message that came early for one of its waits, if any."""
-        wanted = {(w.kind, w.subject) for w in waits if w.kind in ("message", "signal")}
-        row = step.row
-        if not wanted or row.status != "running":
-            return False
-        kept = self._db.rows(
-            """SELECT id, kind, name, variables, sent_by FROM inbox
-               WHERE (key = ? OR case_id = ?) AND COALESCE(process, ?) = ?
-                 AND COALESCE(from_case, 0) <> ? AND expires_at >= ? ORDER BY id""",
-            (row.key, row.id, row.process, row.process, row.id, to_micros(step.now)),
-        )
-        for number, kind, name, variables, sender in kept:
-            if (kind, name) in wanted and self._db.execute(
-                "DELETE FROM inbox WHERE id = ?", (number,)
-            ):
-                actor, step.by = step.by, sender
-                _deliver(step, kind, name, values.loads(variables))
-                step.by = actor
-                return True
-        return False
-
-    def run_due(self, stop: Callable[[], bool]) -> int:
+    def run_due(self, stop: Stop) -> int:
         """Drops what has expired, and pairs messages and waits that passed each other."""
-        if not self._db.row("SELECT 1 FROM inbox LIMIT 1"):
+        if not self._db.row("SELECT 1 FROM kept_messages LIMIT 1"):
             return 0
-        now = (to_micros(self._runtime.clock.now()),)
-        if self._db.row("SELECT 1 FROM inbox WHERE expires_at < ? LIMIT 1", now):
-            self._db.execute("DELETE FROM inbox WHERE expires_at < ?", now)
+        now = (to_micros(self._clock.now()),)
+        if self._db.row("SELECT 1 FROM kept_messages WHERE expires_at < ? LIMIT 1", now):
+            self._db.execute("DELETE FROM kept_messages WHERE expires_at < ?", now)
         matched = self._db.column(f"SELECT DISTINCT cases.id {_WAITING} LIMIT {BATCH}")
-        return sum(self._runtime.timers.wake(case_id) for case_id in matched if not stop())
+        return sum(self._timers.wake(case_id) for case_id in matched if not stop())
 
     def _require_open(self, case_id: int | None, key: str | None, process: str | None) -> None:
         """A key alone may be meant for a case to come, of another process."""
         if case_id is None:
             sql = "SELECT id FROM cases WHERE key = ? AND process = ?"
             case_id = self._db.value(sql, (key, process))
-        if case_id is not None and (case := self._runtime.cases.get(case_id)).ended_at:
+        if case_id is not None and (case := self._cases.get(case_id)).ended_at:
             raise Conflict(f"Case {case.id} is {case.status}; it takes no more messages.")
 
     def _keep(
@@ -160,9 +151,9 @@ class Messages:
         keep: timedelta,
         by: str | None,
     ) -> int:
-        expires_at = to_micros(self._runtime.clock.now() + keep)
+        expires_at = to_micros(self._clock.now() + keep)
         number = self._db.value(
-            """INSERT INTO inbox (kind, name, variables, expires_at, sent_by,
+            """INSERT INTO kept_messages (kind, name, variables, expires_at, sent_by,
                                   key, case_id, process, from_case)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
             [
@@ -173,16 +164,16 @@ class Messages:
         return int(number)
 
     def _hand_over(self, number: int) -> Case | None:
-        waiting = f"SELECT DISTINCT cases.id {_WAITING} AND inbox.id = ? ORDER BY cases.id"
+        waiting = f"SELECT DISTINCT cases.id {_WAITING} AND kept.id = ? ORDER BY cases.id"
         for case_id in self._db.column(waiting, (number,)):
-            with self._runtime.steps.open(case_id) as step:
+            with self._store.step(case_id) as step:
                 pass  # every step takes what is kept for its case
-            if not self._db.row("SELECT 1 FROM inbox WHERE id = ?", (number,)):
+            if not self._db.row("SELECT 1 FROM kept_messages WHERE id = ?", (number,)):
                 return step.case()
         return None
 
     def _process_to_start(self, name: str, key: str | None, only: str | None) -> str | None:
-        for process in self._runtime.triggers.processes("message", name):
+        for process in self._triggers.processes("message", name):
             if key is not None:  # else two that come together would both be spent on one start
                 self._db.lock(f"message start:{key}")
             taken = self._db.row(
@@ -198,14 +189,3 @@ class Messages:
             self.signal(name, variables, from_case=job.case_id)
         else:
             self.send(name, variables, key=job.payload["key"], from_case=job.case_id)
-
-
-def _deliver(
-    step: Step, kind: Literal["message", "signal"], name: str, variables: dict[str, Any]
-) -> None:
-    """A message ends the oldest wait for it; a signal ends all that are open now."""
-    execution = step.running()
-    tokens = [wait.token for wait in execution.waits() if (wait.kind, wait.subject) == (kind, name)]
-    for token in tokens if kind == "signal" else tokens[:1]:
-        if any(wait.token == token for wait in execution.waits()):  # unless one interrupted it
-            execution.complete(token, own_copy(variables))

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from msgspec import Struct
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.db import Database
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.step import require_runnable
+from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
 
 
 class Move(Struct):
@@ -23,9 +24,11 @@ class _DryRun(Exception):
     """Undoes a move that was only tried."""
 
 
-class Migration:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+@dataclass
+class CaseMigration:
+    _db: Database
+    _versions: Versions
+    _store: CaseStore
 
     def migrate(
         self,
@@ -42,15 +45,15 @@ class Migration:
 
         Elements pair by id, or by `mapping` from old id to new. A case moves whole or stays.
         """
-        runtime = self._runtime
-        target = runtime.versions.definition(process, to)
+        target = self._versions.definition(process, to)
+        require_runnable(target)
         mapping = dict(mapping or {})
         versions = (
-            [source] if source else [version.label for version in runtime.versions.list(process)]
+            [source] if source else [version.label for version in self._versions.list(process)]
         )
-        _check(mapping, [runtime.versions.definition(process, label) for label in versions], target)
+        _check(mapping, [self._versions.definition(process, label) for label in versions], target)
         if cases is None:
-            cases = runtime.db.column(
+            cases = self._db.column(
                 """SELECT id FROM cases WHERE process = ? AND status IN ('running', 'suspended')
                      AND version <> ? AND version = COALESCE(?, version) AND origin = 'engine'
                    ORDER BY id""",
@@ -59,7 +62,7 @@ class Migration:
 
         def move(case_id: int) -> Move:
             try:
-                with suppress(_DryRun), runtime.steps.open(case_id, by) as step:
+                with suppress(_DryRun), self._store.step(case_id, by) as step:
                     execution, was = step.running(or_suspended=True), step.row.version
                     if step.row.process != process:
                         raise Conflict(f"It is a case of {step.row.process!r}.")

@@ -3,20 +3,21 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct, structs
 
-from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput
-from engine_ext.runtime.outside_cases import OutsideCases
-from engine_ext.runtime.queries import check_name
+from engine_ext.core.text import check_name
+from engine_ext.core.values import own_copy
+from engine_ext.db import Database
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.external_cases import ExternalCases
+from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.step import Step
-from engine_ext.runtime.steps import own_copy
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
 
 MAX_BATCH = 10_000
 
@@ -44,13 +45,17 @@ class Posted(Struct):
     case_ids: dict[str, int] = {}  # by key
 
 
+@dataclass
 class Posting:
-    def __init__(self, runtime: "Runtime", outside: OutsideCases) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._outside = outside
-        self.ending = outside.ending
-        self.set_ending = outside.set_ending
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _store: CaseStore
+    _external: ExternalCases
+
+    def __post_init__(self) -> None:
+        self.ending = self._external.ending
+        self.set_ending = self._external.set_ending
 
     def post(
         self,
@@ -71,11 +76,11 @@ class Posting:
         self, process: str, events: Iterable[PostedEvent], *, by: str | None = None
     ) -> Posted:
         """Adds all of the events or none. A new process or case begins with its first event."""
-        by_case = _by_case(list(events), self._runtime.clock.now())
+        by_case = _by_case(list(events), self._clock.now())
         posted = Posted()
         with self._db.transaction():
             if len(by_case) > 1:
-                self._outside.lock(process)
+                self._external.lock(process)
             for key, own in by_case.items():
                 self._post_to_case(process, key, own, posted, by)
         return posted
@@ -88,13 +93,12 @@ class Posting:
     def _post_to_case(
         self, process: str, key: str, events: list[PostedEvent], posted: Posted, by: str | None
     ) -> None:
-        steps = self._runtime.steps
         find = "SELECT id, origin, version, ended_at FROM cases WHERE key = ? AND process = ?"
         check_name("A process id", process)
         if not (found := self._db.row(f"{find} FOR UPDATE", (key, process))):
-            self._runtime.processes.ensure(process)
+            self._processes.ensure(process)
             first = events[0]
-            with steps.create(
+            with self._store.first_step(
                 process,
                 first.version,
                 first.attributes,
@@ -112,13 +116,13 @@ class Posting:
             raise Conflict(f"The case {key!r} of {process!r} runs here; it takes no posted events.")
         if not (events := self._unseen(case_id, key, events, posted)):
             return
-        last = self._outside.last_activity(case_id)
+        last = self._external.last_activity(case_id)
         ended = from_micros(ended_at)
         if ended and any(_name(event) and _time(event) > ended for event in events):
-            self._outside.reopen(case_id, process, version, ended)
-        with steps.open(case_id, by) as step:
+            self._external.reopen(case_id, process, version, ended)
+        with self._store.step(case_id, by) as step:
             if (earliest := _earliest(events)) < from_micros(step.row.started_at):
-                self._outside.move_start(case_id, earliest)
+                self._external.move_start(case_id, earliest)
                 step.row.started_at = to_micros(earliest)
             self._add(step, events, last[1] if last else None)
 
@@ -140,12 +144,12 @@ class Posting:
         """`latest` is the time of the case's last activity so far."""
         case_id, process = step.row.id, step.row.process
         is_open = step.row.ended_at is None
-        end = _end(events, latest, self._outside.ending(process).activities)
+        end = _end(events, latest, self._external.ending(process).activities)
         # Before the checkpoints, so that no alarm is raised for a case that is over.
         if is_open and end:
-            self._outside.forget(case_id)
+            self._external.forget(case_id)
         elif is_open:
-            self._outside.heard_of(process, [case_id])
+            self._external.heard_of(process, [case_id])
         for event in events:
             is_late = latest is not None and _time(event) < latest
             _record(step, event, is_late)

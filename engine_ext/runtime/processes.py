@@ -5,15 +5,14 @@ without asking for the settings again.
 """
 
 import secrets
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from engine_ext.core.errors import NotFound
+from engine_ext.core.stored import Format, Value
+from engine_ext.core.text import check_name
 from engine_ext.db import Database
-from engine_ext.runtime.queries import check_name
-
-Value = TypeVar("Value")
 
 
 class Process(msgspec.Struct):
@@ -22,34 +21,32 @@ class Process(msgspec.Struct):
     active: str | None  # None where only other systems run it
 
 
-class Settings:
+class ProcessSettings:
     """One process's settings at one moment. Values are shared: never change one in place."""
 
     def __init__(self, stamp: int, active: str | None, stored: dict[str, str]) -> None:
         self.stamp = stamp
         self.active = active
         self._stored = stored
-        self._decoded: dict[tuple[str, type], Any] = {}
+        self._decoded: dict[str, Any] = {}
 
-    def get(self, name: str, kind: type[Value]) -> Value | None:
-        if name not in self._stored:
-            return None
-        if (name, kind) not in self._decoded:
-            self._decoded[name, kind] = msgspec.json.decode(self._stored[name], type=kind)
-        value: Value = self._decoded[name, kind]
-        return value
+    def get(self, setting: Format[Value]) -> Value | None:
+        name = setting.name
+        if name in self._stored and name not in self._decoded:
+            self._decoded[name] = setting.loads(self._stored[name])
+        return self._decoded.get(name)
 
-    def keep_unchanged(self, earlier: "Settings") -> None:
+    def keep_unchanged(self, earlier: "ProcessSettings") -> None:
         """Reuses decoded values, so that what callers derive from them can stay cached."""
-        for (name, kind), value in list(earlier._decoded.items()):
+        for name, value in list(earlier._decoded.items()):
             if self._stored.get(name) == earlier._stored[name]:
-                self._decoded[name, kind] = value
+                self._decoded[name] = value
 
 
 class Processes:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._cache: dict[str, Settings] = {}
+        self._cache: dict[str, ProcessSettings] = {}
 
     def ensure(self, process: str, name: str | None = None) -> None:
         check_name("A process id", process)
@@ -62,7 +59,7 @@ class Processes:
         """Within a transaction: call it before reading settings in order to change them."""
         self._row("id", process, " FOR UPDATE")
 
-    def settings(self, process: str, stamp: int | None = None) -> Settings:
+    def settings(self, process: str, stamp: int | None = None) -> ProcessSettings:
         if stamp is None:
             [stamp] = self._row("stamp", process)
         earlier = self._cache.get(process)
@@ -73,20 +70,29 @@ class Processes:
                FROM processes LEFT JOIN settings ON process = id WHERE id = ?""",
             (process,),
         )
-        current = Settings(rows[0][0], rows[0][1], {row[2]: row[3] for row in rows if row[2]})
+        current = ProcessSettings(
+            rows[0][0], rows[0][1], {row[2]: row[3] for row in rows if row[2]}
+        )
         if earlier:
             current.keep_unchanged(earlier)
         self._cache[process] = current
         return current
 
-    def put(self, process: str, name: str, value: object) -> None:
-        """Stores anything that msgspec writes as JSON. None removes the setting."""
+    def setting(self, process: str, setting: Format[Value]) -> Value | None:
+        return self.settings(process).get(setting)
+
+    def exists(self, process: str) -> bool:
+        return self._db.row("SELECT 1 FROM processes WHERE id = ?", (process,)) is not None
+
+    def put(self, process: str, setting: Format[Value], value: Value | None) -> None:
+        """None removes the setting."""
+        name = setting.name
         with self._db.transaction():
             self.lock(process)
             self._db.execute("UPDATE processes SET stamp = ? WHERE id = ?", (_stamp(), process))
             self._db.execute("DELETE FROM settings WHERE process = ? AND name = ?", (process, name))
             if value is not None:
-                text = msgspec.json.encode(value).decode()
+                text = setting.dumps(value)
                 self._db.insert("settings", {"process": process, "name": name, "value": text})
 
     def set_active(self, process: str, label: str, name: str) -> None:

@@ -75,21 +75,24 @@ class WaitRow(Struct, gc=False):
     due: int | None
     assignee: str | None
     opened_at: int
+    fence: int = 0  # of a service task's lease
 
 
 CASE_COLUMNS = ", ".join(CaseRow.__struct_fields__)
 WAIT_COLUMNS = ", ".join(WaitRow.__struct_fields__)
-_TASK_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+_TASK_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})(?:\.([0-9]{1,9}))?")
 
 
-def task_id(case_id: int, token: int) -> str:
-    return f"{case_id}-{token}"
+def task_id(case_id: int, token: int, fence: int = 0) -> str:
+    """A task that is taken from a worker gets a new id, so that this worker's report is refused."""
+    return f"{case_id}-{token}.{fence}" if fence else f"{case_id}-{token}"
 
 
-def split_task_id(text: str) -> tuple[int, int]:
+def split_task_id(text: str) -> tuple[int, int, int]:
+    """The case, the token and the fence."""
     if not (found := _TASK_ID.fullmatch(str(text))):
         raise NotFound(f"There is no task {text!r}. Task ids look like '17-3'.")
-    return int(found[1]), int(found[2])
+    return int(found[1]), int(found[2]), int(found[3] or 0)
 
 
 def check_case_id(case_id: object) -> None:
@@ -133,7 +136,7 @@ def build_case(
 
 def _build_task(row: CaseRow, wait: Wait, stored: WaitRow, element: Element) -> Task:
     return Task(
-        task_id(row.id, wait.token),
+        task_id(row.id, wait.token, stored.fence),
         element.id,
         element.name,
         wait.kind,

@@ -3,21 +3,23 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from engine_ext.core.clock import to_micros
+from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import BusinessError, Conflict, InvalidInput, NotFound, Unavailable
-from engine_ext.db import placeholders
-from engine_ext.runtime.incidents import Incident, describe
-from engine_ext.runtime.jobs import BATCH, Retries
-from engine_ext.runtime.queries import page_size
+from engine_ext.db import Database, placeholders
+from engine_ext.db.queries import page_size
 from engine_ext.runtime.records import Task, split_task_id, task_id
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.versions import Versions
+from engine_ext.work.incidents import Incidents, describe
+from engine_ext.work.jobs import BATCH
+from engine_ext.work.leases import FREE, Key, Leases, Retries
+from engine_ext.work.worker import Stop
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +44,21 @@ class _Registration(Struct):
     lease: timedelta
 
 
+@dataclass
 class Services:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._db = runtime.db
-        self._clock = runtime.clock
-        self._tasks = runtime.tasks
-        self._incidents = runtime.incidents
+    _db: Database
+    _clock: Clock
+    _versions: Versions
+    _tasks: Tasks
+    _incidents: Incidents
+
+    def __post_init__(self) -> None:
         self._topics: dict[str, _Registration] = {}
-        runtime.incidents.retriers["service"] = self._retry
+        by_key = "case_id = ? AND token = ?"
+        self._leases = Leases(self._db, self._clock, "waits", by_key, self._give_up)
+        self._incidents.on_retry(
+            "service", lambda each, *_: self._leases.revive(split_task_id(each.subject)[:2])
+        )
 
     def handler(
         self, topic: str, *, retries: Retries | None = None, lease: timedelta = LEASE
@@ -69,62 +78,27 @@ class Services:
         topics = [topics] if isinstance(topics, str) else list(topics)
         if not topics or not timedelta(0) < lease <= timedelta(days=30):
             raise InvalidInput("Name at least one topic, and a lease of up to 30 days.")
-        now = self._clock.now()
-        due = f"""SELECT case_id, token FROM waits JOIN cases ON id = case_id
-                  WHERE kind = 'service' AND subject IN ({placeholders(topics)}) AND due <= ?
-                    AND status = 'running' ORDER BY due LIMIT ?"""
-        params = [*topics, to_micros(now), page_size(limit)]
-        if not self._db.rows(due, params):  # spares idle workers the write lock
-            return []
-        with self._db.transaction():
-            waits = self._db.rows(f"{due} FOR UPDATE OF waits SKIP LOCKED", params)
-            self._db.execute_many(
-                "UPDATE waits SET due = ? WHERE case_id = ? AND token = ?",
-                [(to_micros(now + lease), *wait) for wait in waits],
-            )
-        return [
-            Work(task, case.variables | task.inputs, f"task-{task.id}")
-            for case, task in self._tasks.get_many(waits)
-        ]
+        return self._fetch(topics, page_size(limit), lease, Retries())
 
     def fail(
         self, task: str, message: str, *, retries: Retries | None = None, by: str | None = None
     ) -> None:
         """Counts a failed try. The task is due again after a wait, or an incident opens."""
         with self._tasks.open(task, by) as (step, token):
-            wait, where = step.stored_waits[token], (step.row.id, token)
+            wait, key = step.stored_waits[token], (step.row.id, token)
             if wait.kind != "service":
                 raise Conflict(f"Task {task} is not a service task.")
-            if wait.due is None:  # its incident is open, and only a retry ends that
-                return
-            failures = 1 + self._db.value(
-                "SELECT failures FROM waits WHERE case_id = ? AND token = ?", where
-            )
-            next_try = (retries or Retries()).next_try(failures, step.now)
-            self._db.execute(
-                "UPDATE waits SET failures = ?, due = ? WHERE case_id = ? AND token = ?",
-                (failures, to_micros(next_try), *where),
-            )
-            step.add(
-                "note", "Service failed", {"try": failures}, participant=by, element=wait.element
-            )
-            if next_try is None:
-                self._incidents.open(
-                    "service",
-                    task_id(*where),
-                    message,
-                    process=step.row.process,
-                    case_id=step.row.id,
-                    element=wait.element,
-                )
+            if failures := self._leases.fail(key, wait.fence, retries or Retries(), message):
+                data = {"try": failures}
+                step.add("note", "Service failed", data, participant=by, element=wait.element)
 
-    def run_due(self, stop: Callable[[], bool]) -> int:
+    def run_due(self, stop: Stop) -> int:
         done = 0
         for topic, registration in list(self._topics.items()):
             # One at a time, so that no lease runs while its task stands in line.
             for _ in range(BATCH):
                 if stop() or not (
-                    fetched := self.fetch([topic], limit=1, lease=registration.lease)
+                    fetched := self._fetch([topic], 1, registration.lease, registration.retries)
                 ):
                     break
                 self._run(fetched[0], registration)
@@ -150,10 +124,28 @@ class Services:
             with suppress(Conflict, NotFound):
                 self.fail(task, describe(error), retries=registration.retries)
 
-    def _retry(self, incident: Incident, _: object, by: str | None) -> None:
-        self._db.execute(
-            """UPDATE waits SET due = ?, failures = 0
-               WHERE case_id = ? AND token = ? AND due IS NULL""",
-            (to_micros(self._clock.now()), *split_task_id(incident.subject)),
+    def _fetch(
+        self, topics: list[str], limit: int, lease: timedelta, retries: Retries
+    ) -> list[Work]:
+        now = to_micros(self._clock.now())
+        due = f"""SELECT case_id, token FROM waits JOIN cases ON id = case_id
+                  WHERE kind = 'service' AND subject IN ({placeholders(topics)}) AND {FREE}
+                    AND status = 'running' AND {self._versions.runnable} ORDER BY due LIMIT ?"""
+        params = [*topics, now, now, limit]
+        if not self._db.rows(due, params):  # spares idle workers the write lock
+            return []
+        with self._db.transaction():
+            keys = self._db.rows(f"{due} FOR UPDATE OF waits SKIP LOCKED", params)
+            taken = [key for key in keys if self._leases.take(key, lease, retries)]
+        return [
+            Work(task, case.variables | task.inputs, f"task-{task.id.partition('.')[0]}")
+            for case, task in self._tasks.get_many(taken)
+        ]
+
+    def _give_up(self, key: Key, cause: str) -> None:
+        [place] = self._db.rows(
+            """SELECT process, case_id, element FROM waits JOIN cases ON id = case_id
+               WHERE case_id = ? AND token = ?""",
+            key,
         )
-        self._incidents.resolve("service", incident.subject, by)
+        self._incidents.open("service", task_id(*key), cause, *place)

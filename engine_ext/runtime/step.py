@@ -2,26 +2,45 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from engine_ext.core import values
-from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, Unavailable
 from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
 from engine_ext.core.model import Element, Wait
-from engine_ext.runtime.event_log import EventRow, from_row, split_history, to_row
-from engine_ext.runtime.hooks import Command, Enqueue, Note, Record, SetVariables
-from engine_ext.runtime.incidents import describe
-from engine_ext.runtime.processes import Settings
+from engine_ext.db import Database
+from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history, to_row
+from engine_ext.runtime.hooks import Command, Enqueue, Hooks, Note, Record, SetVariables
+from engine_ext.runtime.processes import ProcessSettings
 from engine_ext.runtime.records import Case, CaseRow, Origin, WaitRow, build_case
-from engine_ext.runtime.waits import store_waits
+from engine_ext.runtime.versions import Versions
+from engine_ext.runtime.waits import WaitStore
 from engine_ext.spiff import Definition, Execution
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.work.audit import Audit
+from engine_ext.work.incidents import Incidents, describe
+from engine_ext.work.jobs import Jobs
 
 logger = logging.getLogger(__name__)
+
+_UNTRUSTED = "This version runs full Python. Use a node with trust_scripts (--trust-scripts)."
+
+
+@dataclass(slots=True)
+class StepContext:
+    """What every step works with."""
+
+    db: Database
+    clock: Clock
+    versions: Versions
+    hooks: Hooks
+    log: EventLog
+    waits: WaitStore
+    jobs: Jobs
+    incidents: Incidents
+    audit: Audit
 
 
 class Step:
@@ -29,18 +48,18 @@ class Step:
 
     def __init__(
         self,
-        runtime: "Runtime",
+        context: StepContext,
         row: CaseRow,
         stored_waits: dict[int, WaitRow],
-        settings: Settings,
+        settings: ProcessSettings,
         by: str | None,
     ) -> None:
-        self.runtime = runtime
+        self._context = context
         self.row = row
         self.stored_waits = stored_waits
         self.settings = settings
         self.by = by
-        self.now = runtime.clock.now()
+        self.now = context.clock.now()
         self.variables = values.loads(row.variables)
         self.event_rows: list[EventRow] = []
         self.definition: Definition | None = None
@@ -48,7 +67,7 @@ class Step:
         self._waits: list[Wait] = []
         self._stored_as = (row.status, row.version)
         if row.state is not None and row.version is not None:
-            definition = runtime.versions.definition(row.process, row.version)
+            definition = context.versions.definition(row.process, row.version)
             self.attach(definition, Execution.load(definition, row.state, self.variables, self))
 
     def attach(self, definition: Definition, execution: Execution) -> None:
@@ -63,6 +82,7 @@ class Step:
             raise Conflict(f"Case {row.id} belongs to another system; it does not run here.")
         if self.execution is None or (row.status == "suspended" and not or_suspended):
             raise Conflict(f"Case {row.id} is {row.status}.")
+        require_runnable(self.execution.definition)
         return self.execution
 
     def add(
@@ -101,7 +121,9 @@ class Step:
         self.audit(action.lower())
 
     def audit(self, action: str) -> None:
-        self.runtime.audit.record(action, by=self.by, process=self.row.process, case_id=self.row.id)
+        self._context.audit.record(
+            action, by=self.by, process=self.row.process, case_id=self.row.id
+        )
 
     def close(self, status: Literal["completed", "cancelled"], at: datetime | None = None) -> None:
         """Ends the case and runs the end hooks."""
@@ -111,13 +133,13 @@ class Step:
             self.add("end", "Completed", at=at)
         else:
             self.add("cancel", "Cancelled", at=at, participant=self.by)
-        for hook in self.runtime.hooks.end_hooks:
+        for hook in self._context.hooks.end_hooks:
             self.variables.update(self.run_hook(hook, _View(self)))
 
-    def save(self) -> None:
-        row, db = self.row, self.runtime.db
+    def save(self, deliver_kept: Callable[["Step", list[Wait]], bool]) -> None:
+        row, db = self.row, self._context.db
         self._waits = self._present_waits()
-        while self.runtime.messages.deliver_kept(self, self._waits):
+        while deliver_kept(self, self._waits):
             self._waits = self._present_waits()
         if self.execution and self.execution.ended:
             self.close("completed")
@@ -132,8 +154,10 @@ class Step:
                 "UPDATE cases SET status = ?, version = ?, ended_at = ? WHERE id = ?",
                 (row.status, row.version, row.ended_at, row.id),
             )
-        store_waits(self, self._waits)
-        self.runtime.log.append(self.event_rows)
+        self.stored_waits = self._context.waits.save(
+            row, self.stored_waits, self._waits, to_micros(self.now), self.by
+        )
+        self._context.log.append(self.event_rows)
 
     def case(self) -> Case:
         """The case as it was stored, or as it was loaded."""
@@ -172,15 +196,22 @@ class Step:
     def checkpoint(self, element: Element | None = None) -> dict[str, Any]:
         """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
         written: dict[str, Any] = {}
-        if hooks := self.runtime.hooks.checkpoint_hooks:
+        if hooks := self._context.hooks.checkpoint_hooks:
             view, event = _View(self), from_row(0, self.event_rows[-1])
             for hook in hooks:
                 written |= self.run_hook(hook, view, event)
         return written
 
+    def lacks_trust(self) -> None:
+        if (
+            self._context.versions.definition(self.row.process, str(self.row.version)).runs_here
+            != "fully"
+        ):
+            raise Conflict(_UNTRUSTED)
+
     def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
         payload = {"kind": kind, "name": name, "key": self.row.key, "variables": data}
-        self.runtime.jobs.schedule("throw", payload, process=self.row.process, case_id=self.row.id)
+        self._context.jobs.schedule("throw", payload, process=self.row.process, case_id=self.row.id)
 
     # Hooks.
 
@@ -188,7 +219,7 @@ class Step:
         """Applies all of the hook's commands or none. Returns the variables to write."""
         events = len(self.event_rows)
         try:
-            with self.runtime.db.transaction():
+            with self._context.db.transaction():
                 return self._apply(hook(*args) or ())
         except Unavailable:
             raise
@@ -201,12 +232,12 @@ class Step:
         name = getattr(hook, "__qualname__", type(hook).__name__)
         logger.error("The hook %s failed in case %s", name, self.row.id, exc_info=error)
         self.add("note", "A hook failed", {"hook": name, "error": type(error).__name__})
-        self.runtime.incidents.open(
+        self._context.incidents.open(
             "hook",
             f"{name} in {self.row.process}",
             f"The hook {name} failed: {describe(error)}",
-            process=self.row.process,
-            case_id=self.row.id,
+            self.row.process,
+            self.row.id,
         )
 
     def _apply(self, commands: Iterable[Command]) -> dict[str, Any]:
@@ -214,14 +245,14 @@ class Step:
         for command in commands:
             match command:
                 case Record(table, row):
-                    self.runtime.db.insert(table, {"case_id": self.row.id, **row})
+                    self._context.db.insert(table, {"case_id": self.row.id, **row})
                 case SetVariables(variables):
                     self.add("edit", "Variables set", variables)
-                    written |= values.loads(values.dumps(variables))
+                    written |= values.own_copy(variables)
                 case Note(text, data):
                     self.add("note", _storable(text), data)
                 case Enqueue(kind, payload, due, key):
-                    self.runtime.jobs.schedule(
+                    self._context.jobs.schedule(
                         kind,
                         payload,
                         due=due,
@@ -232,6 +263,11 @@ class Step:
                 case _:
                     raise TypeError(f"a hook returns a list of commands, not {command!r:.80}")
         return written
+
+
+def require_runnable(definition: Definition) -> None:
+    if definition.runs_here == "never":
+        raise Conflict(_UNTRUSTED)
 
 
 def _storable(text: str) -> str:
@@ -255,7 +291,7 @@ class _View:
         self.key: str | None = row.key
         self.origin: Origin = row.origin
         self.now: datetime = step.now
-        self.settings: Settings = step.settings
+        self.settings: ProcessSettings = step.settings
 
     @property
     def status(self) -> Status:
@@ -271,7 +307,7 @@ class _View:
 
     @property
     def variables(self) -> dict[str, Any]:
-        return values.loads(values.dumps(self._step.variables))
+        return values.own_copy(self._step.variables)
 
     @property
     def events(self) -> list[Event]:
@@ -282,7 +318,7 @@ class _View:
         return self._step.row.activity_count
 
     def trace(self) -> Trace:
-        history = self._step.runtime.log.events_of(self.id) + self.events
+        history = self._step._context.log.events_of(self.id) + self.events
         attributes, events = split_history(history, self.origin)
         started, ended = self.started_at, self.ended_at
         return Trace(

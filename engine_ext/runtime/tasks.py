@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.runtime.queries import check_name, page_size, where
+from engine_ext.core.text import check_name
+from engine_ext.core.values import own_copy
+from engine_ext.db import Database
+from engine_ext.db.queries import page_size, where
+from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.records import TASK_KINDS, Case, Task, split_task_id, task_id
 from engine_ext.runtime.step import Step
-from engine_ext.runtime.steps import own_copy
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
 
 
+@dataclass
 class Tasks:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._db = runtime.db
-        self._steps = runtime.steps
+    _db: Database
+    _store: CaseStore
 
     def complete(
         self,
@@ -66,27 +67,29 @@ class Tasks:
         return _task_of(step.case(), task)
 
     def get(self, task: str) -> Task:
-        if found := self.get_many([split_task_id(task)]):
+        if found := self.get_many([split_task_id(task)[:2]]):
             return found[0][1]
         raise NotFound(f"There is no open task {task}.")
 
-    def get_many(self, waits: Sequence[tuple[int, ...]]) -> list[tuple[Case, Task]]:
+    def get_many(self, waits: Sequence[tuple[int, int]]) -> list[tuple[Case, Task]]:
         """For each case id and token, the task with its case, if it is still open."""
-        cases = self._steps.read_many(list({case_id for case_id, _ in waits}))
-        by_id = {task.id: (case, task) for case in cases for task in case.tasks}
-        return [found for wait in waits if (found := by_id.get(task_id(*wait)))]
+        cases = self._store.read_many(list({case_id for case_id, _ in waits}))
+        by_id = {split_task_id(task.id)[:2]: (case, task) for case in cases for task in case.tasks}
+        return [found for wait in waits if (found := by_id.get(wait))]
 
     @contextmanager
     def open(self, task: str, by: str | None) -> Iterator[tuple[Step, int]]:
         """A step of the task's case, and the task's token."""
-        case_id, token = split_task_id(task)
-        with self._steps.open(case_id, by) as step:
+        case_id, token, fence = split_task_id(task)
+        with self._store.step(case_id, by) as step:
             wait = step.stored_waits.get(token)
             if wait is None or wait.kind not in TASK_KINDS:
                 raise Conflict(
                     f"Task {task} is not open: it was completed or cancelled already. "
                     f"Its case is {step.row.status}."
                 )
+            if fence != wait.fence:
+                raise Conflict(f"The lease on task {task} ran out, and it was handed out again.")
             yield step, token
 
     def _assign(self, step: Step, token: int, assignee: str | None) -> None:
@@ -110,8 +113,6 @@ class Tasks:
         limit: int = 50,
     ) -> list[Task]:
         """People's tasks and choices in running cases: highest priority first, then oldest."""
-        if offset < 0:
-            raise InvalidInput("The offset cannot be negative.")
         conditions, params = where(
             {"process = ?": process, "assignee = ?": assignee, "element = ?": element}
         )
@@ -119,7 +120,7 @@ class Tasks:
             f"""SELECT case_id, token FROM waits JOIN cases ON id = case_id
                 WHERE kind IN ('user', 'choice') AND status = 'running' AND {conditions}
                 ORDER BY priority DESC, opened_at, case_id, token LIMIT ? OFFSET ?""",
-            [*params, page_size(limit), offset],
+            [*params, page_size(limit, offset), offset],
         )
         return [task for _, task in self.get_many(waits)]
 

@@ -1,17 +1,17 @@
 """Wakes the cases whose timers are due."""
 
 import logging
-from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
-from engine_ext.core.clock import to_micros
+from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Unavailable
-from engine_ext.runtime.incidents import describe
+from engine_ext.db import Database
+from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.records import task_id
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.runtime.versions import Versions
+from engine_ext.work.incidents import Incidents, describe
+from engine_ext.work.worker import Stop
 
 logger = logging.getLogger(__name__)
 
@@ -19,17 +19,20 @@ BATCH = 1000
 POSTPONEMENT = timedelta(minutes=5)
 
 
+@dataclass
 class Timers:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._db = runtime.db
+    _db: Database
+    _clock: Clock
+    _versions: Versions
+    _store: CaseStore
+    _incidents: Incidents
 
-    def run_due(self, stop: Callable[[], bool]) -> int:
+    def run_due(self, stop: Stop) -> int:
         due = self._db.column(
             f"""SELECT case_id FROM waits JOIN cases ON id = case_id
                 WHERE kind = 'timer' AND subject IS NULL AND due <= ? AND status = 'running'
-                ORDER BY due LIMIT {BATCH}""",
-            (to_micros(self._runtime.clock.now()),),
+                  AND {self._versions.runnable} ORDER BY due LIMIT {BATCH}""",
+            (to_micros(self._clock.now()),),
         )
         return sum(self.wake(case_id) for case_id in dict.fromkeys(due) if not stop())
 
@@ -43,7 +46,7 @@ class Timers:
                     (case_id,),
                 ):
                     return False
-                with self._runtime.steps.open(case_id) as step:
+                with self._store.step(case_id) as step:
                     step.running().fire_timers()
         except Unavailable:
             raise
@@ -55,7 +58,7 @@ class Timers:
 
     def _postpone(self, case_id: int, error: Exception) -> None:
         """One case that cannot move must not hold up the timers of the others."""
-        now = self._runtime.clock.now()
+        now = self._clock.now()
         with self._db.transaction():
             process = self._db.value(
                 "SELECT process FROM cases WHERE id = ? FOR UPDATE", (case_id,)
@@ -65,11 +68,7 @@ class Timers:
                    RETURNING token, element""",
                 (to_micros(now + POSTPONEMENT), case_id, to_micros(now)),
             ):
-                self._runtime.incidents.open(
-                    "timer",
-                    task_id(case_id, token),
-                    f"The timer could not fire, and will try again: {describe(error)}",
-                    process=process,
-                    case_id=case_id,
-                    element=element,
+                message = f"The timer could not fire, and will try again: {describe(error)}"
+                self._incidents.open(
+                    "timer", task_id(case_id, token), message, process, case_id, element
                 )

@@ -1,25 +1,31 @@
 """The active versions' start events that begin cases by themselves."""
 
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
+from engine_ext.core.clock import Clock
 from engine_ext.core.durations import Schedule
 from engine_ext.core.model import Trigger
-from engine_ext.runtime.jobs import Job
+from engine_ext.db import Database
+from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition
-
-if TYPE_CHECKING:
-    from engine_ext.runtime import Runtime
+from engine_ext.work.jobs import Job, Jobs
 
 _JOB = "timer start"
 
 
+@dataclass
 class Triggers:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        runtime.versions.on_activation.append(self._replace)
-        runtime.jobs.register(_JOB, self._start)
+    _db: Database
+    _clock: Clock
+    _versions: Versions
+    _cases: Cases
+    _jobs: Jobs
+
+    def __post_init__(self) -> None:
+        self._versions.on_activation(self._replace)
+        self._jobs.register(_JOB, self._start)
 
     def processes(self, kind: str, name: str) -> list[str]:
         sql = "SELECT process FROM triggers WHERE kind = ? AND name = ?"
@@ -36,11 +42,11 @@ class Triggers:
                 (kind, name, process),
             )
             if kind == "timer":
-                self._runtime.jobs.cancel(_key(process, name))
+                self._jobs.cancel(_key(process, name))
         for kind, name in new - old:
             self._db.insert("triggers", {"kind": kind, "name": name, "process": process})
             if kind == "timer":
-                self._schedule(process, name, self._runtime.clock.now(), fired=0)
+                self._schedule(process, name, self._clock.now(), fired=0)
 
     def _schedule(self, process: str, timer: str, since: datetime, fired: int) -> None:
         schedule = Schedule.parse(timer)
@@ -49,13 +55,11 @@ class Triggers:
             fired += 1
         if due:
             payload = {"timer": timer, "since": since, "fired": fired}
-            self._runtime.jobs.schedule(
-                _JOB, payload, due=due, key=_key(process, timer), process=process
-            )
+            self._jobs.schedule(_JOB, payload, due=due, key=_key(process, timer), process=process)
 
     def _start(self, job: Job) -> None:
         process, timer = str(job.process), job.payload["timer"]
-        self._runtime.cases.start(process, trigger=Trigger("", "timer", timer))
+        self._cases.start(process, trigger=Trigger("", "timer", timer))
         self._schedule(process, timer, job.payload["since"], job.payload["fired"] + 1)
 
 

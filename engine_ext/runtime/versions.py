@@ -1,8 +1,10 @@
 """Deploying diagrams as versions that run side by side."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
@@ -10,13 +12,16 @@ import msgspec
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, InvalidModel, NotFound, Problem
+from engine_ext.core.model import Element
+from engine_ext.core.text import check_name
 from engine_ext.db import Database
-from engine_ext.runtime.audit import Audit
 from engine_ext.runtime.processes import Processes
-from engine_ext.runtime.queries import check_name
-from engine_ext.spiff import LIBRARY, Definition, parse
+from engine_ext.spiff import LIBRARY, Definition, needs_trust, parse
+from engine_ext.work.audit import Audit
 
 Source = str | os.PathLike[str] | tuple[str, bytes]  # a path, or a file's name and content
+_NEEDS_NO_TRUST = """NOT EXISTS (SELECT 1 FROM versions
+    WHERE versions.process = cases.process AND label = cases.version AND needs_trust = 1)"""
 
 
 class Version(msgspec.Struct):
@@ -28,24 +33,45 @@ class Version(msgspec.Struct):
     notes: list[Problem] = []  # from `deploy` alone: what runs, but perhaps not as it was meant
 
 
+Check = Callable[[Definition], object]
+ActivationListener = Callable[[Definition, str | None], object]
+
+
+@dataclass
 class Versions:
-    def __init__(
-        self, db: Database, clock: Clock, processes: Processes, audit: Audit, trust_scripts: bool
-    ) -> None:
-        self._db = db
-        self._clock = clock
-        self._processes = processes
-        self._audit = audit
-        self._trust_scripts = trust_scripts
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _audit: Audit
+    _trust_scripts: bool
+
+    def __post_init__(self) -> None:
         self._definitions: dict[tuple[str, str], Definition] = {}
-        # Features read their settings from a diagram's properties through these two lists.
-        self.checks: list[Callable[[Definition], Iterable[Problem]]] = []
-        self.on_activation: list[Callable[[Definition, str | None], object]] = []
+        self._checks: list[Check] = []
+        self._listeners: list[ActivationListener] = []
+        # For a query on `cases`: those that this node may step.
+        self.runnable = "1 = 1" if self._trust_scripts else _NEEDS_NO_TRUST
+
+    def before_deployment(self, check: Check) -> None:
+        """Calls `check(definition)` on each diagram. An `InvalidInput` from it refuses that."""
+        self._checks.append(check)
+
+    def on_activation(self, listener: ActivationListener) -> None:
+        """Calls `listener(definition, by)` in the transaction that makes a version active.
+
+        An error undoes the activation.
+        """
+        self._listeners.append(listener)
 
     def check(self, *sources: Source, process: str | None = None) -> Definition:
         """Raises InvalidModel, with every problem, if the files could not be deployed."""
-        definition = self._parse(_read(sources), process)
-        if problems := [problem for check in self.checks for problem in check(definition)]:
+        definition, problems = self._parse(_read(sources), process, self._trust_scripts), []
+        for check in self._checks:
+            try:
+                check(definition)
+            except InvalidInput as error:
+                problems.append(Problem(str(error), definition.process, definition.diagram))
+        if problems:
             raise InvalidModel(problems)
         return definition
 
@@ -103,19 +129,30 @@ class Versions:
         if definition := self._definitions.get((process, label)):
             return definition
         self.get(process, label)
-        parsed = self._parse(self._files(process, label), process)
+        [(trusted, needed)] = self._db.rows(
+            "SELECT trusted, needs_trust FROM versions WHERE process = ? AND label = ?",
+            (process, label),
+        )
+        # Reading runs no script, so every node can show every case.
+        full_python = bool(needed or (self._trust_scripts and trusted != 0))
+        parsed = self._parse(self._files(process, label), process, full_python)
+        if not self._trust_scripts and trusted:
+            parsed = dataclasses.replace(parsed, runs_here="never" if needed else "restricted")
         self._db.after_commit(lambda: self._definitions.setdefault((process, label), parsed))
         return parsed
+
+    def elements(self, process: str) -> list[Element]:
+        """Those of all its versions."""
+        definitions = (self.definition(process, each.label) for each in self.list(process))
+        return [element for each in definitions for element in each.elements.values()]
 
     def diagram(self, process: str, label: str) -> bytes:
         """The BPMN file that holds the process."""
         definition = self.definition(process, label)
         return definition.files[definition.diagram]
 
-    def _parse(self, files: Mapping[str, bytes], process: str | None) -> Definition:
-        return parse(
-            files, process=process, trusted=self._trust_scripts, library=self._active_files
-        )
+    def _parse(self, files: Mapping[str, bytes], process: str | None, trusted: bool) -> Definition:
+        return parse(files, process=process, trusted=trusted, library=self._active_files)
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -136,6 +173,10 @@ class Versions:
             "files": msgspec.msgpack.encode(dict(definition.files)),
             "deployed_at": to_micros(self._clock.now()),
             "deployed_by": by,
+            "trusted": int(self._trust_scripts),
+            "needs_trust": int(
+                self._trust_scripts and needs_trust(definition.files, definition.process)
+            ),
         }
         self._db.insert("versions", row)
         key = (definition.process, label)
@@ -144,7 +185,7 @@ class Versions:
     def _activate(self, definition: Definition, label: str, by: str | None) -> None:
         self._processes.set_active(definition.process, label, definition.name)
         self._audit.record("activate", by=by, process=definition.process, version=label)
-        for listener in self.on_activation:
+        for listener in self._listeners:
             listener(definition, by)
 
     def list(self, process: str) -> list[Version]:

@@ -1,55 +1,62 @@
 """Keeps the `waits` table, by which tasks, timers and messages find cases, true to the state."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from msgspec.structs import astuple
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.model import Wait
-from engine_ext.runtime.records import WAIT_COLUMNS, WaitRow, task_id
-
-if TYPE_CHECKING:
-    from engine_ext.runtime.step import Step
+from engine_ext.db import Database
+from engine_ext.runtime.records import WAIT_COLUMNS, CaseRow, WaitRow, task_id
+from engine_ext.work.incidents import Incidents
 
 # Per case. A loop that multiplies its tokens would bury every other incident under its own.
 MAX_INCIDENTS = 20
 
-_INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM waits WHERE case_id = ? AND token = ?"
 # The source of the incident that a wait of this kind may have.
 _INCIDENT_SOURCES = {"incident": "element", "service": "service", "timer": "timer"}
 
 
-def store_waits(step: "Step", waits: list[Wait]) -> None:
-    """Writes only what differs, so a task keeps its assignee and a service its lease."""
-    case, incidents, before = step.row, step.runtime.incidents, step.stored_waits
-    after, opened = {}, []
-    for wait in waits:
-        stored = before.get(wait.token)
-        if stored is None or not _same(wait, stored):
-            stored = _to_row(wait, stored, to_micros(step.now))
-            opened.append(stored)
-        elif wait.element != stored.element:
-            _rename(step, stored, wait.element)
-        after[wait.token] = stored
-    closed = [row for token, row in before.items() if after.get(token) is not row]
-    step.runtime.db.execute_many(_DELETE, [(case.id, row.token) for row in closed])
-    step.runtime.db.execute_many(_INSERT, [(case.id, *astuple(row)) for row in opened])
-    step.stored_waits = after
+@dataclass
+class WaitStore:
+    _db: Database
+    _incidents: Incidents
 
-    for row in closed:
-        if source := _INCIDENT_SOURCES.get(row.kind):
-            incidents.resolve(source, task_id(case.id, row.token), step.by)
-    failed = [wait for wait in waits if wait.kind == "incident"]
-    for wait in failed[:MAX_INCIDENTS]:
-        incidents.open(
-            "element",
-            task_id(case.id, wait.token),
-            wait.subject or "",
-            process=case.process,
-            case_id=case.id,
-            element=wait.element,
-        )
+    def save(
+        self, case: CaseRow, before: dict[int, WaitRow], waits: list[Wait], now: int, by: str | None
+    ) -> dict[int, WaitRow]:
+        """Writes only what differs, so a task keeps its assignee and a service its lease."""
+        after, opened = {}, []
+        for wait in waits:
+            stored = before.get(wait.token)
+            if stored is None or not _same(wait, stored):
+                stored = _to_row(wait, stored, now)
+                opened.append(stored)
+            elif wait.element != stored.element:
+                self._rename(case.id, stored, wait.element)
+            after[wait.token] = stored
+        closed = [row for token, row in before.items() if after.get(token) is not row]
+        self._db.execute_many(_DELETE, [(case.id, row.token) for row in closed])
+        self._db.execute_many(_INSERT, [(case.id, *astuple(row)) for row in opened])
+        for row in closed:
+            if source := _INCIDENT_SOURCES.get(row.kind):
+                self._incidents.resolve(source, task_id(case.id, row.token), by)
+        failed = [wait for wait in waits if wait.kind == "incident"]
+        for wait in failed[:MAX_INCIDENTS]:
+            subject, place = task_id(case.id, wait.token), wait.element
+            self._incidents.open(
+                "element", subject, wait.subject or "", case.process, case.id, place
+            )
+        return after
+
+    def _rename(self, case_id: int, row: WaitRow, element: str) -> None:
+        """After a migration it is the same work, with the same lease, failures and incident."""
+        row.element = element
+        sql = "UPDATE waits SET element = ? WHERE case_id = ? AND token = ?"
+        self._db.execute(sql, (element, case_id, row.token))
+        self._incidents.move(task_id(case_id, row.token), element)
 
 
 def _same(wait: Wait, row: WaitRow) -> bool:
@@ -58,21 +65,6 @@ def _same(wait: Wait, row: WaitRow) -> bool:
     if wait.kind == "timer":
         return to_micros(wait.due) == row.due
     return wait.kind == "incident" or wait.subject == row.subject
-
-
-def _rename(step: "Step", row: WaitRow, element: str) -> None:
-    """After a migration it is the same work, with the same lease, failures and incident."""
-    db, case_id = step.runtime.db, step.row.id
-    row.element = element
-    db.execute(
-        "UPDATE waits SET element = ? WHERE case_id = ? AND token = ?",
-        (element, case_id, row.token),
-    )
-    db.execute(
-        """UPDATE incidents SET element = ?
-           WHERE case_id = ? AND subject = ? AND resolved_at IS NULL""",
-        (element, case_id, task_id(case_id, row.token)),
-    )
 
 
 def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:

@@ -8,11 +8,11 @@ from itertools import accumulate
 from typing import Any
 
 from engine_ext.core.model import Wait
+from engine_ext.core.text import suggestion
 from engine_ext.runtime.records import TASK_KINDS, Case
 from engine_ext.simulation.draws import LONGEST_SPAN, Draw, Situation, luck
 from engine_ext.simulation.scenario import Behaviour, Rule, Scenario
 from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator
-from engine_ext.simulation.tables import suggestion
 
 
 def arrival_times(scenario: Scenario, seed: int, numbers: range) -> list[timedelta]:

@@ -12,10 +12,11 @@ from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
-from engine_ext.ppis.checking import make_ppi, one_of
+from engine_ext.core.text import one_of, percent
+from engine_ext.ppis.checking import make_ppi
 from engine_ext.ppis.definition import Ppi
+from engine_ext.routing.live.report import Report
 from engine_ext.routing.plan import ROUTERS
-from engine_ext.routing.report import Report
 from engine_ext.simulation.playing import Play
 from engine_ext.simulation.scenario import MAX_CASES, Scenario
 from engine_ext.simulation.simulator import Progress, Simulator, part_of
@@ -38,7 +39,7 @@ class Stretch(Struct):
     shares: dict[str, float]
 
 
-class Outcome(Struct):
+class RouterResult(Struct):
     """One way to send cases to versions, over all runs. Times are in seconds."""
 
     router: str | None
@@ -58,11 +59,11 @@ class Rehearsal(Struct):
     cases: int
     seeds: list[int]
     best: str | None  # by the PPI's mean, if each version ran alone
-    outcomes: list[Outcome]
+    outcomes: list[RouterResult]
 
     def chart(self) -> str:
         """As SVG: each router's share to the best version, or else each version's share."""
-        from engine_ext.diagrams.charts import line_chart, percent
+        from engine_ext.diagrams.charts import line_chart
 
         routed = {each.router: each for each in self.outcomes if each.router}
         if self.best:
@@ -166,15 +167,15 @@ def rehearse(
     plans = _plans(scenario, routers, goal)
     outcomes, process = [], ""
     for number, plan in enumerate(plans):
-        tally = _Tally(ppi, list(scenario.versions))
+        totals = _RunTotals(ppi, list(scenario.versions))
         for each in seeds:
             part = part_of(progress, number * runs + each - seed, len(plans) * runs)
             run = run_once(scenario, cases=cases, seed=each, progress=part, **plan)
             if on_first_run and not process:
                 on_first_run(run.traces)
             process = run.process
-            tally.add(run)
-        outcomes.append(tally.outcome(plan.get("router"), plan.get("version"), runs))
+            totals.add(run)
+        outcomes.append(totals.outcome(plan.get("router"), plan.get("version"), runs))
     alone = {each.version: each.mean for each in outcomes if each.version and each.mean is not None}
     pick = min if ppi.better == "lower" else max
     best = pick(alone, key=alone.__getitem__) if alone else None
@@ -211,7 +212,7 @@ def _plans(
     return plans + [{"version": label} for label in labels if len(plans) > 1]
 
 
-class _Tally:
+class _RunTotals:
     def __init__(self, ppi: Ppi, labels: list[str]) -> None:
         self._ppi, self._labels = ppi, labels
         self._versions: list[list[str | None]] = []
@@ -234,9 +235,9 @@ class _Tally:
         if run.report and run.report.winner:
             self._verdicts.append(Verdict(run.report.winner, run.report.cases_at_verdict or 0))
 
-    def outcome(self, router: str | None, version: str | None, runs: int) -> Outcome:
+    def outcome(self, router: str | None, version: str | None, runs: int) -> RouterResult:
         counts = Counter(version for run in self._versions for version in run)
-        return Outcome(
+        return RouterResult(
             router,
             version,
             {label: counts[label] / runs for label in self._labels},

@@ -1,12 +1,12 @@
 """Reads TOML values so that every complaint names its key."""
 
-import difflib
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import suggestion
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +62,3 @@ class Entry:
 
     def _child(self, name: str, value: Any) -> "Entry":
         return Entry(value, self.file, f"{self.key}.{name}" if self.key else name)
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    if close := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Known: {', '.join(list(known)[:20]) or 'none'}."

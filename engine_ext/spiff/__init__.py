@@ -1,8 +1,8 @@
 """The only importer of SpiffWorkflow: parse, check, step, and state to and from bytes."""
 
-from engine_ext.spiff.definition import Definition, parse
+from engine_ext.spiff.definition import Definition, needs_trust, parse
 from engine_ext.spiff.execution import Execution
 from engine_ext.spiff.parser.documents import LIBRARY
 from engine_ext.spiff.workflow import Host
 
-__all__ = ["LIBRARY", "Definition", "Execution", "Host", "parse"]
+__all__ = ["LIBRARY", "Definition", "Execution", "Host", "needs_trust", "parse"]

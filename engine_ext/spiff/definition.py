@@ -1,14 +1,16 @@
 """A deployed process: read and checked once, then shared by all its cases and threads."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.model import Element, Flow, Trigger
+from engine_ext.spiff.parser.context import ParseContext
 from engine_ext.spiff.parser.documents import Bundle, Library
 from engine_ext.spiff.parser.extensions import read_properties
 from engine_ext.spiff.parser.process import parse_processes
-from engine_ext.spiff.parser.reading import Reading
 from engine_ext.spiff.parser.xml import label
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.scopes import ProcessSpec
@@ -29,6 +31,8 @@ class Definition:
     notes: list[Problem]  # where the diagram runs, but not in the way its author may expect
     spec: ProcessSpec
     specs: dict[str, Node]
+    # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
+    runs_here: Literal["fully", "restricted", "never"] = "fully"
 
     def __repr__(self) -> str:
         return f"Definition({self.process!r})"
@@ -48,23 +52,32 @@ def parse(
     bundle = Bundle(files, trusted)
     main = bundle.main_process(process)
     bundle.fetch_called(main, library)
-    reading = Reading(bundle, trusted)
-    spec = parse_processes(reading, main)
-    if problems := bundle.problems + reading.problems:
+    context = ParseContext(bundle, trusted)
+    spec = parse_processes(context, main)
+    if problems := bundle.problems + context.problems:
         raise InvalidModel(dict.fromkeys(problems))
     return Definition(
         process=main.id,
         name=label(main.node) or main.pool or main.id,
         files=bundle.files,
         diagram=main.file,
-        elements=reading.elements,
-        flows=reading.flows,
+        elements=context.elements,
+        flows=context.flows,
         properties=read_properties(main.node),
         triggers=_triggers(spec),
-        notes=bundle.notes_beside(main) + reading.notes,
+        notes=bundle.notes_beside(main) + context.notes,
         spec=spec,
-        specs=reading.specs,
+        specs=context.specs,
     )
+
+
+def needs_trust(files: Mapping[str, bytes], process: str) -> bool:
+    """Whether the files can be deployed only with trust."""
+    for trusted in (False, True):
+        with suppress(InvalidModel):
+            parse(files, process=process, trusted=trusted)
+            return trusted
+    return False
 
 
 def _triggers(spec: ProcessSpec) -> list[Trigger]:

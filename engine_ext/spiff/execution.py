@@ -143,7 +143,7 @@ class Execution:
         except Failure as failure:
             raise InvalidInput(str(failure)) from None
         found.task_spec.record_writes(found)
-        found._set_state(found.incident.resume)
+        found._set_state(TaskState.COMPLETED if found.incident.done else TaskState.FUTURE)
         found.incident = None
         self._workflow.queue.append(found)
         self._workflow.do_engine_steps()

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from SpiffWorkflow.util.task import TaskState
-
 from engine_ext.core.errors import Conflict
 from engine_ext.core.model import Flow
 from engine_ext.spiff import state
@@ -68,7 +66,7 @@ def _place(
 
 def _alike(token: Token, spec: Node) -> bool:
     old = token.task_spec
-    if token.incident and token.incident.resume == TaskState.FUTURE and not token.internal_data:
+    if token.incident and not token.incident.done and not token.internal_data:
         return all(child.listening for child in token.held.values())  # it has not begun
     if token.incident and "leaving" in token.internal_data and spec.wait_kind != "choice":
         return True  # its work is done
@@ -141,7 +139,7 @@ def _listeners(holder: Node) -> list[Node]:
 
 def _arm_new_events(token: Token, was: Node, mapping: Mapping[str, str]) -> None:
     """An event that the old version had too is armed already, or has fired and is spent."""
-    if token.incident and token.incident.resume == TaskState.COMPLETED:
+    if token.incident and token.incident.done:
         return
     known = {(mapping.get(spec.name, spec.name), spec.wait_kind) for spec in _listeners(was)}
     interrupted = any(

@@ -4,14 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core import values
 from engine_ext.core.errors import EngineError
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.tokens import Incident, Token
+from engine_ext.spiff.tokens import Token, TokenIncident
 from engine_ext.spiff.workflow import Workflow
 
-FORMAT = 1  # the first byte; MessagePack follows
+FORMAT = 2  # the first byte; MessagePack follows
+# Stored by names of our own, as SpiffWorkflow's numbers may change with its releases.
+_STATES = {
+    "future": TaskState.FUTURE,
+    "waiting": TaskState.WAITING,
+    "ready": TaskState.READY,
+    "started": TaskState.STARTED,
+    "completed": TaskState.COMPLETED,
+    "error": TaskState.ERROR,
+}
+_NAMES = {state: name for name, state in _STATES.items()}
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -20,11 +31,11 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     number: int
     spec: str
     parent: int
-    state: int
+    state: str
     listening: bool
     memory: dict[str, Any]
     variables: str
-    incident: Incident | None
+    incident: TokenIncident | None
 
 
 _HEADER = bytes([FORMAT])
@@ -43,7 +54,7 @@ def dump(workflow: Workflow) -> bytes:
                 token.id,
                 token.task_spec.name,
                 token.parent.id,
-                token._state,
+                _NAMES[token._state],
                 token.listening,
                 token.internal_data,
                 token.data_text,
@@ -55,10 +66,10 @@ def dump(workflow: Workflow) -> bytes:
 
 def read(state: bytes) -> tuple[int, list[Row]]:
     """The highest token number so far, and the tokens."""
-    if state and state[0] > FORMAT:
+    if state and state[0] != FORMAT:
         raise EngineError(
-            f"The case is stored in format {state[0]}, and this release reads up to format "
-            f"{FORMAT}. Upgrade engine-ext."
+            f"The case is stored in format {state[0]}, and this release reads format {FORMAT}. "
+            "Run the same release of engine-ext on every node."
         )
     try:
         return _decode(state[1:])
@@ -71,7 +82,7 @@ def restore(workflow: Workflow, rows: list[Row], specs: Mapping[str, Node]) -> N
     try:
         for row in rows:
             spec = specs[row.spec]
-            token = Token(workflow, spec, tokens[row.parent], row.state, row.number)
+            token = Token(workflow, spec, tokens[row.parent], _STATES[row.state], row.number)
             token.listening = row.listening
             token.internal_data = row.memory
             token.incident = row.incident

@@ -6,17 +6,15 @@ a subprocess, a loop, or the activity or gateway on whose behalf it listens.
 
 from collections import ChainMap
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
+from SpiffWorkflow.specs.base import TaskSpec
 from SpiffWorkflow.task import Task
 from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core import values
 from engine_ext.core.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from engine_ext.spiff.specs.base import Node
-    from engine_ext.spiff.workflow import Workflow
 
 Variables = dict[str, Any]
 
@@ -25,10 +23,10 @@ class Failure(Exception):
     """An element cannot go on. Its token stays there, as an incident."""
 
 
-class Incident(NamedTuple):
+class TokenIncident(NamedTuple):
     number: int  # from the tokens' own series, because an incident is a wait of its own
     cause: str
-    resume: int  # the state from which a retry goes on
+    done: bool  # whether the element's work is done, so that a retry only leaves it
 
 
 class Token(Task):
@@ -40,7 +38,7 @@ class Token(Task):
     last_state_change = 0.0
 
     listening = False  # for an event, and so neither on a path nor keeping its scope alive
-    incident: Incident | None = None
+    incident: TokenIncident | None = None
     data_text = ""  # `data` as it is stored
     # These two last only until the token's event is recorded.
     written: Variables | None = None
@@ -48,8 +46,8 @@ class Token(Task):
 
     def __init__(
         self,
-        workflow: "Workflow",
-        task_spec: "Node",
+        workflow: BpmnWorkflow,
+        task_spec: TaskSpec,
         parent: "Token | None",
         state: int,
         number: int,

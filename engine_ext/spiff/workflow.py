@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
     CodeEventDefinition,
@@ -18,11 +18,9 @@ from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
+from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
-from engine_ext.spiff.tokens import Failure, Incident, Token, Variables
-
-if TYPE_CHECKING:
-    from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.tokens import Failure, Token, TokenIncident, Variables
 
 MAX_STEPS = 100_000  # elements that one call may run
 MAX_SECONDS = 10  # of processor time in one call
@@ -52,6 +50,9 @@ class Host(Protocol):
     def checkpoint(self, element: Element) -> Mapping[str, Any]:
         """A task is done and its token has not moved. Returns variables to set in the case."""
 
+    def lacks_trust(self) -> None:
+        """A script needs full Python. Raising leaves the step to a node that has it."""
+
     def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
         """Passes a message or a signal on to other cases."""
 
@@ -64,6 +65,8 @@ class ScriptEngine:
         try:
             return function(token.variables, token.workflow.host.now)
         except EngineError as error:
+            if getattr(error, "needs_trust", False):
+                token.workflow.host.lacks_trust()
             raise Failure(str(error)) from None
 
     def evaluate(self, token: Token, value: Value) -> Any:
@@ -116,13 +119,13 @@ class Workflow(BpmnWorkflow):
         self.issued += 1
         return self.issued
 
-    def spawn(self, spec: "Node", parent: Token) -> Token:
+    def spawn(self, spec: Node, parent: Token) -> Token:
         """Puts a new token before an element."""
         token = Token(self, spec, parent, TaskState.FUTURE, self.issue())
         self.queue.append(token)
         return token
 
-    def listen(self, spec: "Node", parent: Token, **memory: Any) -> None:
+    def listen(self, spec: Node, parent: Token, **memory: Any) -> None:
         """Arms an event at once, so that it catches whatever its parent does next."""
         token = Token(self, spec, parent, TaskState.FUTURE, self.issue())
         token.listening = True
@@ -143,7 +146,7 @@ class Workflow(BpmnWorkflow):
             for child in token.children:
                 child.cancel()
         self.event_manager.remove_task(token)
-        token.incident = Incident(self.issue(), cause, token.state if done else TaskState.FUTURE)
+        token.incident = TokenIncident(self.issue(), cause, done)
         token._set_state(TaskState.ERROR)
 
     def _remove_task(self, task_id: int) -> None:

@@ -70,7 +70,7 @@ def keep_worker_running(engine: Engine, *apps: Flask) -> None:
 def health() -> dict[str, str]:
     """200 while this node reaches its database, else 503."""
     try:
-        current_engine().runtime.db.value("SELECT 1 FROM processes LIMIT 1")
+        current_engine().processes.list()
     except EngineError as error:
         raise Unavailable(str(error)) from error
     return {"status": "ok"}

@@ -28,7 +28,7 @@ def test_an_alarm_steers_the_next_gateway_and_keeps_its_prediction(scored):
 def test_a_case_is_adapted_once_across_nodes_and_undone_steps(scored, other_node):
     automatic(scored, threshold=0)
     case = scored.start(PROCESS, {"express": False})
-    with pytest.raises(ZeroDivisionError), scored.runtime.db.transaction():
+    with pytest.raises(ZeroDivisionError), scored.db.transaction():
         step(scored, case)
         raise ZeroDivisionError
     assert scored.adaptations.alarm(case.id) is None
@@ -141,7 +141,7 @@ def test_a_timer_alarms_cases_that_sit_still(scored):
     assert step(scored, idle, days=0, damaged=False).tasks[0].name == "Express"
     wait(scored, 0.9)  # over half of the time that the busy case had left
     assert scored.adaptations.alarm(busy.id).cause == "timer"
-    assert scored.runtime.db.value("SELECT COUNT(*) FROM jobs") == 0
+    assert scored.db.value("SELECT COUNT(*) FROM jobs") == 0
 
 
 @pytest.mark.parametrize(

@@ -43,13 +43,13 @@ def test_live_predictions_equal_those_from_the_exported_log(scratch, model, tmp_
 
 def test_a_warm_case_is_not_read_again(scored):
     delivered(scored, inspected(scored))
-    scorer = scored.models.registry.loaded[PROCESS].scorer
+    scorer = scored.models._registry.loaded[PROCESS].scorer
     assert (scorer.rebuilds, len(scorer)) == (1, 0)
 
 
 def test_an_undone_step_and_another_node_leave_no_stale_state(scored, other_node, model):
     case = registered(scored)
-    with pytest.raises(ZeroDivisionError), scored.runtime.db.transaction():
+    with pytest.raises(ZeroDivisionError), scored.db.transaction():
         step(scored, case, damaged=True)
         raise ZeroDivisionError
     case = step(other_node, case, damaged=False)
@@ -107,7 +107,7 @@ def test_every_node_follows_a_switch_and_a_rollback(scored, other_node, model, t
 def test_a_corrupt_model_is_refused_and_changes_nothing(scored, model):
     scored.models.add(PROCESS, model.files)
     damage = "UPDATE model_files SET content = ? WHERE number = 2 AND name = 'step.onnx'"
-    scored.runtime.db.execute(damage, (b"rot",))
+    scored.db.execute(damage, (b"rot",))
     before = snapshot(scored)
     with pytest.raises(CorruptModel, match=r"step\.onnx"):
         scored.models.add(PROCESS, model.files | {"step.onnx": b"rot"})
@@ -121,7 +121,7 @@ def test_a_corrupt_model_is_refused_and_changes_nothing(scored, model):
 
 def test_a_model_that_rots_while_active_does_not_stop_cases(scored, other_node):
     case = inspected(scored)
-    scored.runtime.db.execute("DELETE FROM model_files WHERE name = 'inputs.json'")
+    scored.db.execute("DELETE FROM model_files WHERE name = 'inputs.json'")
     assert delivered(other_node, case).status == "completed"
     other_node.run_due()
     [incident] = scored.incidents.list()

@@ -3,7 +3,9 @@ from datetime import date, timedelta
 import pytest
 
 from engine_ext import InvalidInput, InvalidModel, NotFound
-from engine_ext.adaptation.plan import Plan, make_plan
+from engine_ext.adaptation.deciding import ADAPTATION, Adaptation
+from engine_ext.adaptation.plan import Plan, make_plan, plan_in
+from engine_ext.prediction.policies import Costs
 from tests.runtime import models
 
 
@@ -64,7 +66,7 @@ def test_nothing_is_adapted_unasked_by_default():
         ({"policy": "never", "threshold": 0.5}, "no threshold"),
         ({"lead": "soon"}, "soon"),
         ({"variables": "express"}, "must be a dict"),
-        ({"variables": {"day": date(2030, 1, 1)}}, "'day'"),
+        ({"variables": {"day": {1, 2}}}, "'day'"),
         ({"handler": "x" * 201}, "handler"),
     ],
 )
@@ -119,3 +121,9 @@ def test_the_draw_keeps_to_the_share_and_depends_on_the_seed():
     )
     assert len(first) == pytest.approx(1000, abs=90)  # three standard deviations
     assert len(first & second) == pytest.approx(100, abs=30)
+
+
+def test_a_variable_keeps_its_type_from_the_diagram_to_the_database():
+    plan = plan_in({"adaptation.variables.due": "2030-01-31"}, [])
+    stored = ADAPTATION.dumps(Adaptation(plan, Costs(), None))
+    assert ADAPTATION.loads(stored).plan.variables == {"due": date(2030, 1, 31)}

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.adaptation_quality import on_counts, on_the_engine
 from benchmarks.adaptation_world import PROCESS
-from engine_ext.adaptation.savings import Group, Tally, estimate
+from engine_ext.adaptation.savings import AlarmCount, Group, estimate
 from engine_ext.prediction.policies import Costs
 from tests.adaptation.parcels import automatic, delivered, inspected, wait
 
@@ -13,7 +13,7 @@ COSTS = Costs(adaptation=100, penalty=1000)
 
 def group(status, violations, cases, period=0, share=0.2):
     counts = ((1, violations), (0, cases - violations))
-    return [Tally(period, share, status, violated, count) for violated, count in counts]
+    return [AlarmCount(period, share, status, violated, count) for violated, count in counts]
 
 
 def test_large_groups_give_the_textbook_difference_of_two_rates():
@@ -39,10 +39,10 @@ def test_a_change_of_share_is_not_mistaken_for_an_effect():
 
 def test_young_alarms_wait_and_open_ones_widen_the_interval():
     old = group("untreated", 60, 100) + group("adapted", 80, 400)
-    quick_ones = [*group("adapted", 0, 100, period=1), Tally(1, 0.2, "adapted", None, 100)]
+    quick_ones = [*group("adapted", 0, 100, period=1), AlarmCount(1, 0.2, "adapted", None, 100)]
     alone, with_young = estimate(old, COSTS), estimate(old + quick_ones, COSTS)
     assert (with_young.prevented, with_young.pending) == (alone.prevented, 200)
-    stuck = estimate([*old, Tally(0, 0.2, "adapted", None, 40)], COSTS)
+    stuck = estimate([*old, AlarmCount(0, 0.2, "adapted", None, 40)], COSTS)
     assert stuck.prevented.low < alone.prevented.low - 20
 
 

@@ -1,12 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from threading import Event
 
 import pytest
 
 from benchmarks.adaptation_world import DAY, LATE, PROCESS, World, diagram
 from engine_ext import Conflict, Engine, InvalidInput
-from engine_ext.prediction.live import learning, trainer
-from engine_ext.prediction.live.trainings import SILENCE
+from engine_ext.prediction.live import training_jobs, training_process
 from tests.adaptation.parcels import automatic, inspected, registered, step, wait
 
 SMALL = {"members": 2, "units": 8, "max_updates": 150}
@@ -17,9 +17,9 @@ def in_process(monkeypatch):
     """Saves each test a process that would import torch again."""
 
     def train_here(order, traces, tick):
-        return trainer.fulfil(order, list(traces), tick)
+        return training_process.train_and_compare(order, list(traces), tick)
 
-    monkeypatch.setattr(learning, "train_apart", train_here)
+    monkeypatch.setattr(training_jobs, "train_in_subprocess", train_here)
 
 
 def test_a_ppi_is_learned_in_another_process_while_any_node_reads_the_progress(tmp_path, clock):
@@ -150,14 +150,14 @@ def test_a_training_outlives_its_node_but_not_three_of_them(engine, monkeypatch)
     def die(order, traces, tick):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(learning, "train_apart", die)
+    monkeypatch.setattr(training_jobs, "train_in_subprocess", die)
     engine.deploy(diagram())
     training = engine.models.train(PROCESS, violation=LATE)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
             engine.run_due()
         engine.run_due()  # it still seems to be alive
-        engine.clock.advance(SILENCE)
+        engine.clock.advance(timedelta(minutes=2))
     engine.run_due()
     assert "went silent 3 times" in engine.models.training(training.id).message
 
@@ -166,13 +166,13 @@ def test_a_training_outlives_its_node_but_not_three_of_them(engine, monkeypatch)
 def test_closing_or_cancelling_stops_a_training(engine, monkeypatch, status):
     def interrupted(order, traces, tick):
         if status == "queued":
-            engine.models.close()
+            engine._worker.stopping.set()
         else:
             engine.models.cancel_training(training.id, by="kim")
-        return trainer.train_apart(order, traces, tick)
+        return training_process.train_in_subprocess(order, traces, tick)
 
-    monkeypatch.setattr(learning, "train_apart", interrupted)
-    monkeypatch.setattr(learning, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(training_jobs, "train_in_subprocess", interrupted)
+    monkeypatch.setattr(training_jobs, "_REPORT_SECONDS", 0)
     engine.deploy(diagram())
     training = engine.models.train(PROCESS, violation=LATE)
     engine.run_due()

@@ -46,7 +46,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         acknowledged = pool.submit(fill_the_disk, tmp_path / "a.db").result()
     with Engine(tmp_path / "a.db") as engine:
-        assert engine.runtime.db.value("PRAGMA integrity_check") == "ok"
+        assert engine.db.value("PRAGMA integrity_check") == "ok"
         cases = engine.cases.search(limit=1000)
         assert sorted(case.id for case in cases) == acknowledged
         assert all(finish(engine, case).status == "completed" for case in cases)

@@ -26,7 +26,7 @@ def test_a_backup_under_load_is_one_consistent_moment(tmp_path):
             stop.set()
             writer.join()
     with Engine(tmp_path / "copy.db") as restored:
-        assert restored.runtime.db.value("PRAGMA journal_mode") == "wal"
+        assert restored.db.value("PRAGMA journal_mode") == "wal"
         assert restored.instance(first.id) == first
         for case in restored.cases.search(limit=1000):
             finish(restored, case)

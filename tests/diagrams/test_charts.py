@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from lxml import etree
 
-from engine_ext.diagrams.charts import COLOURS, bar_chart, line_chart, percent
+from engine_ext.core.text import percent
+from engine_ext.diagrams.charts import COLOURS, bar_chart, line_chart
 
 MARKUP = "</svg><script>x</script>"
 DAY = datetime(2030, 1, 1, tzinfo=UTC)

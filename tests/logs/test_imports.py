@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from engine_ext.cli import main
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.resources import data_folder
+from engine_ext.history.imports import Imported
 from engine_ext.logs import LogOptions, read_log
-from engine_ext.runtime.imports import Imported
 from tests.logs.files import paths, utc, xes_event, xes_log, xes_trace
 
 

@@ -70,12 +70,24 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path, name):
     assert paths(read(tmp_path, f"case,activity\n1,{name}\n")) == {"1": name}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1251", "Проверка"),
+        ("gbk", "审批"),
+        ("cp1250", "Žádost přijata"),
+        ("cp1252", "Søknad mottatt"),
+        ("cp1253", "Έλεγχος"),
+        ("cp1254", "Başvuru alındı"),
+    ],
+)
+def test_a_windows_encoding_is_recognised(tmp_path, encoding, name):
+    assert paths(read(tmp_path, f"case,activity\n1,{name}\n".encode(encoding))) == {"1": name}
+
+
 def test_another_encoding_can_be_named(tmp_path):
-    name = "Проверка заявления на разрешение"
-    content = f"case,activity\n1,{name}\n".encode("cp1251")
-    with pytest.raises(InvalidInput, match="--encoding"):
-        read(tmp_path, content)
-    assert paths(read(tmp_path, content, encoding="cp1251")) == {"1": name}
+    content = "case,activity\n1,Проверка\n".encode("koi8-r")
+    assert paths(read(tmp_path, content, encoding="koi8-r")) == {"1": "Проверка"}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.mining_quality import mined, rare_branch_log, vanished_edges
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.mining import Thresholds
-from engine_ext.mining.silence import chance
+from engine_ext.mining.gaps import chance
 from tests.mining.logs import discover, gateways, pairs, traces
 
 BOTH, ONE = ["A B D", "A C D"] * 30, ["A C D"] * 60

@@ -9,7 +9,8 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.resources import data_folder
 from engine_ext.diagrams import Diagram
 from engine_ext.logs import read_log
-from engine_ext.mining import Miner, store
+from engine_ext.mining import Miner
+from engine_ext.mining.live import store
 from tests.mining.logs import BEGIN, pairs
 
 
@@ -65,7 +66,7 @@ def test_interleaved_cases_are_counted_for_the_process_and_each_version(engine, 
 
 def test_a_batch_that_fails_counts_once_when_it_is_retried(engine, monkeypatch):
     engine.deploy(chain("Check", "Pay"))
-    append = store.Store.append
+    append = store.MinerStore.append
 
     def crash(*arguments):
         append(*arguments)
@@ -74,7 +75,7 @@ def test_a_batch_that_fails_counts_once_when_it_is_retried(engine, monkeypatch):
     for _ in range(6):
         finish(engine, engine.start("claims"))
         with monkeypatch.context() as patched:
-            patched.setattr(store.Store, "append", crash)
+            patched.setattr(store.MinerStore, "append", crash)
             engine.run_due()
         engine.run_due()
     assert engine.mining.discover("claims").follows == {("Check", "Pay"): 6}
@@ -125,7 +126,7 @@ def test_late_events_and_reopened_cases_equal_a_recount(engine, seed):
 
 
 def test_activities_past_the_limit_do_not_stop_the_mining(engine, monkeypatch):
-    monkeypatch.setattr("engine_ext.mining.pieces.MAX_ACTIVITIES", 3)
+    monkeypatch.setattr("engine_ext.mining.live.pieces.MAX_ACTIVITIES", 3)
     for minute, activity in enumerate("ABCDEF"):
         post(engine, "1", activity, minute)
         engine.run_due()

@@ -7,7 +7,7 @@ import pytest
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.ppis.checking import make_ppi, ppis_in
-from engine_ext.ppis.definition import Ppi, Reading
+from engine_ext.ppis.definition import Measurement, Ppi
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 DAY = 86400
@@ -58,7 +58,7 @@ def test_measures(settings, value):
 
 @pytest.mark.parametrize("status", ["running", "cancelled"])
 def test_only_a_completed_case_has_a_value(status):
-    assert make_ppi("p", target="P1D").read(case(status)) == Reading()
+    assert make_ppi("p", target="P1D").read(case(status)) == Measurement()
 
 
 @pytest.mark.parametrize("bad", ["soon", float("nan"), float("inf"), 10**400, [1]])

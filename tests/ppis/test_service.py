@@ -50,7 +50,7 @@ def test_a_ppi_defined_later_covers_past_and_imported_cases(engine, tmp_path, mo
     assert engine.ppis.summary("old", "checks").versions[0].missed == 0
     engine.ppis.remove("old", "checks")
     engine.run_due()
-    assert engine.runtime.db.value("SELECT COUNT(*) FROM ppi_values") == 0
+    assert engine.db.value("SELECT COUNT(*) FROM ppi_values") == 0
 
 
 def test_a_preview_stores_nothing_and_shows_problems(engine):

@@ -11,7 +11,7 @@ from engine_ext.logs import read_log
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import Settings, train
-from engine_ext.prediction.training.lessons import prepare
+from engine_ext.prediction.training.dataset import prepare
 from engine_ext.prediction.violation import Violation
 from tests.prediction.parcels import DAY, LATE, START, is_late, parcels, prefix
 
@@ -19,7 +19,7 @@ TINY = Settings(members=2, units=4, max_updates=5)
 PARCELS = parcels(200)
 
 
-def lessons(traces, violation=LATE, settings=TINY, **more):
+def dataset(traces, violation=LATE, settings=TINY, **more):
     return prepare(traces, violation and Violation.parse(violation), settings, **more)
 
 
@@ -56,7 +56,7 @@ def test_young_cases_do_not_make_the_process_look_quick():
         events = [Event(str(n), "Open", started), Event(str(n), "Close", started + days * DAY)]
         if n + days <= 300:
             traces.append(Trace(str(n), events, {}, started, events[-1].time))
-    examples = lessons(traces, "duration > P10D").examples
+    examples = dataset(traces, "duration > P10D").examples
     assert sum(example.violated for example in examples) / len(examples) == pytest.approx(
         1 / 3, abs=0.01
     )
@@ -66,14 +66,14 @@ def test_a_stuck_case_past_its_deadline_counts_as_a_violation():
     stuck = next(t for t in PARCELS if t.events[-2].time > t.attributes["deadline"])
     undecided = next(t for t in PARCELS if not is_late(t))
     traces = [prefix(t, len(t.events) - 1) if t in (stuck, undecided) else t for t in PARCELS]
-    outcomes = {trace.case: violated for trace, violated in lessons(traces).examples}
+    outcomes = {trace.case: violated for trace, violated in dataset(traces).examples}
     assert outcomes[stuck.case] is True
     assert undecided.case not in outcomes
 
 
 def test_adapted_cases_are_left_out():
     adapted = {trace.case for trace in PARCELS[:40]}
-    learned = lessons(PARCELS, exclude=adapted)
+    learned = dataset(PARCELS, exclude=adapted)
     assert not adapted & {example.trace.case for example in learned.examples}
     assert learned.skipped["adapted or excluded"] == 40
 
@@ -94,7 +94,7 @@ def test_variables_that_give_the_outcome_away_are_left_out():
         reference=lambda t: f"ref {t.case}",
         tenant=lambda t: "us",
     )
-    learned = lessons(traces)
+    learned = dataset(traces)
     assert learned.left_out == {
         "status": "it tells the outcome by itself, from the start",
         "fine": "it tells the outcome by itself, from the start",
@@ -115,7 +115,7 @@ def test_variables_that_give_the_outcome_away_are_left_out():
         "weight",
         "zone",
     ]
-    overruled = lessons(traces, settings=replace(TINY, keep=("status",), ignore=("wei*",)))
+    overruled = dataset(traces, settings=replace(TINY, keep=("status",), ignore=("wei*",)))
     assert overruled.left_out.keys() ^ learned.left_out.keys() == {"status", "weight"}
 
 
@@ -134,23 +134,23 @@ def test_an_outcome_that_the_log_wrote_on_the_case_is_predicted_not_read(violati
 
 def test_the_leaks_of_a_real_log_are_found(shared_data):
     offers = islice(read_log(shared_data / "logs" / "bpic2017_offers_sample.csv.gz"), 1500)
-    learned = lessons(offers, "O_Cancelled occurs")
+    learned = dataset(offers, "O_Cancelled occurs")
     assert {"Selected", "CreditScore"} <= learned.left_out.keys()
     assert {"OfferedAmount", "MonthlyCost"} <= set(learned.inputs.schema.variables)
 
 
 def test_repeating_cases_makes_no_variable_look_like_a_leak():
-    assert lessons(PARCELS + [trace for trace in PARCELS if is_late(trace)] * 9).left_out == {}
+    assert dataset(PARCELS + [trace for trace in PARCELS if is_late(trace)] * 9).left_out == {}
 
 
 def test_nested_variables_are_used():
     traces = having(PARCELS, order=lambda t: {"total": 3 * t.attributes["weight"]})
-    assert "order.total" in lessons(traces).inputs.schema.numbers
+    assert "order.total" in dataset(traces).inputs.schema.numbers
 
 
 def test_without_a_violation_one_is_chosen():
-    assert lessons(PARCELS, None).violation.description == LATE
-    plain = lessons([replace(trace, attributes={}) for trace in PARCELS], None)
+    assert dataset(PARCELS, None).violation.description == LATE
+    plain = dataset([replace(trace, attributes={}) for trace in PARCELS], None)
     assert plain.violation.description.startswith("duration > P")
     assert 0.15 < sum(violated for _, violated in plain.examples) / len(plain.examples) < 0.35
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.training.cases import learn_finality
-from engine_ext.prediction.training.lessons import prepare
+from engine_ext.prediction.training.dataset import prepare
 from engine_ext.prediction.training.settings import Settings
 from engine_ext.prediction.truth import label_finished
 from engine_ext.prediction.violation import Finality, Violation, Watcher
@@ -116,6 +116,6 @@ def test_a_tables_deadline_column_is_chosen_and_is_no_leak(column):
         ended = due + (0.1 if number % 3 else -0.1) * DAY
         events = [Event(case, "Open", started, data={column: due}), Event(case, "Close", ended)]
         cases.append(Trace(case, events, {}, started, ended))
-    lessons = prepare(cases, None, Settings())
-    assert lessons.violation.description == f"ended_at > variables[{column!r}]"
-    assert lessons.inputs.finality.hidden == ()
+    dataset = prepare(cases, None, Settings())
+    assert dataset.violation.description == f"ended_at > variables[{column!r}]"
+    assert dataset.inputs.finality.hidden == ()

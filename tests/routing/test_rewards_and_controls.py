@@ -8,7 +8,7 @@ import pytest
 from engine_ext import Engine
 from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Trace
-from engine_ext.routing import refresh
+from engine_ext.routing.live import refresh
 from tests.routing.permits import DAY, Office, deploy, share
 
 
@@ -212,8 +212,8 @@ def test_the_same_seed_routes_the_same(clock):
 def test_a_newer_format_is_refused(engine):
     start(engine)
     sql = """UPDATE experiments SET state = REPLACE(state, '"format":1', '"format":2')"""
-    engine.runtime.db.execute(sql)
-    with pytest.raises(EngineError, match="newer release"):
+    engine.db.execute(sql)
+    with pytest.raises(EngineError, match="has format 2"):
         report(engine)
 
 

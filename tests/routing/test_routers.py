@@ -24,8 +24,8 @@ from engine_ext.routing.beliefs import Estimate, chances_of_best
 from engine_ext.routing.context import context_of
 from engine_ext.routing.entries import ledger_with, past_cases
 from engine_ext.routing.evidence import Criterion
-from engine_ext.routing.learner import Look, new_ledger
-from engine_ext.routing.plan import ROUTERS, AnyRouter, Findings, Plan
+from engine_ext.routing.interim import InterimAnalysis, new_ledger
+from engine_ext.routing.plan import ROUTERS, AnyRouter, ExperimentPlan, Findings
 from engine_ext.routing.routers import LTAvgR, Split, Thompson
 from engine_ext.routing.survival import Survival
 
@@ -43,15 +43,19 @@ learners = pytest.mark.parametrize("router", [*map(named, ROUTERS[:-1])], ids=RO
 
 def taught(router, cases, versions="AB", context=(), **settings):
     """An allocator that has seen these finished cases: (version, variables, score)."""
-    plan = Plan(tuple(versions), (SCORE,), router, context, **{"goal": "earn", **settings})
+    plan = ExperimentPlan(
+        tuple(versions), (SCORE,), router, context, **{"goal": "earn", **settings}
+    )
     ledger = new_ledger(plan)
     for time, (version, variables, score) in enumerate(cases):
         even = [1 / len(versions)] * len(versions)
         row = ledger.add(version, time, even, context_of(context, variables))
         ledger.close(row, time + 0.5)
         ledger.record(row, 0, score, time + 0.5)
-    findings = Look(plan, ledger, Findings(), len(cases)).refit()
-    stored = msgspec.json.decode(msgspec.json.encode((plan, findings)), type=tuple[Plan, Findings])
+    findings = InterimAnalysis(plan, ledger, Findings(), len(cases)).refit()
+    stored = msgspec.json.decode(
+        msgspec.json.encode((plan, findings)), type=tuple[ExperimentPlan, Findings]
+    )
     assert stored == (plan, findings)
     allocator = Allocator(*stored)
     return lambda number=1000, **variables: allocator.shares(
@@ -169,9 +173,11 @@ def test_survival_does_not_depend_on_the_unit_of_time():
 
 def test_the_order_of_a_history_is_not_taken_for_a_change(clock):
     # Of cases that ended at about the same time, the first to start are the slowest.
-    now, plan = clock.now(), Plan(("A", "B"), (CYCLE_TIME,))
+    now, plan = clock.now(), ExperimentPlan(("A", "B"), (CYCLE_TIME,))
     days = np.random.default_rng(1).lognormal(3, 0.5, 500).tolist()
     traces = [Trace("", [], {}, now - timedelta(days=each), now) for each in days]
     ledger = ledger_with(plan, past_cases(plan, traces, stored=False))
-    [incumbent], _ = Look(plan, ledger, Findings(), now.timestamp()).refit().belief.coefficients
+    [incumbent], _ = (
+        InterimAnalysis(plan, ledger, Findings(), now.timestamp()).refit().belief.coefficients
+    )
     assert incumbent == pytest.approx(-0.1, abs=0.1)  # a history's mean rank on its own scale

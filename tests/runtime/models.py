@@ -116,5 +116,5 @@ def finish(engine, case, **variables):
 
 def snapshot(engine):
     """Every row of every table."""
-    db = engine.runtime.db
+    db = engine.db
     return {t: sorted(map(repr, db.rows(f"SELECT * FROM {t}"))) for t in db.table_names()}

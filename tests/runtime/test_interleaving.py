@@ -16,7 +16,7 @@ def renamed_service(topic="payments"):
 
 
 def between_the_reads_of_a_case(engine, monkeypatch, change):
-    rows = engine.runtime.db.rows
+    rows = engine.db.rows
 
     def read_then_change(sql, params=()):
         found = rows(sql, params)
@@ -25,7 +25,7 @@ def between_the_reads_of_a_case(engine, monkeypatch, change):
             change()
         return found
 
-    monkeypatch.setattr(engine.runtime.db, "rows", read_then_change)
+    monkeypatch.setattr(engine.db, "rows", read_then_change)
 
 
 def test_a_reader_never_sees_a_running_case_without_its_task(engine, monkeypatch):
@@ -41,7 +41,7 @@ def test_a_case_that_is_erased_while_a_list_is_read_drops_out_of_it(engine, monk
     between_the_reads_of_a_case(
         engine, monkeypatch, lambda: engine.erasure.erase(engine.cases.cancel(gone).id)
     )
-    assert [case.id for case in engine.runtime.steps.read_many([gone, kept])] == [kept]
+    assert [case.id for case in engine.cases.search()] == [kept]
 
 
 def test_a_migrated_service_task_keeps_its_lease_and_its_failures(engine, clock):
@@ -73,7 +73,7 @@ def test_a_second_retry_does_not_take_the_lease_away(engine):
     [incident] = engine.incidents.list()
     engine.incidents.retry(incident.id)
     assert engine.services.fetch(["payments"])
-    engine.incidents.retriers["service"](incident, {}, None)  # it had read the open incident too
+    engine.incidents._retriers["service"](incident, {}, None)  # it had read the open incident too
     assert not engine.services.fetch(["payments"])
 
 
@@ -111,10 +111,10 @@ def test_a_stop_waits_for_one_handler_not_for_all_that_are_due(engine):
     for _ in range(3):
         engine.start("p")
         engine.jobs.schedule("j")
-    engine.run_due(stop=lambda: len(calls) >= 1)
+    engine.services.run_due(stop=lambda: len(calls) >= 1)
     assert len(calls) == 1
-    engine.run_due(stop=lambda: len(calls) >= 4)
-    assert len(calls) == 4
+    engine.jobs.run_due(stop=lambda: len(calls) >= 2)
+    assert len(calls) == 2
 
 
 def test_of_two_messages_that_could_start_one_case_the_second_reaches_it(engine):
@@ -135,4 +135,4 @@ def test_of_two_messages_that_could_start_one_case_the_second_reaches_it(engine)
         list(pool.map(lambda key: engine.messages.send("paid", key=key), "KK"))
     engine.run_due()
     assert [at(case) for case in engine.cases.search(key="K")] == [["both"]]
-    assert engine.runtime.db.value("SELECT COUNT(*) FROM inbox") == 0
+    assert engine.db.value("SELECT COUNT(*) FROM kept_messages") == 0

@@ -84,7 +84,7 @@ def uncommitted(engine, work):
     worked, may_commit = threading.Event(), threading.Event()
 
     def slow():
-        with engine.runtime.db.transaction():
+        with engine.db.transaction():
             work()
             worked.set()
             may_commit.wait(60)

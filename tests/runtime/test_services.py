@@ -71,5 +71,6 @@ def test_without_a_handler_an_outside_worker_leases_the_task(engine, case, clock
     [work] = engine.services.fetch(["payments"], lease=timedelta(minutes=1))
     assert engine.services.fetch(["payments"]) == []
     clock.advance(timedelta(minutes=1))
-    assert engine.services.fetch(["payments"]) == [work]
-    assert at(engine.complete(work.task.id, by="worker")) == ["done"]
+    [again] = engine.services.fetch(["payments"])
+    assert (again.variables, again.idempotency_key) == (work.variables, work.idempotency_key)
+    assert at(engine.complete(again.task.id, by="worker")) == ["done"]

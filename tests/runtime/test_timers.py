@@ -47,7 +47,7 @@ def test_a_timer_start_keeps_its_cycle_when_another_version_is_activated(engine,
 def test_a_case_that_cannot_wake_does_not_hold_up_the_others(engine, clock):
     engine.deploy(deadline("P1D"))
     broken, sound = engine.start("p"), engine.start("p")
-    engine.runtime.db.execute("UPDATE cases SET state = ? WHERE id = ?", (b"?", broken.id))
+    engine.db.execute("UPDATE cases SET state = ? WHERE id = ?", (b"?", broken.id))
     clock.advance(timedelta(days=1))
     engine.run_due()
     assert at(engine.instance(sound.id)) == ["late"]

@@ -213,7 +213,7 @@ def test_state_that_is_newer_damaged_or_foreign_is_refused():
     case = run(users("a"), paths("s a e"))
     definition, other = case.execution.definition, define(paths("s e"))
     for target, state, message in [
-        (definition, b"\x02" + case.state[1:], "Upgrade"),
+        (definition, b"\x63" + case.state[1:], "format 99"),
         (definition, case.state[:-3], "damaged"),
         (other, case.state, "does not fit"),
     ]:

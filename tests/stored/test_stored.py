@@ -2,6 +2,7 @@
 
 import json
 import lzma
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 from benchmarks import whole_loop
 from benchmarks.whole_loop import PROCESS
 from engine_ext import Engine, ManualClock
-from engine_ext.db.transfer import copy
+from engine_ext.core.resources import data_folder
+from engine_ext.db import _connect, migrations, placeholders
+from engine_ext.db.transfer import backup
 from engine_ext.logs import read_log
 from engine_ext.mining import Miner
 from engine_ext.prediction.model import Model
@@ -30,10 +33,36 @@ def expected(release):
     return json.loads((release / "expected.json").read_text())
 
 
+def restore(stored, url):
+    """As the release left it, so that each database has to migrate it by itself."""
+    with closing(_connect(str(stored), False)) as old, closing(_connect(url, False)) as new:
+        new.prepare()
+        with new.transaction():
+            new.execute(f"CREATE TABLE {migrations.LEDGER} (name TEXT PRIMARY KEY)")
+            for name in sorted(old.column(f"SELECT name FROM {migrations.LEDGER}")):
+                for script in data_folder("migrations").glob(f"{name}.sql"):
+                    new.run_script(script.read_text())
+            for table in old.table_names():
+                columns = old.column_names(table)
+                insert = (
+                    f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
+                )
+                new.execute_many(insert, old.rows(f"SELECT * FROM {table}"))
+                if next_id := old.next_id(table):
+                    new.set_next_id(table, next_id)
+
+
+def test_a_backup_does_not_upgrade_the_database(release, tmp_path):
+    stored = tmp_path / "stored.db"
+    stored.write_bytes(content := lzma.decompress((release / "engine.db.xz").read_bytes()))
+    backup(stored, tmp_path / "backup.db")
+    assert stored.read_bytes() == content
+
+
 def test_the_database_opens_and_its_cases_finish(release, expected, database_url, tmp_path):
     stored = tmp_path / "stored.db"
     stored.write_bytes(lzma.decompress((release / "engine.db.xz").read_bytes()))
-    copy(stored, database_url)
+    restore(stored, database_url)
     clock = ManualClock(BEGAN + timedelta(days=CASES))
     with Engine(database_url, clock=clock) as engine:
         cases = engine.cases.search()

@@ -133,14 +133,14 @@ def test_guesses_sent_at_once_to_two_nodes_share_one_limit(engine, database_url,
         return True
 
     with Engine(database_url) as other, ThreadPoolExecutor(4) as pool:
-        nodes = [Throttle(node.runtime.db, clock) for node in (engine, other)]
+        nodes = [Throttle(node.db, clock) for node in (engine, other)]
         assert sum(pool.map(passes, nodes * 10)) == 5
         assert Accounts(engine).signing_key() == Accounts(other).signing_key()
 
 
 def test_throttling_spares_the_user_elsewhere_and_ends(scratch_accounts, scratch_engine, clock):
     scratch_accounts.users.add("kim", "viewer", PASSWORD)
-    throttle = Throttle(scratch_engine.runtime.db, clock)
+    throttle = Throttle(scratch_engine.db, clock)
     for _ in range(5):
         throttle.attempt("Kim", "stranger")
     clock.advance(timedelta(minutes=5))
@@ -153,7 +153,7 @@ def test_throttling_spares_the_user_elsewhere_and_ends(scratch_accounts, scratch
 
 @pytest.mark.parametrize(("limit", "attempt"), [(50, "kim {}"), (100, "{} 10.0.0.1")])
 def test_guesses_spread_over_addresses_or_names_are_limited(scratch_engine, clock, limit, attempt):
-    throttle = Throttle(scratch_engine.runtime.db, clock)
+    throttle = Throttle(scratch_engine.db, clock)
     for number in range(limit):
         throttle.attempt(*attempt.format(number).split())
     with pytest.raises(Throttled):

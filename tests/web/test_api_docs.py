@@ -1,7 +1,10 @@
+import json
 import threading
+from pathlib import Path
 
 from werkzeug.serving import make_server
 
+from engine_ext.web.api import ROUTES
 from tests.web.clients import PASSWORD, PREFIX, accounts_of
 
 
@@ -33,3 +36,10 @@ def test_a_call_can_be_tried_under_the_security_policy(host, scratch_engine, chr
     assert accounts_of(host).users.get("lee").role == "viewer"
     assert errors == []
     assert [url for url in urls if not url.startswith((root, "data:"))] == []
+
+
+def test_published_operations_keep_their_ids():
+    published = json.loads((Path(__file__).parent / "published_operations.json").read_text())
+    operations = {route.name: f"{route.method} {route.path}" for route in ROUTES}
+    assert len(operations) == len(ROUTES)
+    assert published.items() <= operations.items()

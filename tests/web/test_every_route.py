@@ -132,7 +132,7 @@ def test_reading_never_takes_the_write_lock(tmp_path, clock, monkeypatch):
         browser = Browser(host)
         browser.log_in("kim")
         everything = calls(host.extensions["engine_ext"].app, values)
-        with Engine(tmp_path / "a.db") as other, other.runtime.db.transaction():
+        with Engine(tmp_path / "a.db") as other, other.db.transaction():
             paths = [path for method, path, _, _ in everything if method == "GET"]
             waiting = [path for path in paths if browser.get(path).status_code == 503]
     # An export is audited.

@@ -168,7 +168,7 @@ def test_bodies_are_limited_by_who_sends_them_and_what_for(scratch_engine):
 
 
 def test_an_unforeseen_failure_tells_nothing(api, scratch_engine):
-    scratch_engine.runtime.db.execute("DROP TABLE audit")
+    scratch_engine.db.execute("DROP TABLE audit")
     assert "audit" not in api.refusal("GET /audit", status=500)
 
 
@@ -177,7 +177,7 @@ def test_a_locked_database_asks_to_try_again(tmp_path, monkeypatch):
     with Engine(tmp_path / "a.db") as engine, Engine(tmp_path / "a.db") as other:
         api = Api(mount(engine))
         engine.deploy(chain("a"))
-        with other.runtime.db.transaction():
+        with other.db.transaction():
             response = api.send("POST /processes/p/cases")
             assert api("GET /cases")["items"] == []
         assert (response.status_code, response.headers["Retry-After"]) == (503, "2")

@@ -87,8 +87,8 @@ def test_a_wrong_answer_is_refused_by_its_label(name, text, label):
 def test_figures_read_as_words():
     spans = [wording.span(seconds) for seconds in (1, 150, 86_400, 34.25 * 86_400 + 1)]
     assert spans == ["1 second", "2.5 minutes", "24 hours", "34.3 days"]
-    shares = [wording.percent(share) for share in (0, 0.001, 0.5, 0.999, 1)]
-    assert shares == ["0%", "<1%", "50%", ">99%", "100%"]
+    shares = [wording.percent(share) for share in (0, 0.0001, 0.5, 0.9999, 1)]
+    assert shares == ["0%", "<0.1%", "50%", ">99.9%", "100%"]
 
 
 @pytest.mark.parametrize("seconds", [1, 90, 90_001, 56 * 86_400, 7 * 365 * 86_400])

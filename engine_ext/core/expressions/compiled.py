@@ -24,6 +24,8 @@ Language = Literal["python", "juel", "feel"]
 class ExpressionError(EngineError):
     """An expression, script or decision failed on the variables that it was given."""
 
+    needs_trust = False  # full Python might have done it
+
 
 class Expression:
     """`names` are the variables that it reads, outside FEEL's filters."""
@@ -91,7 +93,7 @@ class Expression:
             raise self._failure(error) from error
 
     def _failure(self, error: BaseException) -> ExpressionError:
-        return ExpressionError(f"{_quote(self.text)} failed: {_cause(error)}.")
+        return _failure(_quote(self.text), error)
 
 
 class Script:
@@ -120,9 +122,7 @@ class Script:
 
     def _failure(self, error: BaseException, line: int) -> ExpressionError:
         source = "".join(self.text.split("\n")[line - 1 : line])
-        return ExpressionError(
-            f"Line {line} of the script, {_quote(source)}, failed: {_cause(error)}."
-        )
+        return _failure(f"Line {line} of the script, {_quote(source)},", error)
 
 
 def compile_expression(text: str, *, trusted: bool = False, feel: bool = False) -> Expression:
@@ -186,6 +186,12 @@ def compile_script(text: str, *, trusted: bool = False) -> Script:
     """Assignments and `if` in Python; all of Python if `trusted`. Raises InvalidInput."""
     with _reading(text, "The script"):
         return Script(text, *_python(python.parse_script(text), trusted))
+
+
+def _failure(what: str, error: BaseException) -> ExpressionError:
+    failure = ExpressionError(f"{what} failed: {_cause(error)}.")
+    failure.needs_trust = isinstance(error, Refused)
+    return failure
 
 
 def _python(tree: ast.expr | ast.Module, trusted: bool) -> tuple[Any, FullPython | None]:

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "'": "'", "\\": "\\"}
 
 
-class Token(NamedTuple):
+class Lexeme(NamedTuple):
     kind: str
     text: str
     start: int
@@ -37,17 +37,17 @@ class Reader:
         self._depth = 0
         self.move_to(start)
 
-    def token_at(self, position: int) -> Token:
+    def token_at(self, position: int) -> Lexeme:
         while found := _TOKEN.match(self.text, position):
             if found.lastgroup != "skip":
-                return Token(str(found.lastgroup), found[0], position)
+                return Lexeme(str(found.lastgroup), found[0], position)
             position = found.end()
-        return Token("end", "", position)
+        return Lexeme("end", "", position)
 
     def move_to(self, position: int) -> None:
         self.token = self.token_at(position)
 
-    def peek(self) -> Token:
+    def peek(self) -> Lexeme:
         return self.token_at(self.token.start + len(self.token.text))
 
     def take(self) -> str:

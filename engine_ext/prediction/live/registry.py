@@ -3,33 +3,42 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, NotFound
+from engine_ext.core.stored import Format
+from engine_ext.db import Database
 from engine_ext.prediction import storage
 from engine_ext.prediction.card import Card
-from engine_ext.prediction.live.targets import Judge, Target
+from engine_ext.prediction.live.targets import OutcomeTracker, Target
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.scorer import Scorer
-from engine_ext.prediction.training.settings import Settings as Recipe
+from engine_ext.prediction.training.settings import Settings
 from engine_ext.prediction.violation import Finality, Watcher
-from engine_ext.runtime import Runtime
+from engine_ext.runtime.processes import Processes
+from engine_ext.work.audit import Audit
 
-SETTING = "model"
 _MAX_ROLLBACKS = 50
 
 
-class Serving(Struct, frozen=True):
+class ActiveModel(Struct, frozen=True):
     """The setting through which all nodes learn of a switch."""
 
     active: int | None = None
     earlier: tuple[int, ...] = ()  # what rolling back returns to, the latest last
+
+
+ACTIVE_MODEL = Format("model", ActiveModel)
+_TARGET = Format("target", Target)
+_RECIPE = Format("training settings", Settings)
+
+SwitchListener = Callable[[str, Model | None], object]
 
 
 class StoredModel(Struct):
@@ -37,77 +46,91 @@ class StoredModel(Struct):
     number: int  # from 1, within the process
     active: bool
     target: Target
-    recipe: Recipe
+    recipe: Settings
     card: Card
     added_at: datetime
     added_by: str | None
 
 
-class Loaded:
+class LoadedModel:
     """A model that is ready to score."""
 
-    def __init__(self, number: int, model: Model, judge: Judge) -> None:
+    def __init__(self, number: int, model: Model, tracker: OutcomeTracker) -> None:
         self.number = number
         self.model = model
-        self.judge = judge
+        self.tracker = tracker
         self.scorer = Scorer(model)
 
 
+@dataclass
 class Registry:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._loading = threading.Lock()
-        self.loaded: dict[str, Loaded] = {}  # by process
-        self.judge = lru_cache(maxsize=256)(self._judge)
-        # Called within a switch, with the process and its active model.
-        self.on_switch: list[Callable[[str, Model | None], object]] = []
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _audit: Audit
 
-    def serving(self, process: str) -> Serving:
-        return self._runtime.processes.settings(process).get(SETTING, Serving) or Serving()
+    def __post_init__(self) -> None:
+        self._loading = threading.Lock()
+        self._listeners: list[SwitchListener] = []
+        self.loaded: dict[str, LoadedModel] = {}  # by process
+        self.tracker = lru_cache(maxsize=256)(self._tracker)
+
+    def on_switch(self, listener: SwitchListener) -> None:
+        """Calls `listener(process, model)` in the transaction that changes the active model."""
+        self._listeners.append(listener)
+
+    def serving(self, process: str) -> ActiveModel:
+        return self._processes.setting(process, ACTIVE_MODEL) or ActiveModel()
+
+    def has_served(self, process: str) -> bool:
+        return self._processes.setting(process, ACTIVE_MODEL) is not None
 
     def active(self, process: str) -> StoredModel | None:
         number = self.serving(process).active
         return None if number is None else self.get(process, number)
 
     def add(
-        self, process: str, model: Model, target: Target, recipe: Recipe, by: str | None
+        self, process: str, model: Model, target: Target, recipe: Settings, by: str | None
     ) -> int:
         """Within a transaction."""
-        self._runtime.processes.lock(process)
+        self._processes.lock(process)
         last = self._db.value("SELECT MAX(number) FROM models WHERE process = ?", (process,))
         number = int(last or 0) + 1
         key = {"process": process, "number": number}
         row = {
-            "target": msgspec.json.encode(target).decode(),
-            "recipe": msgspec.json.encode(recipe).decode(),
+            "target": _TARGET.dumps(target),
+            "recipe": _RECIPE.dumps(recipe),
             "card": model.files[storage.CARD],
-            "added_at": to_micros(self._runtime.clock.now()),
+            "added_at": to_micros(self._clock.now()),
             "added_by": by,
         }
         self._db.insert("models", key | row)
         self._db.insert("model_reviews", key)
         for name, content in model.files.items():
             self._db.insert("model_files", key | {"name": name, "content": content})
-        self._runtime.audit.record("add model", by=by, process=process, model=number)
+        self._audit.record("add model", by=by, process=process, model=number)
         return number
 
     def switch(self, process: str, number: int | None, model: Model | None, by: str | None) -> None:
         with self._db.transaction():
-            self._runtime.processes.lock(process)
+            self._processes.lock(process)
             was = self.serving(process)
             if was.active != number:
                 earlier = (*was.earlier, was.active) if was.active else was.earlier
                 action = "activate model" if number else "deactivate model"
-                self._serve(process, Serving(number, earlier[-_MAX_ROLLBACKS:]), model, action, by)
+                self._serve(
+                    process, ActiveModel(number, earlier[-_MAX_ROLLBACKS:]), model, action, by
+                )
 
     def roll_back(self, process: str, by: str | None) -> int:
         with self._db.transaction():
-            self._runtime.processes.lock(process)
+            self._processes.lock(process)
             if not (earlier := self.serving(process).earlier):
                 raise Conflict(f"{process!r} has no earlier model to roll back to.")
             model = self.read(process, earlier[-1])
-            self._serve(process, Serving(earlier[-1], earlier[:-1]), model, "roll back model", by)
+            self._serve(
+                process, ActiveModel(earlier[-1], earlier[:-1]), model, "roll back model", by
+            )
             return earlier[-1]
 
     def get(self, process: str, number: int) -> StoredModel:
@@ -128,9 +151,9 @@ class Registry:
                 process,
                 number,
                 number == active,
-                msgspec.json.decode(target, type=Target),
-                msgspec.json.decode(recipe, type=Recipe),
-                storage.from_json({storage.CARD: card}, storage.CARD, Card),
+                _TARGET.loads(target),
+                _RECIPE.loads(recipe),
+                storage.read_card(card),
                 from_micros(added_at),
                 added_by,
             )
@@ -148,7 +171,7 @@ class Registry:
         target = self.get(process, number).target
         return open_model(self.files(process, number), target)
 
-    def load(self, process: str, number: int) -> Loaded:
+    def load(self, process: str, number: int) -> LoadedModel:
         """A node keeps one model of each process in memory."""
         loaded = self.loaded.get(process)
         if loaded and loaded.number == number:
@@ -156,19 +179,21 @@ class Registry:
         with self._loading:
             loaded = self.loaded.get(process)
             if not loaded or loaded.number != number:
-                loaded = Loaded(number, self.read(process, number), self.judge(process, number))
+                loaded = LoadedModel(
+                    number, self.read(process, number), self.tracker(process, number)
+                )
                 self.loaded[process] = loaded
             return loaded
 
     def _serve(
-        self, process: str, serving: Serving, model: Model | None, action: str, by: str | None
+        self, process: str, serving: ActiveModel, model: Model | None, action: str, by: str | None
     ) -> None:
-        self._runtime.processes.put(process, SETTING, serving)
-        self._runtime.audit.record(action, by=by, process=process, model=serving.active)
-        for listener in self.on_switch:
+        self._processes.put(process, ACTIVE_MODEL, serving)
+        self._audit.record(action, by=by, process=process, model=serving.active)
+        for listener in self._listeners:
             listener(process, model)
 
-    def _judge(self, process: str, number: int) -> Judge:
+    def _tracker(self, process: str, number: int) -> OutcomeTracker:
         target = self.get(process, number).target
         sql = "SELECT content FROM model_files WHERE process = ? AND number = ? AND name = ?"
         content = self._db.value(sql, (process, number, storage.INPUTS)) or b""
@@ -178,7 +203,7 @@ class Registry:
                 {storage.INPUTS: content}, storage.INPUTS, storage.Inputs
             ).finality
         violation = target.violation()
-        return Judge(target, violation, Watcher(violation, finality))
+        return OutcomeTracker(target, violation, Watcher(violation, finality))
 
 
 def open_model(files: Mapping[str, bytes], target: Target) -> Model:

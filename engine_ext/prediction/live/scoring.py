@@ -1,20 +1,22 @@
 """Scores a case inside its step, and reads the scores back."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.events import ACTIVITY_KINDS, Event
-from engine_ext.prediction.live.registry import SETTING, Loaded, Registry, Serving
+from engine_ext.core.stored import Format
+from engine_ext.db import Database
+from engine_ext.history.log import OPEN_CASES
+from engine_ext.prediction.live.registry import ACTIVE_MODEL, LoadedModel, Registry
 from engine_ext.prediction.model import Prediction
-from engine_ext.runtime import Runtime
-from engine_ext.runtime.hooks import CaseView, Command, Record
+from engine_ext.runtime.hooks import CaseView, Command, Hooks, Record
 
-Listener = Callable[[CaseView, Event, Prediction, Loaded], Sequence[Command]]
+Listener = Callable[[CaseView, Event, Prediction, LoadedModel], Sequence[Command]]
 
 _LATEST = """SELECT checkpoint, model, mark FROM scores WHERE case_id = ?
              ORDER BY checkpoint DESC LIMIT 1"""
@@ -22,8 +24,7 @@ _COLUMNS = "case_id, checkpoint, model, at, probability, votes, outcome, deadlin
 # Each open case's latest probability, or -1 if it cannot be saved: one look-up per case.
 _RISK = """COALESCE((
     SELECT CASE WHEN outcome IS NULL AND (deadline IS NULL OR deadline >= ?) THEN probability END
-    FROM scores WHERE case_id = cases.id ORDER BY checkpoint DESC LIMIT 1), -1)"""
-_OPEN = "FROM cases WHERE process = ? AND status IN ('running', 'suspended')"
+    FROM scores WHERE case_id = open_cases.id ORDER BY checkpoint DESC LIMIT 1), -1)"""
 
 
 class Risk(Struct):
@@ -51,28 +52,34 @@ class CaseAtRisk(Struct):
     risk: Risk
 
 
-class _Detail(Struct, array_like=True, gc=False):
+class _Detail(Struct, gc=False):
     activity: str
     next_activities: list[tuple[str, float]]
     remaining_seconds: float | None
     remaining_interval: tuple[float, float] | None
 
 
-_encode = msgspec.json.Encoder().encode
-_decode_detail = msgspec.json.Decoder(_Detail).decode
+_DETAIL = Format("score", _Detail)
 
 
+@dataclass
 class Scoring:
-    def __init__(self, runtime: Runtime, registry: Registry) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._registry = registry
-        self.listeners: list[Listener] = []  # their commands apply with the score
-        runtime.hooks.checkpoint(self.score)
-        runtime.hooks.end(self.forget)
+    _db: Database
+    _clock: Clock
+    _hooks: Hooks
+    _registry: Registry
+
+    def __post_init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self._hooks.checkpoint(self.score)
+        self._hooks.end(self.forget)
+
+    def on_score(self, listener: Listener) -> None:
+        """Calls `listener(case, event, prediction, model)` in the step, like a checkpoint hook."""
+        self._listeners.append(listener)
 
     def score(self, case: CaseView, event: Event) -> list[Command] | None:
-        serving = case.settings.get(SETTING, Serving)
+        serving = case.settings.get(ACTIVE_MODEL)
         if serving is None or serving.active is None or not (count := case.activity_count):
             return None
         latest = self._db.row(_LATEST, (case.id,)) if count > 1 or event.kind != "task" else None
@@ -98,10 +105,10 @@ class Scoring:
             "outcome": None if prediction.outcome is None else int(prediction.outcome),
             "open": int(prediction.open),
             "deadline": to_micros(prediction.deadline),
-            "detail": _encode(detail).decode(),
+            "detail": _DETAIL.dumps(detail),
         }
         commands: list[Command] = [Record("scores", row)]
-        for listener in self.listeners:
+        for listener in self._listeners:
             commands += listener(case, event, prediction, loaded)
         return commands
 
@@ -116,18 +123,18 @@ class Scoring:
     def at_risk(self, process: str, least: float, limit: int, offset: int) -> list[CaseAtRisk]:
         rows = self._db.rows(
             f"""SELECT key, version, {_COLUMNS}
-                FROM (SELECT id AS number, {_RISK} AS risk {_OPEN}
+                FROM (SELECT id, key, version, {_RISK} AS risk FROM {OPEN_CASES}
                       ORDER BY risk DESC, id LIMIT ? OFFSET ?) AS riskiest
-                JOIN cases ON id = number JOIN scores ON case_id = number
-                 AND checkpoint = (SELECT MAX(checkpoint) FROM scores WHERE case_id = number)
+                JOIN scores ON case_id = id
+                 AND checkpoint = (SELECT MAX(checkpoint) FROM scores WHERE case_id = id)
                 WHERE risk >= ? ORDER BY risk DESC, id""",
-            (to_micros(self._runtime.clock.now()), process, limit, offset, least),
+            (to_micros(self._clock.now()), process, limit, offset, least),
         )
         return [CaseAtRisk(row[0], key, version, _risk(row)) for key, version, *row in rows]
 
     def count_at_risk(self, process: str, least: float) -> int:
-        now = to_micros(self._runtime.clock.now())
-        sql = f"SELECT COUNT(*) {_OPEN} AND {_RISK} >= ?"
+        now = to_micros(self._clock.now())
+        sql = f"SELECT COUNT(*) FROM {OPEN_CASES} WHERE {_RISK} >= ?"
         return int(self._db.value(sql, (process, now, least)))
 
 
@@ -162,7 +169,7 @@ def risk_of(case_id: int, event: Event, prediction: Prediction, model: int) -> R
 
 def _risk(row: Sequence[Any]) -> Risk:
     case_id, checkpoint, model, at, probability, votes, outcome, deadline, text = row
-    detail = _decode_detail(text)
+    detail = _DETAIL.loads(text)
     return Risk(
         case_id,
         checkpoint,

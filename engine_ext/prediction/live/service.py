@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ import msgspec
 
 from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.core.errors import Conflict, InvalidInput
-from engine_ext.ppis.checking import one_of
+from engine_ext.core.text import one_of, split_names
+from engine_ext.db import Database
+from engine_ext.db.queries import page_size, where
+from engine_ext.history.log import History
 from engine_ext.ppis.service import Ppis
 from engine_ext.prediction import storage
-from engine_ext.prediction.live.learning import RETRAINING, Learning
 from engine_ext.prediction.live.quality import LiveQuality
 from engine_ext.prediction.live.registry import (
     Registry,
@@ -23,27 +26,30 @@ from engine_ext.prediction.live.registry import (
 from engine_ext.prediction.live.scoring import CaseAtRisk, Risk, Scoring
 from engine_ext.prediction.live.targets import Target
 from engine_ext.prediction.live.tracking import Tracking
-from engine_ext.prediction.live.trainings import Request, Training
+from engine_ext.prediction.live.training_jobs import RETRAINING, TrainingJobs
+from engine_ext.prediction.live.trainings import Training, TrainingRequest
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import require_torch
-from engine_ext.prediction.training.settings import Settings as Recipe
-from engine_ext.runtime import Runtime
-from engine_ext.runtime.queries import page_size, where
-from engine_ext.runtime.records import check_case_id
+from engine_ext.prediction.training.settings import Settings
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.records import check_case_id, no_such_case
+from engine_ext.work.audit import Audit
 
 AT_RISK = 0.5
 _SETTINGS = ("members", "units", "seed", "max_updates", "checkpoints", "ignore", "keep")
 
 
+@dataclass
 class Models:
-    def __init__(self, runtime: Runtime, ppis: Ppis) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-        self._ppis = ppis
-        self.registry = Registry(runtime)
-        self.scoring = Scoring(runtime, self.registry)
-        self.tracking = Tracking(runtime, self.registry)
-        self.learning = Learning(runtime, self.registry, self.tracking)
+    _db: Database
+    _processes: Processes
+    _log: History
+    _audit: Audit
+    _ppis: Ppis
+    _registry: Registry
+    _scoring: Scoring
+    _tracking: Tracking
+    _training: TrainingJobs
 
     def add(
         self,
@@ -58,7 +64,7 @@ class Models:
 
         `ppi` is for a model that was trained on a PPI which no expression spells.
         """
-        self._runtime.processes.get(process)
+        self._processes.get(process)
         files = source if isinstance(source, Mapping) else storage.read_folder(Path(source))
         model = Model(files)
         target = Target(model.inputs.expression)
@@ -75,59 +81,57 @@ class Models:
                 "Name the PPI that it predicts."
             )
         with self._db.transaction():
-            number = self.registry.add(process, model, target, _recipe_of(model), by)
+            number = self._registry.add(process, model, target, _recipe_of(model), by)
             if activate or (activate is None and number == 1):
-                self.registry.switch(process, number, model, by)
+                self._registry.switch(process, number, model, by)
             return self.get(process, number)
 
     def activate(self, process: str, number: int, *, by: str | None = None) -> StoredModel:
         """Every node scores with it from its next step on. A corrupt model is refused."""
-        self.registry.switch(process, number, self.registry.read(process, number), by)
+        self._registry.switch(process, number, self._registry.read(process, number), by)
         return self.get(process, number)
 
     def deactivate(self, process: str, *, by: str | None = None) -> None:
         """Stops scoring, and so alarms. `roll_back` undoes it."""
-        self.registry.switch(process, None, None, by)
+        self._registry.switch(process, None, None, by)
 
     def roll_back(self, process: str, *, by: str | None = None) -> StoredModel:
         """Returns to the model that was active before. Calling it again goes further back."""
-        return self.get(process, self.registry.roll_back(process, by))
+        return self.get(process, self._registry.roll_back(process, by))
 
     def get(self, process: str, number: int) -> StoredModel:
-        return self.registry.get(process, number)
+        return self._registry.get(process, number)
 
     def active(self, process: str) -> StoredModel | None:
-        return self.registry.active(process)
+        return self._registry.active(process)
 
     def files(self, process: str, number: int) -> dict[str, bytes]:
         """The model's folder, by file name."""
-        return self.registry.files(process, self.get(process, number).number)
+        return self._registry.files(process, self.get(process, number).number)
 
     def quality(self, process: str, number: int | None = None) -> LiveQuality | None:
         """On the latest cases, as of the last `run_due`. By default, of the active model if any."""
-        number = self.registry.serving(process).active if number is None else number
-        return None if number is None else self.tracking.quality(process, number)
+        number = self._registry.serving(process).active if number is None else number
+        return None if number is None else self._tracking.quality(process, number)
 
     def risks(self, case_id: int) -> list[Risk]:
         """A case's risk over time, oldest first."""
         check_case_id(case_id)
-        risks = self.scoring.history(case_id)
-        if not risks:
-            self._runtime.cases.get(case_id)
+        risks = self._scoring.history(case_id)
+        if not risks and not self._log.summaries([case_id]):
+            raise no_such_case(case_id)
         return risks
 
     def at_risk(
         self, process: str, *, least: float = AT_RISK, limit: int = 50, offset: int = 0
     ) -> list[CaseAtRisk]:
         """The open cases that can still be saved, by their latest score, the riskiest first."""
-        if offset < 0:
-            raise InvalidInput("The offset cannot be negative.")
-        limit = page_size(limit)
+        limit = page_size(limit, offset)
         scored = self._is_scored(process, least)
-        return self.scoring.at_risk(process, least, limit, offset) if scored else []
+        return self._scoring.at_risk(process, least, limit, offset) if scored else []
 
     def count_at_risk(self, process: str, *, least: float = AT_RISK) -> int:
-        return self.scoring.count_at_risk(process, least) if self._is_scored(process, least) else 0
+        return self._scoring.count_at_risk(process, least) if self._is_scored(process, least) else 0
 
     def train(
         self,
@@ -146,29 +150,29 @@ class Models:
         ignore and keep.
         """
         require_torch()
-        request = Request(self._target(process, ppi, violation), _recipe(settings), activate)
-        return self.training(self.learning.request(process, request, by))
+        request = TrainingRequest(
+            self._target(process, ppi, violation), _recipe(settings), activate
+        )
+        return self.training(self._training.request(process, request, by))
 
     def training(self, training_id: int) -> Training:
-        return self.learning.store.get(training_id)
+        return self._training.store.get(training_id)
 
     def trainings(
         self, process: str, *, before: int | None = None, limit: int = 50
     ) -> list[Training]:
         """Newest first. For the next page, pass the last one's id as `before`."""
-        self._runtime.processes.get(process)
+        self._processes.get(process)
         conditions, params = where({"process = ?": process, "id < ?": before})
         order = f"{conditions} ORDER BY id DESC LIMIT ?"
-        return self.learning.store.select(order, [*params, page_size(limit)])
+        return self._training.store.select(order, [*params, page_size(limit)])
 
     def cancel_training(self, training_id: int, *, by: str | None = None) -> Training:
         with self._db.transaction():
             process = self.training(training_id).process
-            if not self.learning.store.end(training_id, "cancelled", "It was cancelled."):
+            if not self._training.store.end(training_id, "cancelled", "It was cancelled."):
                 raise Conflict(f"Training {training_id} has ended already.")
-            self._runtime.audit.record(
-                "cancel training", by=by, process=process, training=training_id
-            )
+            self._audit.record("cancel training", by=by, process=process, training=training_id)
             return self.training(training_id)
 
     def schedule_retraining(
@@ -181,17 +185,13 @@ class Models:
             if not timedelta(minutes=1) <= period <= timedelta(days=3660):
                 raise InvalidInput("Retrain at most once a minute, and at least once in ten years.")
         with self._db.transaction():
-            self.learning.schedule(process, period)
+            self._training.schedule(process, period)
             words = period and format_duration(period)
-            self._runtime.audit.record("schedule retraining", by=by, process=process, every=words)
+            self._audit.record("schedule retraining", by=by, process=process, every=words)
 
     def retraining(self, process: str) -> timedelta | None:
         """How often the process's model is retrained."""
-        return self._runtime.processes.settings(process).get(RETRAINING, timedelta)
-
-    def close(self) -> None:
-        """Hands a training that this node runs back to the queue."""
-        self.learning.closing.set()
+        return self._processes.setting(process, RETRAINING)
 
     def _target(self, process: str, ppi: str | None, violation: str | None) -> Target | None:
         """If neither is named: the active model's, or the only PPI that has a target."""
@@ -213,7 +213,7 @@ class Models:
     def _is_scored(self, process: str, least: float) -> bool:
         if not 0 <= least <= 1:
             raise InvalidInput(f"The least probability must be from 0 to 1, not {least}.")
-        return self.registry.serving(process).active is not None
+        return self._registry.serving(process).active is not None
 
     def list(
         self, process: str, *, before: int | None = None, limit: int = 50
@@ -221,23 +221,22 @@ class Models:
         """Newest first. For the next page, pass the last one's number as `before`."""
         condition, params = where({"number < ?": before})
         order = f"{condition} ORDER BY number DESC LIMIT ?"
-        return self.registry.select(process, order, [*params, page_size(limit)])
+        return self._registry.select(process, order, [*params, page_size(limit)])
 
 
-def _recipe_of(model: Model) -> Recipe:
+def _recipe_of(model: Model) -> Settings:
     """How to retrain a model that was trained elsewhere, as far as its card tells."""
     card = model.card
-    ignored = tuple(name for name, reason in card.left_out.items() if "ignored" in reason)
-    return Recipe(
+    return Settings(
         members=card.members,
         units=card.units,
         costs=card.costs,
         checkpoints=model.inputs.checkpoints,
-        ignore=ignored,
+        ignore=card.ignored,
     )
 
 
-def _recipe(settings: Mapping[str, Any]) -> Recipe:
+def _recipe(settings: Mapping[str, Any]) -> Settings:
     """Takes values as they are, or as the text of a form."""
     given = {}
     for name, value in settings.items():
@@ -247,10 +246,6 @@ def _recipe(settings: Mapping[str, Any]) -> Recipe:
         if value not in (None, "", [], ()):
             given[name] = value
     try:
-        return msgspec.convert(given, Recipe, strict=False)
+        return msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"A training setting is wrong: {error}.".replace("$.", "")) from None
-
-
-def split_names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]

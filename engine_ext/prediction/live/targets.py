@@ -48,7 +48,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
         return Violation(description, ppi.missed, deadline if has_deadline else None)
 
 
-class Judge:
+class OutcomeTracker:
     """Tells from a case's history when it is due, and how it has turned out."""
 
     def __init__(self, target: Target, violation: Violation, watcher: Watcher) -> None:

@@ -1,27 +1,26 @@
 """Training runs, as rows that every node can read and one node works on."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import NotFound
+from engine_ext.core.stored import Format
 from engine_ext.db import Database
-from engine_ext.prediction.live.contest import Comparison
+from engine_ext.prediction.live.comparison import Comparison
 from engine_ext.prediction.live.targets import Target
-from engine_ext.prediction.training.settings import Settings as Recipe
+from engine_ext.prediction.training.settings import Settings
 
 Status = Literal["queued", "running", "done", "skipped", "failed", "cancelled"]
 
-SILENCE = timedelta(minutes=2)  # after which another node takes a training over
 
-
-class Request(Struct, frozen=True):
+class TrainingRequest(Struct, frozen=True):
     target: Target | None  # None lets training choose
-    recipe: Recipe
+    recipe: Settings
     activate: bool | None = None  # None: if there is no active model, or it is better
     scheduled: bool = False
 
@@ -29,7 +28,7 @@ class Request(Struct, frozen=True):
 class Training(Struct):
     id: int
     process: str
-    request: Request
+    request: TrainingRequest
     status: Status
     progress: float  # from 0 to 1
     requested_at: datetime
@@ -41,17 +40,21 @@ class Training(Struct):
     message: str | None  # how it ended, in a sentence or two
 
 
-class TrainingStore:
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
+_REQUEST = Format("training request", TrainingRequest)
+_COMPARISON = Format("comparison", Comparison)
 
-    def add(self, process: str, request: Request, by: str | None) -> int | None:
+
+@dataclass
+class TrainingStore:
+    _db: Database
+    _clock: Clock
+
+    def add(self, process: str, request: TrainingRequest, by: str | None) -> int | None:
         """None if the process has a training that has not ended."""
         number: int | None = self._db.value(
             """INSERT INTO trainings (process, request, status, requested_at, requested_by)
                VALUES (?, ?, 'queued', ?, ?) ON CONFLICT DO NOTHING RETURNING id""",
-            (process, msgspec.json.encode(request).decode(), self._now(), by),
+            (process, _REQUEST.dumps(request), self._now(), by),
         )
         return number
 
@@ -70,31 +73,10 @@ class TrainingStore:
         )
         return [_training(row) for row in rows]
 
-    def claim(self, training: int) -> int | None:
-        """The number of this attempt, or None if the training has ended or is in other hands."""
-        attempt: int | None = self._db.value(
-            """UPDATE trainings SET status = 'running', attempt = attempt + 1, heard_at = ?
-               WHERE id = ? AND ended_at IS NULL AND (status = 'queued' OR heard_at <= ?)
-               RETURNING attempt""",
-            (self._now(), training, to_micros(self._clock.now() - SILENCE)),
-        )
-        return attempt
-
-    def report(self, training: int, attempt: int, progress: float) -> bool:
-        """False once the training was cancelled or taken over."""
-        changed = self._db.execute(
-            """UPDATE trainings SET progress = ?, heard_at = ?
-               WHERE id = ? AND attempt = ? AND status = 'running'""",
-            (progress, self._now(), training, attempt),
-        )
-        return changed > 0
-
-    def give_back(self, training: int, attempt: int) -> None:
-        self._db.execute(
-            """UPDATE trainings SET status = 'queued', progress = 0, attempt = attempt - 1
-               WHERE id = ? AND attempt = ? AND status = 'running'""",
-            (training, attempt),
-        )
+    def report(self, training: int, progress: float, status: Status = "running") -> bool:
+        """False once the training has ended, as by being cancelled."""
+        sql = "UPDATE trainings SET progress = ?, status = ? WHERE id = ? AND ended_at IS NULL"
+        return self._db.execute(sql, (progress, status, training)) > 0
 
     def end(
         self,
@@ -105,7 +87,7 @@ class TrainingStore:
         activated: bool = False,
         comparison: Comparison | None = None,
     ) -> bool:
-        compared = comparison and msgspec.json.encode(comparison).decode()
+        compared = comparison and _COMPARISON.dumps(comparison)
         changed = self._db.execute(
             """UPDATE trainings SET status = ?, message = ?, model = ?, activated = ?,
                    comparison = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL""",
@@ -131,7 +113,7 @@ def _training(row: Sequence[Any]) -> Training:
     return Training(
         number,
         process,
-        msgspec.json.decode(request, type=Request),
+        _REQUEST.loads(request),
         status,
         progress,
         from_micros(requested_at),
@@ -139,6 +121,6 @@ def _training(row: Sequence[Any]) -> Training:
         from_micros(ended_at),
         model,
         bool(activated),
-        comparison and msgspec.json.decode(comparison, type=Comparison),
+        comparison and _COMPARISON.loads(comparison),
         message,
     )

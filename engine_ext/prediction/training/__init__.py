@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Trace
 from engine_ext.prediction.model import Model
-from engine_ext.prediction.training.lessons import prepare
+from engine_ext.prediction.training.dataset import prepare
 from engine_ext.prediction.training.settings import Settings
 from engine_ext.prediction.violation import Violation
 
@@ -40,9 +40,9 @@ def train(
     require_torch()
     settings = settings or Settings()
     parsed = Violation.parse(violation) if isinstance(violation, str) else violation
-    lessons = prepare(traces, parsed, settings, exclude, now)
+    dataset = prepare(traces, parsed, settings, exclude, now)
 
     from engine_ext.prediction.training.building import build, threads_for
 
     with threads_for(settings.members):
-        return build(lessons, settings, violation is None, progress or (lambda share: None))
+        return build(dataset, settings, violation is None, progress or (lambda share: None))

@@ -1,4 +1,4 @@
-"""From lessons to a finished model."""
+"""From a dataset to a finished model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +12,11 @@ from engine_ext.prediction.encoding import Encoder, Schema
 from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
+from engine_ext.prediction.training.dataset import Dataset
 from engine_ext.prediction.training.export import Exporter
 from engine_ext.prediction.training.fitting import Cases, Fitter
-from engine_ext.prediction.training.lessons import Lessons
 from engine_ext.prediction.training.network import Network
-from engine_ext.prediction.training.settings import Settings
+from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import Example, Truth
 from engine_ext.prediction.violation import Watcher
 
@@ -26,13 +26,13 @@ HIDE_WORD = 0.1
 HIDE_CODE = 0.5  # else the network learns cases by their codes, and neglects the number itself
 
 
-def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
-    encoder = Encoder(lessons.inputs.schema)
-    violation = lessons.violation
-    truth = Truth.of(lessons.examples, lessons.inputs, Watcher(violation, lessons.inputs.finality))
+def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
+    encoder = Encoder(dataset.inputs.schema)
+    violation = dataset.violation
+    truth = Truth.of(dataset.examples, dataset.inputs, Watcher(violation, dataset.inputs.finality))
     # A callable is not stored, so its model has to tell a passed deadline by itself.
     in_doubt = np.isnan(truth.shown) | (violation.expression is None)
-    cases = Cases(encoder.encode(example.trace for example in lessons.examples), truth, in_doubt)
+    cases = Cases(encoder.encode(example.trace for example in dataset.examples), truth, in_doubt)
     network = Network(
         members=settings.members,
         units=settings.units,
@@ -42,7 +42,7 @@ def new_fitter(lessons: Lessons, settings: Settings) -> Fitter:
         hiding=_hiding(encoder.schema),
         generator=torch.Generator().manual_seed(settings.seed),
     )
-    return Fitter(network, cases, lessons.split, settings.seed)
+    return Fitter(network, cases, dataset.split, settings.seed)
 
 
 @contextmanager
@@ -57,14 +57,14 @@ def threads_for(members: int) -> Iterator[None]:
 
 
 def build(
-    lessons: Lessons, settings: Settings, chosen: bool, progress: Callable[[float], None]
+    dataset: Dataset, settings: Settings, chosen: bool, progress: Callable[[float], None]
 ) -> Model:
-    inputs, violation = lessons.inputs, lessons.violation
+    inputs, violation = dataset.inputs, dataset.violation
     encoder = Encoder(inputs.schema)
-    fitter = new_fitter(lessons, settings)
+    fitter = new_fitter(dataset, settings)
     fitter.fit(settings.max_updates, lambda share: progress(0.05 + 0.8 * share))
 
-    later = lessons.examples[lessons.split :]
+    later = dataset.examples[dataset.split :]
     outputs = fitter.validation_outputs()
     calibration = Calibration(
         *fit_probability(outputs.logit, outputs.violated, len(later)),
@@ -94,11 +94,12 @@ def build(
         units=settings.units,
         seed=settings.seed,
         updates=fitter.updates,
-        fit=_period(lessons.examples[: lessons.split]),
+        fit=_period(dataset.examples[: dataset.split]),
         validation=_period(later),
-        skipped_cases=lessons.skipped,
+        skipped_cases=dataset.skipped,
         variables=inputs.schema.variables,
-        left_out=lessons.left_out,
+        left_out=dataset.left_out,
+        ignored=tuple(name for name in dataset.left_out if matches(name, settings.ignore)),
         costs=settings.costs,
         policy=validation.tune(settings.costs, settings.policy),
         quality=evaluation.report(truth, scores, validation, settings.costs),

@@ -9,8 +9,8 @@ import numpy as np
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
-from engine_ext.prediction.readings import as_moment
 from engine_ext.prediction.truth import Example, finished, label_finished
+from engine_ext.prediction.values import as_moment
 from engine_ext.prediction.violation import Finality, Violation, Watcher
 
 MIN_CASES = 30

@@ -15,8 +15,8 @@ import numpy as np
 
 from engine_ext.prediction import metrics
 from engine_ext.prediction.policies import Flags, Numbers
-from engine_ext.prediction.readings import as_number, as_seconds, as_word, known
 from engine_ext.prediction.truth import Example
+from engine_ext.prediction.values import as_number, as_seconds, as_word, known
 
 _TOO_GOOD = 0.98
 _FEW_VALUES = 20

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
-from engine_ext.prediction.encoding import Column, Encoder, Reading, Schema
-from engine_ext.prediction.readings import as_moment, as_number, as_word, known
+from engine_ext.prediction.encoding import Column, Encoder, Feature, Schema
+from engine_ext.prediction.values import as_moment, as_number, as_word, known
 
 MAX_ACTIVITIES = 1000
 MAX_VARIABLES = 100
@@ -130,19 +130,19 @@ def _profiles(traces: Iterable[Trace]) -> dict[str, _Profile]:
 def _differences(schema: Schema) -> Iterator[tuple[int, int, float]]:
     """(reading, minus, unit as a share of the typical size). Above its unit a value counts by its
     logarithm, so a fine unit tells seconds from minutes, and a coarse one weeks from months."""
-    for earlier in range(Reading.CASE_START, Reading.WORK_START + 1):
-        yield Reading.TIME, earlier, 1
-        yield Reading.TIME, earlier, _FINEST
-    dates = range(len(Reading), len(Reading) + len(schema.moments))
+    for earlier in range(Feature.CASE_START, Feature.WORK_START + 1):
+        yield Feature.TIME, earlier, 1
+        yield Feature.TIME, earlier, _FINEST
+    dates = range(len(Feature), len(Feature) + len(schema.moments))
     for date in dates:
-        yield date, Reading.TIME, 1
-        yield date, Reading.TIME, _FINE
-        yield date, Reading.CASE_START, 1
+        yield date, Feature.TIME, 1
+        yield date, Feature.TIME, _FINE
+        yield date, Feature.CASE_START, 1
     for one, other in combinations(dates[:_PAIRED_DATES], 2):
         yield one, other, 1
     numbers = range(dates.stop, dates.stop + len(schema.numbers))
-    for reading in (Reading.CASE_START, *range(Reading.POSITION, len(Reading)), *numbers):
-        yield reading, Reading.ZERO, 1
+    for reading in (Feature.CASE_START, *range(Feature.POSITION, len(Feature)), *numbers):
+        yield reading, Feature.ZERO, 1
 
 
 def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
@@ -157,9 +157,9 @@ def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
         unit = share * float(np.median(np.abs(values[values != 0])))
         values = np.arcsinh(values / unit)
         spread = float(values.std())
-        if spread > 1e-6 or reading == Reading.POSITION:  # the network needs one column at least
+        if spread > 1e-6 or reading == Feature.POSITION:  # the network needs one column at least
             column = Column(int(reading), int(minus), unit, float(values.mean()), spread or 1.0)
-            if reading == Reading.CASE_START:
+            if reading == Feature.CASE_START:
                 # The date lets the network tell old habits from new ones. Every future case
                 # counts as one of the latest, so that no trend is carried forward.
                 lowest, highest = np.quantile((values - column.center) / spread, (0.05, 0.95))

@@ -33,7 +33,7 @@ def replacing(database: str) -> Iterator[str]:
 
 
 def mark(engine: Engine) -> None:
-    engine.runtime.db.execute(f"PRAGMA application_id = {int.from_bytes(_MARK)}")
+    engine.db.execute(f"PRAGMA application_id = {int.from_bytes(_MARK)}")
 
 
 def _check_replaceable(target: Path) -> None:

@@ -20,7 +20,7 @@ class FiredRule(Struct, frozen=True):
     outputs: dict[str, Any]
 
 
-class Outcome(Struct, frozen=True):
+class DecisionResult(Struct, frozen=True):
     rules: list[FiredRule]  # of this decision, not of those it requires
     variables: dict[str, Any]  # the result by output name, ready to be written to a case
     result: Any  # as DMN defines it: a value, a dict of several outputs, or a list of either
@@ -48,7 +48,7 @@ def result_of(
 
 
 class Logic(Protocol):
-    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome: ...
+    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> DecisionResult: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +56,9 @@ class LiteralExpression:
     variable: str
     expression: Expression
 
-    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome:
+    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> DecisionResult:
         result = result_of(self.expression, variables, now)
-        return Outcome([], {self.variable: result}, result)
+        return DecisionResult([], {self.variable: result}, result)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,9 +72,9 @@ class Decision:
     # Every decision needed, directly or not, each after those that it needs itself.
     required: tuple["Decision", ...] = field(default=(), repr=False)
 
-    def decide(self, variables: Mapping[str, Any], now: datetime | None = None) -> Outcome:
+    def decide(self, variables: Mapping[str, Any], now: datetime | None = None) -> DecisionResult:
         """Raises ExpressionError. Never changes `variables`."""
-        outcomes: dict[Decision, Outcome] = {}
+        outcomes: dict[Decision, DecisionResult] = {}
         for decision in (*self.required, self):
             try:
                 outcomes[decision] = decision.logic.decide(decision._see(variables, outcomes), now)
@@ -83,7 +83,7 @@ class Decision:
         return outcomes[self]
 
     def _see(
-        self, variables: Mapping[str, Any], outcomes: Mapping["Decision", Outcome]
+        self, variables: Mapping[str, Any], outcomes: Mapping["Decision", DecisionResult]
     ) -> Mapping[str, Any]:
         """DMN finds a result by the decision's name, Camunda 8 by its id, 7 by output name."""
         if not self.required:

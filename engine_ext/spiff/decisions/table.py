@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from engine_ext.core.expressions import Expression, ExpressionError, compile_expression
-from engine_ext.spiff.decisions.decision import FiredRule, Outcome, require, result_of
+from engine_ext.spiff.decisions.decision import DecisionResult, FiredRule, require, result_of
 
 SINGLE_HIT = ("UNIQUE", "FIRST", "PRIORITY", "ANY")
 MULTIPLE_HIT = ("COLLECT", "RULE ORDER", "OUTPUT ORDER")
@@ -101,7 +101,7 @@ class Table:
     rules: tuple[Rule, ...]
     otherwise: Rule | None = None  # fires only when no other rule does
 
-    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> Outcome:
+    def decide(self, variables: Mapping[str, Any], now: datetime | None) -> DecisionResult:
         hits = [(rule, self._fire(rule, variables, now)) for rule in self._match(variables, now)]
         if self.policy == "ANY" and any(fired.outputs != hits[0][1].outputs for _, fired in hits):
             rules = _listed([rule for rule, _ in hits])
@@ -113,7 +113,7 @@ class Table:
         if not rows and any(output.default for output in self.outputs):
             rows = [self._row([output.default for output in self.outputs], variables, now)]
         named, result = self._combine(rows)
-        return Outcome(fired, _nested(named, variables), result)
+        return DecisionResult(fired, _nested(named, variables), result)
 
     def _match(self, variables: Mapping[str, Any], now: datetime | None) -> list[Rule]:
         matched = []

@@ -90,7 +90,7 @@ class RuleTaskParser(ServiceTaskParser):
         if not name and topic(place, node):
             return super().create_task()
         spec = self.build(RuleTask)
-        decisions = place.reading.bundle.decisions
+        decisions = place.context.bundle.decisions
         if name in decisions:
             spec.decision = decisions[name]
         elif name:
@@ -125,17 +125,17 @@ class SubprocessParser(UserTaskParser):
 class CallParser(UserTaskParser):
     def parse_node(self) -> Node:
         spec = super().parse_node()
-        call = self.place.reading.specs[self.spec_name]
+        call = self.place.context.specs[self.spec_name]
         if isinstance(call, CallActivity):
             self._read_passing(call)
         return spec
 
     def create_task(self) -> Node:
-        place, bundle = self.place, self.place.reading.bundle
+        place, bundle = self.place, self.place.context.bundle
         name = bundle.callee(self.node)
         if name in bundle.processes and bundle.processes[name].size:
             spec = self.build(CallActivity, subworkflow_spec=name)
-            place.reading.calls.append(spec)
+            place.context.calls.append(spec)
             return spec
         if not name or name in bundle.processes:
             place.note("The call has no process to run, so it waits like a task.")
@@ -151,7 +151,7 @@ class CallParser(UserTaskParser):
         """Everything goes in and out, unless the dialect's settings say otherwise."""
         node = self.node
         ins, outs = (list(extensions(node, CAMUNDA + name)) for name in ("in", "out"))
-        callee = self.place.reading.bundle.processes[call.spec].node
+        callee = self.place.context.bundle.processes[call.spec].node
         if (zeebe := extension(node, ZEEBE + "calledElement")) is not None:
             call.sealed = not flag(zeebe, "propagateAllParentVariables", default=True)
             call.returns_all = not call.output_mappings and flag(

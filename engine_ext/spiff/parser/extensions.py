@@ -4,7 +4,7 @@ import re
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, compile_expression
-from engine_ext.spiff.parser.reading import Place
+from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from engine_ext.core.model import Flow
+from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.extensions import check_extensions
-from engine_ext.spiff.parser.reading import Place
 from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, text
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.specs.events import IntermediateCatch, ReceiveTask

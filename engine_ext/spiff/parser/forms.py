@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from engine_ext.core.model import Field
-from engine_ext.spiff.parser.reading import Place
+from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.xml import CAMUNDA, ZEEBE, Xml, extensions, flag, setting, text
 
 _TYPES: dict[str, Literal["text", "integer", "number", "boolean", "date", "choice"]] = {
@@ -36,11 +36,11 @@ class _Component(msgspec.Struct, rename="camel"):
 
 
 def read_form(place: Place) -> tuple[Field, ...]:
-    node, parsed = place.node, place.reading.forms
+    node, parsed = place.node, place.context.forms
     if key := setting(node, ZEEBE + "formDefinition", "formKey").rpartition(":")[2]:
         if place.file not in parsed:
             parsed[place.file] = {
-                form.get("id", ""): _embedded_fields(Place(place.reading, form, place.file))
+                form.get("id", ""): _embedded_fields(Place(place.context, form, place.file))
                 for form in node.getroottree().getroot().iter(ZEEBE + "userTaskForm")
             }
         return parsed[place.file].get(key, ())

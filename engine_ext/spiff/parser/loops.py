@@ -1,6 +1,6 @@
 """Reads an activity's loop or multi-instance marker."""
 
-from engine_ext.spiff.parser.reading import Place
+from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
@@ -13,8 +13,8 @@ from engine_ext.spiff.parser.xml import (
     text,
     uses,
 )
-from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.loops import COUNTER, ItemRule, Loop, MultiInstance, StandardLoop
+from engine_ext.spiff.specs.base import ItemRule, Node
+from engine_ext.spiff.specs.loops import COUNTER, Loop, MultiInstance, StandardLoop
 from engine_ext.spiff.specs.mappings import Variable
 
 

@@ -6,10 +6,10 @@ from SpiffWorkflow.bpmn.parser.TaskParser import TaskParser
 from SpiffWorkflow.bpmn.specs.event_definitions.multiple import MultipleEventDefinition
 
 from engine_ext.core.model import Element
+from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.extensions import read_data_handling, read_properties
 from engine_ext.spiff.parser.forms import read_form
 from engine_ext.spiff.parser.loops import loop_of, read_loop
-from engine_ext.spiff.parser.reading import Place
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag, text
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import Choice
@@ -27,7 +27,7 @@ class ElementParser(TaskParser):
 
     def parse_node(self) -> Node:
         node, process = self.node, self.process_parser
-        self.place = place = Place(process.reading, node, self.filename)
+        self.place = place = Place(process.context, node, self.filename)
         self.key = process.keys[self.bpmn_id]
         loop = loop_of(place)
         self.spec_name = self.key if loop is None else f"{self.key} [round]"
@@ -51,10 +51,10 @@ class ElementParser(TaskParser):
             place.refuse("A start or completion quantity above 1 is not supported.")
         if loop is not None and flag(node, "triggeredByEvent"):
             place.refuse("An event subprocess cannot be a loop.")
-        process.reading.elements[self.key] = element
-        process.reading.specs[spec.name] = spec
+        process.context.elements[self.key] = element
+        process.context.specs[spec.name] = spec
         if loop is not None:
-            spec = process.reading.specs[self.key] = read_loop(place, loop, spec)
+            spec = process.context.specs[self.key] = read_loop(place, loop, spec)
         return spec
 
     def lane_name(self) -> str | None:

@@ -9,10 +9,10 @@ from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser import activities, flows, nodes
 from engine_ext.spiff.parser.captions import read_captions
+from engine_ext.spiff.parser.context import ParseContext, Place
 from engine_ext.spiff.parser.documents import Process
 from engine_ext.spiff.parser.events import CatchParser, ThrowParser
 from engine_ext.spiff.parser.extensions import check_extensions
-from engine_ext.spiff.parser.reading import Place, Reading
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag
 from engine_ext.spiff.specs import events, gateways, scopes, tasks
 from engine_ext.spiff.specs.base import Node, Route
@@ -60,7 +60,7 @@ class ScopeParser(ProcessParser):
     def __init__(
         self, parser: "FileParser", node: Xml, key: str, process: str, lane: str | None = None
     ) -> None:
-        self.reading = parser.reading
+        self.context = parser.context
         self.key = key
         self.process = process  # the id of the outermost one
         super().__init__(parser, node, parser.namespaces, {}, parser.file, lane)
@@ -72,7 +72,7 @@ class ScopeParser(ProcessParser):
         return ScopeParser(self.parser, node, key, self.process, lane)
 
     def place(self, node: Xml) -> Place:
-        return Place(self.reading, node, self.filename)
+        return Place(self.context, node, self.filename)
 
     def _index_process_nodes(self) -> None:
         self.keys: dict[str, str] = {}  # by id in the file: the id in the definition
@@ -91,7 +91,7 @@ class ScopeParser(ProcessParser):
                 self.nodes_by_id[node.get("id")] = node
 
     def _claim(self, node: Xml) -> bool:
-        name, owners = node.get("id", ""), self.reading.owners
+        name, owners = node.get("id", ""), self.context.owners
         key = name if owners.get(name, self.process) == self.process else f"{self.process}:{name}"
         if not name or " [" in name:
             self.place(node).refuse("It has no valid id.")
@@ -141,7 +141,7 @@ class ScopeParser(ProcessParser):
             place.refuse("An event subprocess cannot have incoming or outgoing flows.")
         else:
             flow = Flow(self.keys[node.get("id", "")], source.name, target.name, label(node))
-            self.reading.flows.append(flow)
+            self.context.flows.append(flow)
             is_default = self.get_node_by_id(node.get("sourceRef")).get("default") == node.get("id")
             flows.connect(place, flow, source, target, is_default)
 
@@ -211,9 +211,9 @@ class FileParser(BpmnParser):
         BPMN + name: classes for name, classes in _CLASSES.items()
     }
 
-    def __init__(self, reading: Reading, root: Xml, file: str) -> None:
+    def __init__(self, context: ParseContext, root: Xml, file: str) -> None:
         super().__init__()
-        self.reading, self.root, self.file = reading, root, file
+        self.context, self.root, self.file = context, root, file
         self.declarations = {node.get("id"): node for node in root.iterchildren(BPMN + "*")}
         self.operations = {
             node.get("id", ""): label(node) for node in root.iter(BPMN + "operation")
@@ -231,7 +231,7 @@ class FileParser(BpmnParser):
         }
 
 
-def parse_processes(reading: Reading, main: Process) -> scopes.ProcessSpec:
+def parse_processes(context: ParseContext, main: Process) -> scopes.ProcessSpec:
     """Reads the main process and all that it calls."""
     parsers: dict[str, FileParser] = {}
     specs: dict[str, scopes.ProcessSpec] = {}
@@ -240,13 +240,13 @@ def parse_processes(reading: Reading, main: Process) -> scopes.ProcessSpec:
         if process.id not in specs:
             if process.file not in parsers:
                 root = process.node.getroottree().getroot()
-                parsers[process.file] = FileParser(reading, root, process.file)
+                parsers[process.file] = FileParser(context, root, process.file)
             parser = ScopeParser(parsers[process.file], process.node, process.id, process.id)
             check_extensions(parser.place(process.node))
             specs[process.id] = parser.get_spec()
         return specs[process.id]
 
     spec = spec_of(main)
-    for call in reading.calls:  # which grows as the called processes are read
-        call.content = spec_of(reading.bundle.processes[call.spec])
+    for call in context.calls:  # which grows as the called processes are read
+        call.content = spec_of(context.bundle.processes[call.spec])
     return spec

@@ -1,6 +1,7 @@
 """The life of a token at any element: enter, work or wait, record, leave."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from SpiffWorkflow.bpmn.specs.mixins import BpmnSpecMixin
 from SpiffWorkflow.specs.base import TaskSpec
@@ -11,9 +12,6 @@ from engine_ext.core.model import Element, Flow, Wait, WaitKind
 from engine_ext.spiff.specs.mappings import Assignments
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
-if TYPE_CHECKING:
-    from engine_ext.spiff.specs.loops import ItemRule
-
 
 class Route(NamedTuple):
     """A sequence flow, ready to be followed."""
@@ -21,6 +19,20 @@ class Route(NamedTuple):
     flow: Flow
     target: "Node"
     condition: Expression | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRule:
+    """An item reads its own writes, whatever the other items write. Some also go outward."""
+
+    given: frozenset[str]  # the item and its counter
+    private: frozenset[str]  # those, and what its result is made of
+    collects: bool  # if results are collected, new variables stay in the item too
+
+    def absorb(self, item: Token, variables: Variables) -> Variables:
+        item.keep(variables)
+        outer = item.parent.variables if self.collects else variables
+        return {k: v for k, v in variables.items() if k not in self.private and k in outer}
 
 
 class Node(BpmnSpecMixin):
@@ -44,7 +56,7 @@ class Node(BpmnSpecMixin):
     result_variable: str | None = None  # takes all that the caller gives, as one value
     keeps_writes = False  # only the output mappings leave the element
     sealed = False  # tokens inside it cannot read the variables around it
-    item_rule: "ItemRule | None" = None  # of the activity inside a multi-instance loop
+    item_rule: ItemRule | None = None  # of the activity inside a multi-instance loop
 
     def __init__(self, wf_spec: Any, name: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(wf_spec, name, *args, **kwargs)

@@ -2,7 +2,6 @@
 
 import re
 from collections import ChainMap
-from dataclasses import dataclass
 from typing import Any
 
 from SpiffWorkflow.util.task import TaskState
@@ -53,20 +52,6 @@ class StandardLoop(Loop):
             return False
         loop.keep({COUNTER: rounds})
         return not self.condition or loop.workflow.script_engine.holds(loop, self.condition)
-
-
-@dataclass(frozen=True, slots=True)
-class ItemRule:
-    """An item reads its own writes, whatever the other items write. Some also go outward."""
-
-    given: frozenset[str]  # the item and its counter
-    private: frozenset[str]  # those, and what its result is made of
-    collects: bool  # if results are collected, new variables stay in the item too
-
-    def absorb(self, item: Token, variables: Variables) -> Variables:
-        item.keep(variables)
-        outer = item.parent.variables if self.collects else variables
-        return {k: v for k, v in variables.items() if k not in self.private and k in outer}
 
 
 class MultiInstance(Loop):

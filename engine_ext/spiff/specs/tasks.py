@@ -11,7 +11,7 @@ from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 if TYPE_CHECKING:
-    from engine_ext.spiff.decisions import Decision, Outcome
+    from engine_ext.spiff.decisions import Decision, DecisionResult
 
 
 class _Addressed(Node):
@@ -91,7 +91,7 @@ class RuleTask(Node):
         token.write(written)
         return True
 
-    def _shape(self, outcome: "Outcome") -> Any:
+    def _shape(self, outcome: "DecisionResult") -> Any:
         result, shape = outcome.result, self.result_shape
         if shape is None:
             return result

@@ -25,7 +25,7 @@ class Accounts:
 
     def __init__(self, engine: Engine, *, clock: Clock | None = None) -> None:
         clock = clock or SystemClock()
-        self._db = db = engine.runtime.db
+        self._db = db = engine.db
         self._credentials = Credentials(db, clock)
         self._throttle = Throttle(db, clock)
         self.users = Users(db, clock, engine.audit)

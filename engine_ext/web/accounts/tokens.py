@@ -7,15 +7,15 @@ from msgspec import Struct
 from engine_ext.core.clock import from_micros
 from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.db import Database
-from engine_ext.runtime.audit import Audit
-from engine_ext.runtime.queries import where
+from engine_ext.db.queries import where
 from engine_ext.web.accounts.credentials import Credentials, digest
 from engine_ext.web.accounts.users import User, Users, clean_name
+from engine_ext.work.audit import Audit
 
 MAX_LIFETIME = timedelta(days=3660)
 
 
-class Token(Struct):
+class ApiToken(Struct):
     id: int
     user: str
     name: str
@@ -24,7 +24,7 @@ class Token(Struct):
 
 
 class NewToken(Struct):
-    token: Token
+    token: ApiToken
     secret: str  # shown this once
 
 
@@ -60,7 +60,7 @@ class Tokens:
     def user(self, secret: str) -> User | None:
         return self._credentials.user("token", secret)
 
-    def _select(self, wanted: dict[str, object]) -> list[Token]:
+    def _select(self, wanted: dict[str, object]) -> list[ApiToken]:
         conditions, params = where(wanted)
         rows = self._db.rows(
             f"""SELECT tokens.id, users.name, tokens.name, tokens.created_at, expires_at
@@ -69,9 +69,9 @@ class Tokens:
             params,
         )
         return [
-            Token(number, user, name, from_micros(created), from_micros(expires))
+            ApiToken(number, user, name, from_micros(created), from_micros(expires))
             for number, user, name, created, expires in rows
         ]
 
-    def list(self, user: str | None = None) -> list[Token]:
+    def list(self, user: str | None = None) -> list[ApiToken]:
         return self._select({"user_id = ?": None if user is None else self._users.id_of(user)})

@@ -10,7 +10,7 @@ from werkzeug.security import check_password_hash, generate_password_hash
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.db import Database
-from engine_ext.runtime.audit import Audit
+from engine_ext.work.audit import Audit
 
 Role = Literal["viewer", "worker", "owner", "administrator"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that the ones before it may

@@ -7,16 +7,16 @@ from typing import Any
 from msgspec import Struct
 
 from engine_ext.core.errors import Conflict
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.log import History
 from engine_ext.runtime.cases import Cases
-from engine_ext.runtime.erasure import Erasure
-from engine_ext.runtime.event_log import EventLog
-from engine_ext.runtime.incidents import Incidents
 from engine_ext.runtime.messages import KEEP, Messages
 from engine_ext.runtime.records import Case, Task
 from engine_ext.runtime.services import Services
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.web.api.processes import PROCESS
 from engine_ext.web.api.routes import Route
+from engine_ext.work.incidents import Incidents
 
 CASE = "/cases/<int:case_id>"
 TASK = "/tasks/<task>"
@@ -54,39 +54,50 @@ def release(tasks: Tasks, task: str, by: str) -> Task:
 
 # fmt: off
 CASES = [
-    Route(f"POST {PROCESS}/cases", "worker", "Start a case", Cases.start,
+    Route(f"POST {PROCESS}/cases", "worker", "start_case", "Start a case", Cases.start,
           "variables key version", status=201),
-    Route("GET /cases", "viewer", "Search cases", Cases.search,
+    Route("GET /cases", "viewer", "search_cases", "Search cases", Cases.search,
           "process key version status variables"),
-    Route(f"GET {CASE}", "viewer", "Get a case", Cases.get),
-    Route(f"GET {CASE}/history", "viewer", "List a case's events", EventLog.history),
-    Route(f"PATCH {CASE}/variables", "owner", "Set a case's variables", Cases.set_variables,
-          "variables"),
-    Route(f"PUT {CASE}/priority", "owner", "Set a case's priority", Cases.set_priority, "priority"),
-    Route(f"POST {CASE}/suspend", "owner", "Suspend a case", Cases.suspend),
-    Route(f"POST {CASE}/resume", "owner", "Resume a case", Cases.resume),
-    Route(f"POST {CASE}/cancel", "owner", "Cancel a case", Cases.cancel, "reason"),
-    Route(f"DELETE {CASE}", "administrator", "Erase a case", Erasure.erase),
-    Route("POST /messages", "worker", "Send a message", send,
+    Route(f"GET {CASE}", "viewer", "get_case", "Get a case", Cases.get),
+    Route(f"GET {CASE}/history", "viewer", "list_case_events", "List a case's events",
+          History.history),
+    Route(f"PATCH {CASE}/variables", "owner", "set_case_variables", "Set a case's variables",
+          Cases.set_variables, "variables"),
+    Route(f"PUT {CASE}/priority", "owner", "set_case_priority", "Set a case's priority",
+          Cases.set_priority, "priority"),
+    Route(f"POST {CASE}/suspend", "owner", "suspend_case", "Suspend a case", Cases.suspend),
+    Route(f"POST {CASE}/resume", "owner", "resume_case", "Resume a case", Cases.resume),
+    Route(f"POST {CASE}/cancel", "owner", "cancel_case", "Cancel a case", Cases.cancel, "reason"),
+    Route(f"DELETE {CASE}", "administrator", "erase_case", "Erase a case", Erasure.erase),
+    Route("POST /messages", "worker", "send_message", "Send a message", send,
           "name variables key case_id process keep"),
-    Route("POST /signals", "worker", "Send a signal", Messages.signal, "name variables case_id"),
+    Route("POST /signals", "worker", "send_signal", "Send a signal", Messages.signal,
+          "name variables case_id"),
 ]
 TASKS = [
-    Route("GET /tasks", "viewer", "List people's tasks", Tasks.list, "process assignee element"),
-    Route(f"GET {TASK}", "viewer", "Get a task", Tasks.get),
-    Route(f"POST {TASK}/claim", "worker", "Claim a task", Tasks.claim),
-    Route(f"POST {TASK}/release", "worker", "Release a task", release),
-    Route(f"PUT {TASK}/assignee", "owner", "Assign a task", Tasks.assign, "assignee"),
-    Route(f"POST {TASK}/complete", "worker", "Complete a task", Tasks.complete, "variables choice"),
-    Route(f"POST {TASK}/error", "worker", "End a task by an error path", Tasks.throw_error,
-          "code variables"),
-    Route("POST /work", "worker", "Lease service tasks", Services.fetch, "topics limit lease"),
-    Route(f"POST {TASK}/fail", "worker", "Report a failed try", Services.fail, "message retries"),
+    Route("GET /tasks", "viewer", "list_people_tasks", "List people's tasks", Tasks.list,
+          "process assignee element"),
+    Route(f"GET {TASK}", "viewer", "get_task", "Get a task", Tasks.get),
+    Route(f"POST {TASK}/claim", "worker", "claim_task", "Claim a task", Tasks.claim),
+    Route(f"POST {TASK}/release", "worker", "release_task", "Release a task", release),
+    Route(f"PUT {TASK}/assignee", "owner", "assign_task", "Assign a task", Tasks.assign,
+          "assignee"),
+    Route(f"POST {TASK}/complete", "worker", "complete_task", "Complete a task", Tasks.complete,
+          "variables choice"),
+    Route(f"POST {TASK}/error", "worker", "end_task_by_error_path", "End a task by an error path",
+          Tasks.throw_error, "code variables"),
+    Route("POST /work", "worker", "lease_service_tasks", "Lease service tasks", Services.fetch,
+          "topics limit lease"),
+    Route(f"POST {TASK}/fail", "worker", "report_failed_try", "Report a failed try", Services.fail,
+          "message retries"),
 ]
 INCIDENTS = [
-    Route("GET /incidents", "viewer", "List incidents", Incidents.list, "process case_id resolved"),
-    Route(f"GET {INCIDENT}", "viewer", "Get an incident", Incidents.get),
-    Route(f"POST {INCIDENT}/retry", "owner", "Retry an incident", Incidents.retry),
-    Route(f"POST {INCIDENT}/dismiss", "owner", "Dismiss an incident", Incidents.dismiss),
+    Route("GET /incidents", "viewer", "list_incidents", "List incidents", Incidents.list,
+          "process case_id resolved"),
+    Route(f"GET {INCIDENT}", "viewer", "get_incident", "Get an incident", Incidents.get),
+    Route(f"POST {INCIDENT}/retry", "owner", "retry_incident", "Retry an incident",
+          Incidents.retry),
+    Route(f"POST {INCIDENT}/dismiss", "owner", "dismiss_incident", "Dismiss an incident",
+          Incidents.dismiss),
 ]
 # fmt: on

@@ -2,9 +2,9 @@
 
 from flask import Response
 
+from engine_ext.mining.live.service import Mining
 from engine_ext.mining.model import Thresholds
 from engine_ext.mining.process_map import View
-from engine_ext.mining.service import Mining
 from engine_ext.web.api.downloads import SVG, XML, download
 from engine_ext.web.api.processes import PROCESS
 from engine_ext.web.api.routes import Route
@@ -30,20 +30,23 @@ def bpmn(mining: Mining, process: str, version: str | None = None) -> Response:
 
 # fmt: off
 MINING = [
-    Route(f"GET {MINED}/model", "viewer", "Get the mined model", Mining.model, "version"),
-    Route(f"GET {MINED}/changes", "viewer", "List the mined model's changes", Mining.changes,
-          "version since"),
-    Route(f"GET {MINED}/map", "viewer", "Draw the process map", process_map,
-          "version view detail", sends=(SVG,)),
-    Route(f"GET {MINED}/bpmn", "viewer", "Download the mined BPMN", bpmn, "version", sends=(XML,)),
-    Route(f"POST {MINED}/deploy", "owner", "Deploy the mined BPMN", Mining.deploy,
-          "version label", status=201),
-    Route(f"GET {MINED}/conformance", "viewer", "Get fitness and precision", Mining.conformance,
+    Route(f"GET {MINED}/model", "viewer", "get_mined_model", "Get the mined model", Mining.model,
           "version"),
-    Route(f"GET {MINED}/differences", "viewer", "List differences from a diagram",
-          Mining.differences, "version diagram"),
-    Route(f"GET {MINED}/thresholds", "viewer", "Get the mining thresholds", Mining.thresholds),
-    Route(f"PATCH {MINED}/thresholds", "owner", "Change the mining thresholds", Mining.configure,
-          settings=Thresholds),
+    Route(f"GET {MINED}/changes", "viewer", "list_mined_model_changes",
+          "List the mined model's changes", Mining.changes, "version since"),
+    Route(f"GET {MINED}/map", "viewer", "draw_process_map", "Draw the process map", process_map,
+          "version view detail", sends=(SVG,)),
+    Route(f"GET {MINED}/bpmn", "viewer", "download_mined_bpmn", "Download the mined BPMN", bpmn,
+          "version", sends=(XML,)),
+    Route(f"POST {MINED}/deploy", "owner", "deploy_mined_bpmn", "Deploy the mined BPMN",
+          Mining.deploy, "version label", status=201),
+    Route(f"GET {MINED}/conformance", "viewer", "get_fitness_and_precision",
+          "Get fitness and precision", Mining.conformance, "version"),
+    Route(f"GET {MINED}/differences", "viewer", "list_differences_from_diagram",
+          "List differences from a diagram", Mining.differences, "version diagram"),
+    Route(f"GET {MINED}/thresholds", "viewer", "get_mining_thresholds", "Get the mining thresholds",
+          Mining.thresholds),
+    Route(f"PATCH {MINED}/thresholds", "owner", "change_mining_thresholds",
+          "Change the mining thresholds", Mining.configure, settings=Thresholds),
 ]
 # fmt: on

@@ -14,13 +14,13 @@ from engine_ext.core.events import Status
 from engine_ext.core.model import Element, Flow
 from engine_ext.diagrams import Overlays, render_svg
 from engine_ext.engine import Engine
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.exports import Exports
+from engine_ext.history.imports import Imported, Imports
 from engine_ext.logs import LogOptions, LogPreview, log_text, preview_log
 from engine_ext.runtime.cases import CaseCount
-from engine_ext.runtime.erasure import Erasure
-from engine_ext.runtime.exports import Exports
-from engine_ext.runtime.imports import Imported, Imports
-from engine_ext.runtime.migration import Migration
-from engine_ext.runtime.outside_cases import OutsideCases
+from engine_ext.runtime.external_cases import ExternalCases
+from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Version, Versions
@@ -137,34 +137,41 @@ def export_log(
 
 # fmt: off
 PROCESSES = [
-    Route("GET /processes", "viewer", "List the processes", Processes.list),
-    Route(f"GET {PROCESS}", "viewer", "Get a process", Processes.get),
-    Route(f"GET {PROCESS}/counts", "viewer", "Count cases by version and status", counts),
-    Route("POST /deployments", "owner", "Deploy BPMN and DMN files", deploy,
-          "files label process", status=201),
-    Route("POST /deployments/check", "owner", "Check BPMN and DMN files", check, "files process"),
-    Route(f"GET {PROCESS}/versions", "viewer", "List the versions", Versions.list),
-    Route(f"GET {VERSION}", "viewer", "Get a version", Versions.get),
-    Route(f"GET {VERSION}/elements", "viewer", "Get a version's elements", model),
-    Route(f"GET {VERSION}/bpmn", "viewer", "Download a version's BPMN", bpmn, sends=(XML,)),
-    Route(f"GET {VERSION}/svg", "viewer", "Draw a version", picture, sends=(SVG,)),
-    Route(f"POST {VERSION}/activate", "owner", "Activate a version", Versions.activate),
-    Route(f"POST {PROCESS}/migrations", "owner", "Migrate running cases", Migration.migrate,
-          "to cases source mapping dry_run"),
-    Route(f"GET {PROCESS}/retention", "viewer", "Get the retention period", retention),
-    Route(f"PUT {PROCESS}/retention", "administrator", "Set the retention period",
-          Erasure.set_retention, "period"),
+    Route("GET /processes", "viewer", "list_processes", "List the processes", Processes.list),
+    Route(f"GET {PROCESS}", "viewer", "get_process", "Get a process", Processes.get),
+    Route(f"GET {PROCESS}/counts", "viewer", "count_cases_by_version_and_status",
+          "Count cases by version and status", counts),
+    Route("POST /deployments", "owner", "deploy_bpmn_and_dmn_files", "Deploy BPMN and DMN files",
+          deploy, "files label process", status=201),
+    Route("POST /deployments/check", "owner", "check_bpmn_and_dmn_files",
+          "Check BPMN and DMN files", check, "files process"),
+    Route(f"GET {PROCESS}/versions", "viewer", "list_versions", "List the versions", Versions.list),
+    Route(f"GET {VERSION}", "viewer", "get_version", "Get a version", Versions.get),
+    Route(f"GET {VERSION}/elements", "viewer", "get_version_elements", "Get a version's elements",
+          model),
+    Route(f"GET {VERSION}/bpmn", "viewer", "download_version_bpmn", "Download a version's BPMN",
+          bpmn, sends=(XML,)),
+    Route(f"GET {VERSION}/svg", "viewer", "draw_version", "Draw a version", picture, sends=(SVG,)),
+    Route(f"POST {VERSION}/activate", "owner", "activate_version", "Activate a version",
+          Versions.activate),
+    Route(f"POST {PROCESS}/migrations", "owner", "migrate_running_cases", "Migrate running cases",
+          CaseMigration.migrate, "to cases source mapping dry_run"),
+    Route(f"GET {PROCESS}/retention", "viewer", "get_retention_period", "Get the retention period",
+          retention),
+    Route(f"PUT {PROCESS}/retention", "administrator", "set_retention_period",
+          "Set the retention period", Erasure.set_retention, "period"),
 ]
 LOGS = [
-    Route(f"POST {PROCESS}/events", "worker", "Post a batch of events", Posting.post_many,
-          "events"),
-    Route(f"GET {PROCESS}/ending", "viewer", "Get what ends a posted case", OutsideCases.ending),
-    Route(f"PUT {PROCESS}/ending", "owner", "Set what ends a posted case",
-          OutsideCases.set_ending, "activities idle_limit"),
-    Route("POST /logs/preview", "owner", "Preview a log", preview, "log options"),
-    Route(f"POST {PROCESS}/log", "owner", "Import a log", import_log,
+    Route(f"POST {PROCESS}/events", "worker", "post_batch_of_events", "Post a batch of events",
+          Posting.post_many, "events"),
+    Route(f"GET {PROCESS}/ending", "viewer", "get_what_ends_posted_case",
+          "Get what ends a posted case", ExternalCases.ending),
+    Route(f"PUT {PROCESS}/ending", "owner", "set_what_ends_posted_case",
+          "Set what ends a posted case", ExternalCases.set_ending, "activities idle_limit"),
+    Route("POST /logs/preview", "owner", "preview_log", "Preview a log", preview, "log options"),
+    Route(f"POST {PROCESS}/log", "owner", "import_log", "Import a log", import_log,
           "log options version end_activities key_prefix"),
-    Route(f"GET {PROCESS}/log", "owner", "Export the log", export_log, "format version status",
-          sends=(XML, CSV)),
+    Route(f"GET {PROCESS}/log", "owner", "export_log", "Export the log", export_log,
+          "format version status", sends=(XML, CSV)),
 ]
 # fmt: on

@@ -24,7 +24,7 @@ from typing import (
 import msgspec
 from werkzeug.datastructures import FileStorage
 
-from engine_ext.runtime.queries import MAX_PAGE
+from engine_ext.db.queries import MAX_PAGE
 from engine_ext.web.accounts import Role
 
 Item = TypeVar("Item")
@@ -53,6 +53,7 @@ class Route:
 
     address: str  # such as "POST /tasks/<task>/claim"
     role: Role
+    name: str  # the operation id; clients are generated from it, so it never changes
     summary: str
     function: abc.Callable[..., Any]
     takes: str = ""
@@ -74,11 +75,6 @@ class Route:
     def path(self) -> str:
         """As OpenAPI writes it."""
         return _PATH_PART.sub(r"{\1}", self.rule)
-
-    @property
-    def name(self) -> str:
-        words = re.findall(r"\w+", self.summary.lower().replace("'s", ""))
-        return "_".join(word for word in words if word not in ("a", "an", "the"))
 
     @cached_property
     def parameters(self) -> abc.Mapping[str, inspect.Parameter]:

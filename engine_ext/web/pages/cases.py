@@ -9,7 +9,7 @@ from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Status
-from engine_ext.ppis.definition import Ppi, Reading
+from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.prediction.live.scoring import Risk
 from engine_ext.runtime.records import Case
 from engine_ext.web.access import requires
@@ -213,7 +213,7 @@ def _risk_chart(risks: list[Risk]) -> Markup | None:
     )
 
 
-def _readings(case: Case) -> list[tuple[Ppi, Reading]]:
+def _readings(case: Case) -> list[tuple[Ppi, Measurement]]:
     engine = current_engine()
     if case.status != "completed" or not (ppis := engine.ppis.list(case.process)):
         return []

@@ -7,7 +7,7 @@ from flask import Blueprint, request
 from werkzeug import Response
 
 from engine_ext.core.errors import NotFound
-from engine_ext.routing.report import Report
+from engine_ext.routing.live.report import Report
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms, layout, wording

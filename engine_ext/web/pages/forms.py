@@ -5,7 +5,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date
 from typing import Any
 
 import msgspec
@@ -16,12 +15,11 @@ from werkzeug import Response
 from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.model import Field
+from engine_ext.core.text import literal
 from engine_ext.web.errors import status_of
 
 REFUSALS = (InvalidInput, Conflict, NotFound)
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?")
-_NUMBER_WITH_COMMA = re.compile(r"-?[\d.]+,[\d.,]*\d")
 
 Change = Callable[..., str | Response]
 
@@ -140,7 +138,7 @@ def variables(name: str = "variables") -> dict[str, Any]:
                 raise InvalidInput("Write it as name = value.")
             if variable in found:
                 raise InvalidInput("That variable is given twice.")
-            found[variable] = _literal(value)
+            found[variable] = literal(value)
         except InvalidInput as error:
             raise InvalidInput(f"Line {place} of the variables, {line!r:.60}: {error}") from None
     return found
@@ -172,7 +170,7 @@ def _answer(field: Field, name: str) -> Any:
             return whole(name, field.label)
         case "number":
             return (
-                _literal(typed)
+                literal(typed)
                 if re.fullmatch(r"0|-?[1-9]\d*", typed)
                 else number(name, field.label)
             )
@@ -183,22 +181,6 @@ def _answer(field: Field, name: str) -> Any:
         case "choice" if chosen(name) not in dict(field.choices):
             raise InvalidInput(f"{field.label} has no choice {typed!r:.40}.")
     return chosen(name) if field.type == "choice" else typed
-
-
-def _literal(typed: str) -> Any:
-    if typed.lower() in ("true", "false"):
-        return typed.lower() == "true"
-    if _DATE.fullmatch(typed):
-        moment = parse_moment(typed)
-        return moment.date() if len(typed) == len(date.min.isoformat()) else moment
-    if _NUMBER_WITH_COMMA.fullmatch(typed):
-        raise InvalidInput("Write a number without commas, as 1250.5, or put text in quotes.")
-    try:
-        return msgspec.json.decode(typed)
-    except (msgspec.DecodeError, RecursionError):
-        if typed.startswith(("[", "{", '"')):
-            raise InvalidInput('Write a list as [1, "two"], and close every quote.') from None
-        return typed
 
 
 def _requested_path() -> str:

@@ -117,4 +117,4 @@ def _uncounted(process: str) -> int:
     engine = current_engine()
     newest = engine.cases.search(process=process, limit=1)
     positions = (event.position for case in newest for event in engine.log.events_of(case.id))
-    return max(positions, default=0) - engine.runtime.followers.positions()["mining"]
+    return max(positions, default=0) - engine.followers.positions()["mining"]

@@ -9,7 +9,7 @@ from flask import Blueprint, render_template
 
 from engine_ext.prediction.live.scoring import CaseAtRisk
 from engine_ext.prediction.live.trainings import Training
-from engine_ext.routing.report import Report
+from engine_ext.routing.live.report import Report
 from engine_ext.runtime.processes import Process
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine

@@ -18,7 +18,6 @@ from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms, layout, wording
 from engine_ext.web.pages.layout import PROCESS, process_page
-from engine_ext.web.pages.trail import leaves_event
 
 blueprint = Blueprint("ppis", __name__)
 
@@ -62,7 +61,7 @@ def show(process: str) -> str:
 @requires("owner")
 def form(process: str, preview: Preview | None = None) -> str:
     engine, name = current_engine(), request.args.get("name")
-    steps = filter(leaves_event, layout.elements_of(process))
+    steps = (each for each in layout.elements_of(process) if each.leaves_event)
     ppi = engine.ppis.get(process, name) if name else None
     seen = [activity.name for activity in engine.mining.model(process).activities]
     latest = engine.cases.search(process=process, status="completed", limit=_SAMPLED)

@@ -7,17 +7,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 
 from engine_ext.core.events import Event
-from engine_ext.core.model import Element, Flow
+from engine_ext.core.model import Flow
 from engine_ext.diagrams import Overlays
 from engine_ext.runtime.records import Case
 from engine_ext.spiff import Definition
 
 _JOINS = ("parallelGateway", "inclusiveGateway")
-
-
-def leaves_event(element: Element) -> bool:
-    unnamed = element.name == element.id and element.type in ("startEvent", "endEvent")
-    return not (unnamed or element.type.endswith("Gateway"))
 
 
 def overlays_of(case: Case, history: Iterable[Event], definition: Definition) -> Overlays:
@@ -103,4 +98,4 @@ class _Trail:
         return self._elements[key].type == "startEvent" and self._is_silent(key)
 
     def _is_silent(self, key: str) -> bool:
-        return key in self._elements and not leaves_event(self._elements[key])
+        return key in self._elements and not self._elements[key].leaves_event

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
+from engine_ext.core import text
 from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.web.context import current_engine
 
@@ -23,11 +24,7 @@ def number(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    if share is None:
-        return NOTHING
-    if 0 < share < 0.005 or 0.995 <= share < 1:
-        return "<1%" if share < 0.5 else ">99%"
-    return f"{share:.0%}"
+    return NOTHING if share is None else text.percent(share)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,0 +1,88 @@
+"""Feeds the event log to its followers, each from a durable cursor."""
+
+import logging
+from dataclasses import dataclass
+
+from engine_ext.core.errors import Unavailable
+from engine_ext.db import Database
+from engine_ext.history.log import History
+from engine_ext.runtime.hooks import Follower, Hooks
+from engine_ext.work.incidents import Incidents, describe
+from engine_ext.work.worker import Stop
+
+logger = logging.getLogger(__name__)
+
+# Small enough that a batch holds SQLite's write lock for only some milliseconds.
+BATCH = 1000
+
+
+@dataclass
+class Followers:
+    _db: Database
+    _log: History
+    _hooks: Hooks
+    _incidents: Incidents
+
+    def __post_init__(self) -> None:
+        self.follow = self._hooks.follow
+
+    def run_due(self, stop: Stop = lambda: False) -> int:
+        """Brings each follower up to the log's present end. Returns the events fed."""
+        end = self._log.end()
+        positions = self.positions()
+        return sum(
+            self._feed_until(name, follower, end)
+            for name, follower in list(self._hooks.followers.items())
+            if positions[name] < end and not stop()
+        )
+
+    def catch_up(self, name: str) -> bool:
+        """Whether this follower has now seen every event that was committed before the call."""
+        end = self._log.end()
+        if self.positions()[name] < end:
+            self.run_due()
+        return self.positions()[name] >= end
+
+    def positions(self) -> dict[str, int]:
+        stored = dict(self._db.rows("SELECT follower, position FROM cursors"))
+        return {name: stored.get(name, 0) for name in self._hooks.followers}
+
+    def _feed_until(self, name: str, follower: Follower, end: int) -> int:
+        total = 0
+        try:
+            while fed := self._feed(name, follower, end):
+                total += fed
+                if fed < BATCH:
+                    break
+        except Unavailable:
+            raise
+        except Exception as error:
+            logger.exception("The follower %r failed", name)
+            message = f"The follower {name!r} failed, and will try again: {describe(error)}"
+            with self._db.transaction():
+                self._incidents.open("follower", name, message)
+        return total
+
+    def _feed(self, name: str, follower: Follower, end: int) -> int:
+        with self._db.transaction():
+            position = self._db.value(
+                "SELECT position FROM cursors WHERE follower = ? FOR UPDATE SKIP LOCKED", (name,)
+            )
+            if position is None:
+                if self._db.row("SELECT 1 FROM cursors WHERE follower = ?", (name,)):
+                    return 0  # another node is feeding it
+                if not self._db.insert("cursors", {"follower": name, "position": 0}):
+                    return 0
+                position = 0
+            if position >= end:
+                return 0
+            events = self._log.read(
+                "id > ? AND id <= ? ORDER BY id LIMIT ?", (position, end, BATCH)
+            )
+            fed = len(events)
+            position = events[-1].position if fed == BATCH else end
+            if events:
+                follower(events)
+            self._db.execute("UPDATE cursors SET position = ? WHERE follower = ?", (position, name))
+            self._incidents.resolve("follower", name)
+            return fed

@@ -1,0 +1,140 @@
+"""`engine.log`: every question that features ask of cases and events."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from engine_ext.core.clock import DAY, from_micros, to_micros
+from engine_ext.core.events import Event, Status, Trace
+from engine_ext.db import placeholders
+from engine_ext.db.queries import where
+from engine_ext.runtime.event_log import EventLog, split_history
+from engine_ext.runtime.records import Origin, check_case_id, no_such_case
+
+_CASES = "SELECT id, key, version, status, started_at, ended_at, origin FROM cases"
+_CASES_PER_READ = 500
+_LAST = 2**63 - 1
+
+# A process's open cases, for a feature's query that ranks them all by figures of its own.
+OPEN_CASES = """(SELECT id, key, version FROM cases
+                 WHERE process = ? AND status IN ('running', 'suspended')) AS open_cases"""
+
+
+class CaseSummary(Struct, gc=False):
+    key: str | None
+    origin: Origin
+    status: Status
+    activity_count: int
+    ended_at: int | None
+
+
+class History(EventLog):
+    def history(self, case_id: int) -> list[Event]:
+        """Everything that happened to a case, in order."""
+        check_case_id(case_id)
+        if events := self.events_of(case_id):
+            return events
+        raise no_such_case(case_id)
+
+    def end(self) -> int:
+        """A position up to which the log is complete."""
+        return self._db.settled_id("events")
+
+    def traces(
+        self,
+        process: str,
+        *,
+        version: str | None = None,
+        status: Status | None = None,
+        since: datetime | None = None,
+        after: int = 0,
+    ) -> Iterator[Trace]:
+        """A process's cases by rising id, read in pages. `since` limits when they started."""
+        conditions, params = where(
+            {
+                "process = ?": process,
+                "version = ?": version,
+                "status = ?": status,
+                "started_at >= ?": to_micros(since),
+            }
+        )
+        page = f"{_CASES} WHERE {conditions} AND id > ? ORDER BY id LIMIT {_CASES_PER_READ}"
+        while cases := self._db.rows(page, [*params, after]):
+            yield from self._traces(cases)
+            after = cases[-1][0]
+
+    def traces_of(self, case_ids: Sequence[int]) -> Iterator[Trace]:
+        """Those of the cases that exist."""
+        for first in range(0, len(case_ids), _CASES_PER_READ):
+            ids = case_ids[first : first + _CASES_PER_READ]
+            sql = f"{_CASES} WHERE id IN ({placeholders(ids)}) ORDER BY id"
+            if cases := self._db.rows(sql, ids):
+                yield from self._traces(cases)
+
+    def summaries(self, case_ids: Collection[int]) -> dict[int, CaseSummary]:
+        """Those of a batch of cases that exist."""
+        sql = f"""SELECT id, key, origin, status, activity_count, ended_at FROM cases
+                  WHERE id IN ({placeholders(case_ids)})"""
+        rows = self._db.rows(sql, list(case_ids)) if case_ids else []
+        return {row[0]: CaseSummary(*row[1:]) for row in rows}
+
+    def ended_among(self, case_ids: Collection[int]) -> list[int]:
+        summaries = self.summaries(case_ids).items()
+        return sorted(case_id for case_id, case in summaries if case.ended_at is not None)
+
+    def ended_cases(self, process: str, limit: int, before: int = _LAST) -> list[int]:
+        """Newest first."""
+        condition = "id < ? AND ended_at IS NOT NULL ORDER BY id DESC LIMIT ?"
+        return self._ids(process, condition, before, limit)
+
+    def open_cases(self, process: str, limit: int, after: int) -> list[int]:
+        """Oldest first."""
+        return self._ids(process, "id > ? AND ended_at IS NULL ORDER BY id LIMIT ?", after, limit)
+
+    def last_to_end(self, process: str, version: str, limit: int) -> list[int]:
+        """Cases of the version, or of none. Of the latest to start, only quick ones have ended."""
+        condition = """ended_at IS NOT NULL AND (version = ? OR version IS NULL)
+                       ORDER BY ended_at DESC, id DESC LIMIT ?"""
+        return self._ids(process, condition, version, limit)
+
+    def id_before_latest(self, process: str, count: int) -> int:
+        """The id after which the process has at most so many cases."""
+        return max(self._ids(process, "id > 0 ORDER BY id DESC LIMIT 1 OFFSET ?", count), default=0)
+
+    def first_starts(self, process: str, version: str) -> tuple[int, int | None]:
+        """When the version's first case started, and its oldest open one."""
+        [(first, oldest_open)] = self._db.rows(
+            """SELECT MIN(started_at), MIN(CASE WHEN ended_at IS NULL THEN started_at END)
+               FROM cases WHERE process = ? AND (version = ? OR version IS NULL)""",
+            (process, version),
+        )
+        return first, oldest_open
+
+    def open_by_day(self, process: str) -> list[tuple[str | None, int, int]]:
+        """Each version and day of starting, with its count of open cases."""
+        return self._db.rows(
+            f"""SELECT version, started_at / {DAY}, COUNT(*) FROM cases
+                WHERE process = ? AND status IN ('running', 'suspended') GROUP BY 1, 2""",
+            (process,),
+        )
+
+    def has_activity(self, process: str, activity: str, *, external: bool = False) -> bool:
+        condition = "activity = ? AND process = ?" + external * " AND element IS NULL"
+        return bool(self.read(f"{condition} LIMIT 1", (activity, process)))
+
+    def _ids(self, process: str, condition: str, *params: object) -> list[int]:
+        sql = f"SELECT id FROM cases WHERE process = ? AND {condition}"
+        return self._db.column(sql, (process, *params))
+
+    def _traces(self, cases: list[tuple[Any, ...]]) -> Iterator[Trace]:
+        ids = [case[0] for case in cases]
+        events = defaultdict(list)
+        for event in self.read(f"case_id IN ({placeholders(ids)}) ORDER BY case_id, id", ids):
+            events[event.case].append(event)
+        for number, key, version, status, started_at, ended_at, origin in cases:
+            attributes, between = split_history(events[str(number)], origin)
+            started, ended = from_micros(started_at), from_micros(ended_at)
+            yield Trace(str(number), between, attributes, started, ended, status, version, key)

@@ -1,0 +1,1 @@
+"""Mining inside the engine: a follower that keeps each process's counts up to date."""

@@ -1,0 +1,133 @@
+"""`engine.mining`: a living model of each process, and of each of its versions."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.core.stored import Format
+from engine_ext.core.text import check_name, one_of
+from engine_ext.db import Database
+from engine_ext.history.log import History
+from engine_ext.mining.differences import Paths, differences
+from engine_ext.mining.discovery import Discovery
+from engine_ext.mining.live.follower import Follower
+from engine_ext.mining.live.store import MinerStore
+from engine_ext.mining.model import Change, Conformance, Difference, Model, Thresholds
+from engine_ext.mining.process_map import View
+from engine_ext.runtime.hooks import Hooks
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.versions import Version, Versions
+from engine_ext.work.audit import Audit
+
+_SETTING = Format("mining", Thresholds)
+_KEPT_MODELS = 16
+
+
+@dataclass
+class Mining:
+    """Shows what `run_due` has counted. Without a `version`, that is all the process's cases."""
+
+    _db: Database
+    _processes: Processes
+    _versions: Versions
+    _log: History
+    _hooks: Hooks
+    _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._store = MinerStore(self._db)
+        self._discovery = lru_cache(_KEPT_MODELS)(self._discover)
+        self._hooks.follow("mining")(Follower(self._store, self._log))
+
+    def discover(self, process: str, version: str | None = None) -> Discovery:
+        thresholds = self.thresholds(process)
+        check_name("A version", version)
+        found = self._discovery(process, version, thresholds, self._store.position(process))
+        if version is not None and found.empty:
+            self._versions.get(process, version)  # other systems' versions need no diagram
+        return found
+
+    def model(self, process: str, version: str | None = None) -> Model:
+        return self.discover(process, version).model
+
+    def changes(
+        self, process: str, version: str | None = None, *, since: datetime | None = None
+    ) -> list[Change]:
+        """Newest first."""
+        if since and since.utcoffset() is None:
+            raise InvalidInput("`since` needs a time zone, such as tzinfo=UTC.")
+        changes = self.discover(process, version).changes
+        return [each for each in changes if not since or (each.time and each.time >= since)]
+
+    def map(
+        self,
+        process: str,
+        version: str | None = None,
+        *,
+        view: View = "frequency",
+        detail: float = 0.5,
+    ) -> str:
+        """As SVG. `detail` runs from the main paths at 0, by the model at 0.5, to everything."""
+        return self.discover(process, version).svg(view, detail)
+
+    def bpmn(self, process: str, version: str | None = None) -> bytes:
+        name = self._processes.get(process).name
+        return self.discover(process, version).bpmn(process, name)
+
+    def deploy(
+        self,
+        process: str,
+        version: str | None = None,
+        *,
+        label: str | None = None,
+        by: str | None = None,
+    ) -> Version:
+        """Deploys the mined BPMN as a new version, which is active only if it is the first."""
+        if self.discover(process, version).empty:
+            raise InvalidInput(f"Nothing has been mined of {process!r} yet.")
+        source = ("mined.bpmn", self.bpmn(process, version))
+        if (valid := self._versions.check(source).process) != process:
+            raise InvalidInput(
+                f"{process!r} cannot be the id of a BPMN process. Download the BPMN and deploy it "
+                f"as the new process {valid!r}."
+            )
+        return self._versions.deploy(source, label=label, by=by)
+
+    def conformance(self, process: str, version: str | None = None) -> Conformance:
+        """Fitness and precision of the mined BPMN against the latest finished cases."""
+        return self.discover(process, version).conformance()
+
+    def differences(
+        self, process: str, version: str | None = None, *, diagram: str | None = None
+    ) -> list[Difference]:
+        """From the diagram with that label: by default the version's own, or the active one."""
+        label = diagram or version or self._processes.get(process).active
+        if label is None:
+            raise NotFound(f"{process!r} has no diagram to compare with. Deploy one first.")
+        deployed = self._versions.definition(process, label)
+        paths = Paths(process, deployed.elements, deployed.flows, deployed.files[deployed.diagram])
+        return differences(self.discover(process, version).graph, paths, self._store.rules(process))
+
+    def thresholds(self, process: str) -> Thresholds:
+        return self._processes.setting(process, _SETTING) or Thresholds()
+
+    def configure(self, process: str, *, by: str | None = None, **changed: Any) -> Thresholds:
+        """Changes some of the `Thresholds`. They apply at once, to all that was counted."""
+        for name in changed:
+            one_of("threshold", name, Thresholds.__struct_fields__)
+        with self._db.transaction():
+            self._processes.lock(process)
+            thresholds = Thresholds(**msgspec.structs.asdict(self.thresholds(process)) | changed)
+            self._processes.put(process, _SETTING, thresholds)
+            self._audit.record("configure mining", by=by, process=process, **changed)
+        return thresholds
+
+    def _discover(
+        self, process: str, version: str | None, thresholds: Thresholds, position: int
+    ) -> Discovery:
+        """`position` only tells the cache when the counts have moved on."""
+        return self._store.miner(process, version).discover(thresholds)

@@ -1,0 +1,1 @@
+"""Experiments inside the engine: routing new cases, and learning in the background."""

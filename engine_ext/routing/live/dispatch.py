@@ -1,0 +1,120 @@
+"""Gives a new case its version, whether the engine or another application will run it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from engine_ext.core.clock import Clock
+from engine_ext.core.errors import Conflict, NotFound
+from engine_ext.core.text import check_name
+from engine_ext.core.values import own_copy
+from engine_ext.db import Database
+from engine_ext.routing.allocation import Allocator, draw, pick
+from engine_ext.routing.context import context_of
+from engine_ext.routing.live.store import EXPERIMENT, Decision, Experiment, ExperimentStore
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.hooks import Choice, Hooks, NewCase, Record
+from engine_ext.runtime.processes import Processes
+
+_DECISIONS = "experiment_decisions"
+
+
+@dataclass
+class Dispatcher:
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _store: CaseStore
+    _cases: Cases
+    _hooks: Hooks
+
+    def __post_init__(self) -> None:
+        self._experiments = ExperimentStore(self._db)
+        self._allocators: dict[str, tuple[Experiment, Allocator]] = {}
+        self._hooks.choose_version(self._choose)
+
+    def route(
+        self,
+        process: str,
+        key: str,
+        context: Mapping[str, Any] | None = None,
+        *,
+        by: str | None = None,
+    ) -> str:
+        """The version for a case that runs elsewhere. The same key always gets the same one."""
+        check_name("The key", "" if key is None else key)
+        variables = own_copy(context)
+        with self._db.transaction():
+            experiment = self._processes.setting(process, EXPERIMENT)
+            decision = None
+            if experiment and experiment.status == "running":
+                decision = self._decide(experiment, variables, self._clock.now())
+                version = experiment.plan.versions[decision.version]
+            else:
+                version = self._usual_version(process)
+            with self._store.first_step(
+                process, version, variables, key=key, origin="posted", by=by
+            ) as step:
+                if step is None:
+                    return self._cases.by_key(process, key).version or self._usual_version(process)
+                if decision:
+                    self._db.insert(_DECISIONS, {"case_id": step.row.id, **decision.as_row()})
+        return version
+
+    def finish(
+        self,
+        process: str,
+        key: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        cancelled: bool = False,
+        by: str | None = None,
+    ) -> None:
+        """Ends a case that `route` began, with what its PPIs need. A repeat changes nothing."""
+        check_name("The key", "" if key is None else key)
+        written = own_copy(variables)
+        with self._store.step(self._cases.by_key(process, key).id, by) as step:
+            if step.row.origin == "engine":
+                raise Conflict(f"The case {key!r} runs in the engine, and ends with its diagram.")
+            if step.row.ended_at is not None:
+                same = (step.row.status == "cancelled") == bool(cancelled)
+                if same and step.variables | written == step.variables:
+                    return
+                raise Conflict(f"The case {key!r} is {step.row.status} already.")
+            if written:
+                step.add("edit", "Variables set", written, participant=by)
+                step.variables.update(written)
+            step.close("cancelled" if cancelled else "completed")
+
+    def _choose(self, case: NewCase) -> Choice | None:
+        experiment = case.settings.get(EXPERIMENT)
+        if experiment is None or experiment.status != "running" or experiment.outside:
+            return None
+        decision = self._decide(experiment, case.variables, case.now)
+        version = experiment.plan.versions[decision.version]
+        return Choice(version, [Record(_DECISIONS, decision.as_row())])
+
+    def _decide(
+        self, experiment: Experiment, variables: Mapping[str, Any], now: datetime
+    ) -> Decision:
+        plan, kept = experiment.plan, self._allocators.get(experiment.process)
+        if kept is None or kept[0] is not experiment:
+            kept = experiment, Allocator(plan, experiment.findings)
+            self._allocators[experiment.process] = kept
+        context = context_of(plan.context, variables)
+        number = self._experiments.next_number(experiment.id)
+        shares, basis = kept[1].shares(context, number)
+        # With the time, cases that share a number on two nodes still draw apart.
+        version = pick(shares, draw(plan.seed, (number, now - experiment.started_at)))
+        return Decision(experiment.id, number, version, shares, basis, now, context)
+
+    def _usual_version(self, process: str) -> str:
+        ids, active = self._experiments.ids(process), self._processes.get(process).active
+        latest = self._experiments.get(ids[0]) if ids else None
+        if latest and latest.outside:
+            return latest.promoted or latest.plan.versions[0]
+        if active is None:
+            raise NotFound(f"{process!r} has no version to give out. Start an experiment first.")
+        return active

@@ -1,0 +1,241 @@
+"""Plugs experiments into the runtime, and gives the owner the controls."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
+from engine_ext.core.events import Trace
+from engine_ext.core.text import one_of
+from engine_ext.db import Database
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.followers import Followers
+from engine_ext.history.log import History
+from engine_ext.ppis.service import Ppis
+from engine_ext.routing.calibration import MOST_CASES
+from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative
+from engine_ext.routing.interim import InterimAnalysis
+from engine_ext.routing.live.dispatch import Dispatcher
+from engine_ext.routing.live.refresh import Refresher
+from engine_ext.routing.live.report import Explanation, Report, explanation_of, report_of
+from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore
+from engine_ext.routing.plan import ExperimentPlan, Findings
+from engine_ext.routing.results import results_of
+from engine_ext.routing.settings import checked_cap, checked_goal, make_plan
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.records import check_case_id
+from engine_ext.runtime.versions import Versions
+from engine_ext.spiff import Definition
+from engine_ext.work.audit import Audit
+from engine_ext.work.jobs import Jobs
+
+MOST_GIVEN_HISTORY = 5000
+
+
+@dataclass
+class Experiments:
+    """A process runs one experiment at a time."""
+
+    _db: Database
+    _clock: Clock
+    _processes: Processes
+    _versions: Versions
+    _log: History
+    _followers: Followers
+    _erasure: Erasure
+    _jobs: Jobs
+    _audit: Audit
+    _ppis: Ppis
+    _dispatcher: Dispatcher
+
+    def __post_init__(self) -> None:
+        self._store = ExperimentStore(self._db)
+        self._refresher = Refresher(
+            self._db,
+            self._clock,
+            self._processes,
+            self._log,
+            self._followers,
+            self._jobs,
+            self._audit,
+            self._store,
+            self.promote,
+            self._stop_because,
+        )
+        self.route = self._dispatcher.route
+        self.finish = self._dispatcher.finish
+        self._versions.on_activation(self._give_way)
+        self._erasure.hold(self._needs_cases_from)
+
+    def start(
+        self,
+        process: str,
+        versions: Sequence[str],
+        ppi: str | Mapping[str, float],
+        *,
+        history: Iterable[Trace] | None = None,
+        by: str | None = None,
+        **settings: Any,
+    ) -> Report:
+        """`settings` are the fields of `Setup`. `history` replaces the incumbent's stored cases."""
+        active = self._processes.get(process).active
+        given = {"versions": versions or (), "ppi": ppi or {}, **settings}
+        plan = make_plan(given, lambda name: self._ppis.get(process, name), active)
+        if active is not None:
+            for label in plan.versions:
+                self._versions.get(process, label)
+        past, now = self._history(process, plan, history), self._clock.now()
+        analysis = InterimAnalysis(plan, ledger_with(plan, past), Findings(), now.timestamp())
+        experiment = Experiment(
+            process=process,
+            plan=plan,
+            findings=analysis.refit(),
+            outside=not active,
+            started_at=now,
+        )
+        results = results_of(analysis, None, stopped=False)
+        with self._db.transaction():
+            self._processes.lock(process)
+            if self._live(process):
+                raise Conflict(f"{process!r} has an experiment already. Stop that one first.")
+            experiment = replace(experiment, id=self._store.create(experiment, results, past))
+            self._refresher.publish(experiment)
+            self._record("start experiment", experiment, by, plan=replace(plan, seed=0))
+        return report_of(experiment, results)
+
+    def report(self, process: str, experiment: int | None = None) -> Report:
+        """Of the latest experiment, or the one with this id, as of the last `run_due`."""
+        self._processes.get(process)
+        ids = [each for each in self._store.ids(process) if experiment in (None, each)]
+        if not ids:
+            which = "" if experiment is None else f" {experiment!r:.40}"
+            raise NotFound(f"{process!r} has no experiment{which}.")
+        return self._report(ids[0])
+
+    def explain(self, case_id: int) -> Explanation | None:
+        """Why a case got its version. None if it was pinned, or no experiment was running."""
+        check_case_id(case_id)
+        decision = self._store.decision(case_id)
+        return explanation_of(self._store.get(decision.experiment), decision) if decision else None
+
+    def pause(self, process: str, *, by: str | None = None) -> Report:
+        """New cases go to the active version. Those already routed still count."""
+        with self._db.transaction():
+            return self._change("pause", replace(self._lock(process), status="paused"), by)
+
+    def resume(self, process: str, *, by: str | None = None) -> Report:
+        with self._db.transaction():
+            return self._change("resume", replace(self._lock(process), status="running"), by)
+
+    def adjust(
+        self,
+        process: str,
+        *,
+        cap: float | None = None,
+        goal: str | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """Changes what can change in mid-experiment without harm to the verdict."""
+        with self._db.transaction():
+            experiment = self._lock(process)
+            cap = experiment.plan.cap if cap is None else checked_cap(cap)
+            plan = replace(
+                experiment.plan, cap=cap, goal=checked_goal(goal or experiment.plan.goal)
+            )
+            due_for_refit = replace(experiment.findings, fitted_at=0.0)
+            adjusted = replace(experiment, plan=plan, findings=due_for_refit)
+            return self._change("adjust", adjusted, by, cap=plan.cap, goal=plan.goal)
+
+    def stop(self, process: str, *, by: str | None = None) -> Report:
+        """For good. The report keeps up until the last routed case has ended."""
+        with self._db.transaction():
+            experiment = self._lock(process)
+            self._change("stop", self._stopped(experiment), by)
+            self._db.after_commit(lambda: self._refresh_now(experiment.id))
+        return self._report(experiment.id)
+
+    def promote(self, process: str, version: str | None = None, *, by: str | None = None) -> Report:
+        """Makes the winner, or this version, the active one, and stops the experiment."""
+        with self._db.transaction():
+            self._processes.lock(process)
+            report = self.report(process)
+            if (version := version or report.winner) is None:
+                raise Conflict("There is no verdict yet. To promote a version anyway, name it.")
+            experiment = self._store.get(report.id)
+            label = one_of("version in the experiment called", version, experiment.plan.versions)
+            promoted = replace(self._stopped(experiment), promoted=label)
+            report = self._change("promote", promoted, by, version=label)
+            if not experiment.outside:
+                self._versions.activate(process, label, by=by)
+            return report
+
+    def _history(
+        self, process: str, plan: ExperimentPlan, given: Iterable[Trace] | None
+    ) -> list[PastCase]:
+        if given is None:
+            case_ids = self._log.last_to_end(process, plan.versions[0], MOST_CASES)
+            cases = past_cases(plan, self._log.traces_of(case_ids), stored=True)
+            now = to_micros(self._clock.now())
+            return representative(cases, now, *self._log.first_starts(process, plan.versions[0]))
+        traces = list(given) if isinstance(given, Iterable) else [given]
+        if not all(isinstance(trace, Trace) for trace in traces):
+            raise InvalidInput("history takes traces, as `read_log` gives them.")
+        return past_cases(plan, traces, stored=False)[-MOST_GIVEN_HISTORY:]
+
+    def _live(self, process: str) -> Experiment | None:
+        return self._processes.setting(process, EXPERIMENT)
+
+    def _lock(self, process: str) -> Experiment:
+        self._processes.lock(process)
+        if (live := self._live(process)) is None:
+            raise Conflict(f"{process!r} has no running or paused experiment.")
+        return self._store.get(live.id)
+
+    def _stopped(self, experiment: Experiment) -> Experiment:
+        at = experiment.stopped_at or self._clock.now()
+        return replace(experiment, status="stopped", stopped_at=at)
+
+    def _change(self, verb: str, experiment: Experiment, by: str | None, **detail: Any) -> Report:
+        self._store.save(experiment)
+        self._refresher.publish(experiment)
+        self._refresher.schedule(experiment)
+        self._record(f"{verb} experiment", experiment, by, **detail)
+        return report_of(experiment, self._store.results(experiment.id))
+
+    def _refresh_now(self, number: int) -> None:
+        with suppress(Unavailable):  # the scheduled job makes up for it
+            self._refresher.refresh(number)
+
+    def _record(self, action: str, experiment: Experiment, by: str | None, **detail: Any) -> None:
+        self._audit.record(
+            action, by=by, process=experiment.process, experiment=experiment.id, **detail
+        )
+
+    def _report(self, number: int) -> Report:
+        return report_of(self._store.get(number), self._store.results(number))
+
+    def _give_way(self, definition: Definition, by: str | None) -> None:
+        """Whoever activates a version, perhaps to roll back, wants new cases to start on it."""
+        live = self._live(definition.process)
+        if live and not live.outside:
+            self._stop_because(definition.process, "a version was activated", by)
+
+    def _stop_because(self, process: str, cause: str, by: str | None = None) -> None:
+        if live := self._live(process):
+            stopped = replace(self._stopped(self._store.get(live.id)), stopped_because=cause)
+            self._change("stop", stopped, by, cause=cause)
+
+    def _needs_cases_from(self, process: str) -> datetime | None:
+        reports = self.list(process)
+        needed = [each.started_at for each in reports if each.status != "stopped" or each.open]
+        return min(needed, default=None)
+
+    def list(self, process: str) -> list[Report]:
+        """Newest first."""
+        self._processes.get(process)
+        return [self._report(number) for number in self._store.ids(process)]

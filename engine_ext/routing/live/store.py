@@ -1,0 +1,190 @@
+"""The SQL of experiments: their state, and the append-only decisions and outcomes."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.stored import Format
+from engine_ext.db import Database, placeholders
+from engine_ext.routing.allocation import Basis
+from engine_ext.routing.entries import CaseResult, PastCase
+from engine_ext.routing.ledger import ContextValue
+from engine_ext.routing.plan import ExperimentPlan, Findings
+from engine_ext.routing.results import Results
+
+Status = Literal["running", "paused", "stopped"]
+
+_context_of = msgspec.json.Decoder(list[ContextValue]).decode
+_shares_of = msgspec.json.Decoder(list[float]).decode
+_OUTCOME = Format("case result", CaseResult)
+_RESULTS = Format("experiment results", Results)
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    id: int = 0
+    revision: int = 0
+    process: str
+    plan: ExperimentPlan
+    findings: Findings
+    outside: bool  # its versions run in another system
+    status: Status = "running"
+    started_at: datetime
+    stopped_at: datetime | None = None
+    stopped_because: str | None = None  # unless an owner stopped it
+    promoted: str | None = None
+    verdict_at: datetime | None = None
+    cases_at_verdict: int | None = None
+
+
+class Decision(NamedTuple):
+    experiment: int
+    number: int
+    version: int
+    shares: list[float]
+    basis: Basis
+    started_at: datetime
+    context: list[ContextValue]
+
+    def as_row(self) -> dict[str, object]:
+        texts = {"shares": _text(self.shares), "context": _text(self.context)}
+        return self._asdict() | texts | {"started_at": to_micros(self.started_at)}
+
+
+# It is also the setting in which a process holds its running or paused experiment.
+EXPERIMENT = Format("experiment", Experiment)
+
+
+@dataclass
+class ExperimentStore:
+    _db: Database
+
+    def create(self, experiment: Experiment, results: Results, history: Iterable[PastCase]) -> int:
+        number: int = self._db.value(
+            """INSERT INTO experiments (process, revision, state, results) VALUES (?, 0, ?, ?)
+               RETURNING id""",
+            (experiment.process, EXPERIMENT.dumps(experiment), _RESULTS.dumps(results)),
+        )
+        self._db.execute_many(
+            """INSERT INTO experiment_history (experiment, case_id, started_at, context, outcome)
+               VALUES (?, ?, ?, ?, ?)""",
+            [
+                (number, c.case_id, c.started_at, _text(c.context), _OUTCOME.dumps(c.outcome))
+                for c in history
+            ],
+        )
+        return number
+
+    def save(self, experiment: Experiment, results: Results | None = None) -> bool:
+        """False, and nothing saved, if another writer has been first."""
+        changed = self._db.execute(
+            """UPDATE experiments SET state = ?, results = COALESCE(?, results),
+                   revision = revision + 1 WHERE id = ? AND revision = ?""",
+            (
+                EXPERIMENT.dumps(experiment),
+                results and _RESULTS.dumps(results),
+                experiment.id,
+                experiment.revision,
+            ),
+        )
+        return changed > 0
+
+    def get(self, number: int) -> Experiment:
+        sql = "SELECT revision, state FROM experiments WHERE id = ?"
+        [(revision, state)] = self._db.rows(sql, (number,))
+        return msgspec.structs.replace(EXPERIMENT.loads(state), id=number, revision=revision)
+
+    def results(self, number: int) -> Results:
+        text = self._db.value("SELECT results FROM experiments WHERE id = ?", (number,))
+        return _RESULTS.loads(text)
+
+    def ids(self, process: str) -> list[int]:
+        """Newest first."""
+        sql = "SELECT id FROM experiments WHERE process = ? ORDER BY id DESC"
+        return self._db.column(sql, (process,))
+
+    def next_number(self, experiment: int) -> int:
+        """Cases that start at once on several nodes may share one, which does no harm."""
+        last: int | None = self._db.value(
+            "SELECT number FROM experiment_decisions WHERE experiment = ? ORDER BY id DESC LIMIT 1",
+            (experiment,),
+        )
+        return 0 if last is None else last + 1
+
+    def decision(self, case_id: int) -> Decision | None:
+        row = self._db.row(
+            f"SELECT {', '.join(Decision._fields)} FROM experiment_decisions WHERE case_id = ?",
+            (case_id,),
+        )
+        if row is None:
+            return None
+        experiment, number, version, shares, basis, started, context = row
+        started_at = from_micros(started)
+        return Decision(
+            experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
+        )
+
+    def routed(self, case_ids: Collection[int]) -> dict[int, int]:
+        """The experiment of each of these cases that was routed."""
+        sql = f"""SELECT case_id, experiment FROM experiment_decisions
+                  WHERE case_id IN ({placeholders(case_ids)})"""
+        return dict(self._db.rows(sql, list(case_ids)))
+
+    def add_outcomes(self, experiment: int, outcomes: Iterable[tuple[int, CaseResult]]) -> None:
+        self._db.execute_many(
+            "INSERT INTO experiment_outcomes (experiment, case_id, outcome) VALUES (?, ?, ?)",
+            [(experiment, case_id, _OUTCOME.dumps(outcome)) for case_id, outcome in outcomes],
+        )
+
+    def history(self, experiment: int) -> list[PastCase]:
+        rows = self._db.rows(
+            """SELECT case_id, started_at, context, outcome FROM experiment_history
+               WHERE experiment = ? ORDER BY id""",
+            (experiment,),
+        )
+        return [
+            PastCase(case_id, started, _context_of(context), _OUTCOME.loads(outcome))
+            for case_id, started, context, outcome in rows
+        ]
+
+    def count_cases(self, experiment: int, last_decision: int) -> int:
+        count: int = self._db.value(
+            """SELECT (SELECT COUNT(*) FROM experiment_history WHERE experiment = ?)
+                    + (SELECT COUNT(*) FROM experiment_decisions
+                       WHERE experiment = ? AND id <= ?)""",
+            (experiment, experiment, last_decision),
+        )
+        return count
+
+    def decisions_after(
+        self, experiment: int, position: int
+    ) -> Iterable[tuple[int, int, int, int, list[float], list[ContextValue]]]:
+        """Position, case, version, start, shares and context."""
+        rows = self._db.rows(
+            """SELECT id, case_id, version, started_at, shares, context FROM experiment_decisions
+               WHERE experiment = ? AND id > ? AND id <= ? ORDER BY id""",
+            (experiment, position, self._db.settled_id("experiment_decisions")),
+        )
+        return (
+            (number, case_id, version, started, _shares_of(shares), _context_of(context))
+            for number, case_id, version, started, shares, context in rows
+        )
+
+    def outcomes_after(
+        self, experiment: int, position: int
+    ) -> Iterable[tuple[int, int, CaseResult]]:
+        # One follower writes them all, so they commit in order.
+        rows = self._db.rows(
+            """SELECT id, case_id, outcome FROM experiment_outcomes
+               WHERE experiment = ? AND id > ? ORDER BY id""",
+            (experiment, position),
+        )
+        return ((row[0], row[1], _OUTCOME.loads(row[2])) for row in rows)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,144 @@
+"""Reads cases, and opens steps: one transaction that locks a case, moves it and stores it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from engine_ext.core import values
+from engine_ext.core.clock import to_micros
+from engine_ext.core.errors import Conflict, NotFound
+from engine_ext.core.text import check_name
+from engine_ext.db import placeholders
+from engine_ext.runtime.kept_messages import KeptMessages
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.records import (
+    CASE_COLUMNS,
+    TASK_KINDS,
+    WAIT_COLUMNS,
+    Case,
+    CaseRow,
+    Origin,
+    WaitRow,
+    check_case_id,
+    no_such_case,
+)
+from engine_ext.runtime.step import Step, StepContext
+
+_SELECT = f"""SELECT {CASE_COLUMNS}, (SELECT stamp FROM processes WHERE processes.id = process)
+              FROM cases"""
+_LOCK = f"{_SELECT} WHERE id = ? FOR UPDATE"
+_WAITS = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ?"
+
+
+class _ThreadState(threading.local):
+    in_step = False
+
+
+@dataclass
+class CaseStore:
+    _context: StepContext
+    _processes: Processes
+    _kept: KeptMessages
+
+    def __post_init__(self) -> None:
+        self._db = self._context.db
+        self._thread = _ThreadState()
+
+    @contextmanager
+    def step(self, case_id: int, by: str | None = None) -> Iterator[Step]:
+        """Stores the step when the block ends. If the block fails, nothing changes."""
+        check_case_id(case_id)
+        check_name("The name of who acts", by)
+        with self._db.transaction():
+            yield from self._run(self._locked(case_id, by))
+
+    @contextmanager
+    def first_step(
+        self,
+        process: str,
+        version: str | None,
+        variables: Mapping[str, Any],
+        *,
+        key: str | None,
+        origin: Origin = "engine",
+        started_at: datetime | None = None,
+        stamp: int | None = None,
+        by: str | None = None,
+    ) -> Iterator[Step | None]:
+        """The first step of a new case, or None if the process has a case with this key."""
+        check_name("A key", key)
+        check_name("The name of who acts", by)
+        started_at = started_at or self._context.clock.now()
+        started, text = to_micros(started_at), values.dumps(variables)
+        with self._db.transaction():
+            settings = self._processes.settings(process, stamp)
+            case_id = self._db.value(
+                """INSERT INTO cases (process, version, key, origin, status, started_at, variables)
+                   VALUES (?, ?, ?, ?, 'running', ?, '{}') ON CONFLICT DO NOTHING RETURNING id""",
+                (process, version, key, origin, started),
+            )
+            if case_id is None:
+                yield None
+                return
+            row = CaseRow(
+                case_id, process, version, key, origin, "running", 0, 0, started, None, text, None
+            )
+            step = Step(self._context, row, {}, settings, by)
+            step.add("start", "Started", variables, participant=by, at=started_at)
+            yield from self._run(step)
+
+    def lock(self, case_id: int) -> Origin | None:
+        """Holds a case until the transaction ends. Gives its origin, or None unless it is open."""
+        sql = "SELECT origin, ended_at FROM cases WHERE id = ? FOR UPDATE"
+        origin, ended_at = self._db.row(sql, (case_id,)) or (None, None)
+        return origin if ended_at is None else None
+
+    def read(self, condition: str, params: Sequence[Any]) -> list[Case]:
+        """Cases as they stand. It seldom needs a lock."""
+        rows = self._db.rows(f"{_SELECT} WHERE {condition}", params)
+        waits: dict[int, dict[int, WaitRow]] = defaultdict(dict)
+        if ids := [row[0] for row in rows]:
+            sql = (
+                f"SELECT case_id, {WAIT_COLUMNS} FROM waits WHERE case_id IN ({placeholders(ids)})"
+            )
+            for case_id, *wait in self._db.rows(sql, ids):
+                waits[case_id][wait[0]] = WaitRow(*wait)
+        return [case for row in rows if (case := self._case(row, waits[row[0]]))]
+
+    def read_many(self, case_ids: Sequence[int]) -> list[Case]:
+        """Those that exist, newest first."""
+        among = f"id IN ({placeholders(case_ids)}) ORDER BY id DESC"
+        return self.read(among, case_ids) if case_ids else []
+
+    def _case(self, row: Sequence[Any], waits: dict[int, WaitRow]) -> Case | None:
+        case = self._step(row, waits, None).case()
+        if len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
+            return case
+        with suppress(NotFound), self._db.transaction():  # it changed between the two reads
+            return self._locked(case.id, None).case()
+        return None
+
+    def _locked(self, case_id: int, by: str | None) -> Step:
+        if not (row := self._db.row(_LOCK, (case_id,))):
+            raise no_such_case(case_id)
+        waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
+        return self._step(row, waits, by)
+
+    def _step(self, found: Sequence[Any], waits: dict[int, WaitRow], by: str | None) -> Step:
+        row = CaseRow(*found[:-1])
+        settings = self._processes.settings(row.process, found[-1])
+        return Step(self._context, row, waits, settings, by)
+
+    def _run(self, step: Step) -> Iterator[Step]:
+        if self._thread.in_step:
+            raise Conflict("A hook cannot change a case directly. Return commands instead.")
+        self._thread.in_step = True
+        try:
+            yield step
+            step.save(self._kept.deliver)
+        finally:
+            self._thread.in_step = False

@@ -1,0 +1,93 @@
+"""What the parsers of one deployment share: its results so far, and its problems."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from engine_ext.core.errors import InvalidInput, Problem
+from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
+from engine_ext.core.model import Element, Field, Flow
+from engine_ext.spiff.parser.documents import Bundle
+from engine_ext.spiff.parser.xml import Xml, tag, text
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.mappings import Constant, Value
+
+if TYPE_CHECKING:
+    from engine_ext.spiff.specs.scopes import CallActivity
+
+_OTHER_LANGUAGES = ("groovy", "javascript", "ecmascript", "ruby", "java", "mvel", "freemarker")
+
+
+@dataclass
+class ParseContext:
+    bundle: Bundle
+    trusted: bool
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)
+    elements: dict[str, Element] = field(default_factory=dict)
+    flows: list[Flow] = field(default_factory=list)
+    specs: dict[str, Node] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)  # the process of each id
+    forms: dict[str, dict[str, tuple[Field, ...]]] = field(default_factory=dict)  # by file
+    calls: list["CallActivity"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Place:
+    """Compiles an element's code, and files what is wrong with it under that element.
+
+    What cannot be compiled is replaced by a stand-in, so that the reading finds all problems.
+    """
+
+    context: ParseContext
+    node: Xml
+    file: str
+
+    def refuse(self, message: str) -> None:
+        self.context.problems.append(self._about(message))
+
+    def note(self, message: str) -> None:
+        self.context.notes.append(self._about(message))
+
+    def _about(self, message: str) -> Problem:
+        element = self.node.get("id") or f"the {tag(self.node)} on line {self.node.sourceline}"
+        return Problem(message, element, self.file)
+
+    def expression(self, source: str, *, feel: bool = False) -> Expression:
+        try:
+            return compile_expression(source, trusted=self.context.trusted, feel=feel)
+        except InvalidInput as error:
+            self.refuse(str(error))
+            return compile_expression("None")
+
+    def formal(self, node: Xml | None) -> Expression | None:
+        """The expression in an element that may state its language."""
+        source = text(node)
+        if node is None or not source:
+            return None
+        if source.lower() in ("true", "false", "true()", "false()"):
+            return self.expression(source.removesuffix("()").title())
+        stated = node.get("language", "").lower()
+        if any(name in stated for name in _OTHER_LANGUAGES) and source[:2] not in ("${", "#{"):
+            self.refuse(f"Expressions in {stated} cannot run. Use Python, ${{…}} or FEEL.")
+            return compile_expression("None")
+        language = stated or node.getroottree().getroot().get("expressionLanguage", "").lower()
+        return self.expression(source, feel="feel" in language)
+
+    def script(self, source: str) -> Script:
+        try:
+            return compile_script(source, trusted=self.context.trusted)
+        except InvalidInput as error:
+            self.refuse(str(error))
+            return compile_script("")
+
+    def template(self, source: str) -> Value:
+        """Camunda 7: plain text, unless it holds `${…}`."""
+        if "${" not in source and "#{" not in source:
+            return Constant(source)
+        if source.strip()[:2] in ("${", "#{"):
+            return self.expression(source)
+        return self.expression("${''}" + source)  # never to be taken for Python or FEEL
+
+    def feel_or_text(self, source: str) -> Value:
+        """Camunda 8: plain text, unless it begins with `=`."""
+        return self.expression(source) if source.startswith("=") else Constant(source)
