@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from engine_ext.adaptation.plan import Actions, FormatWithActions
 from engine_ext.adaptation.savings import AlarmCount
@@ -27,7 +28,7 @@ Status = Literal[
 _PERIODS = 64
 
 
-class Grounds(Struct):
+class Grounds(Struct, kw_only=True):
     """What was known and wanted when an alarm was raised. It never changes."""
 
     cause: Literal["checkpoint", "timer"]
@@ -39,7 +40,7 @@ class Grounds(Struct):
 GROUNDS = FormatWithActions("alarm", Grounds)
 
 
-class Alarm(Struct):
+class Alarm(Grounds):
     """A case has at most one, so the case's id names it."""
 
     case_id: int
@@ -48,10 +49,6 @@ class Alarm(Struct):
     status: Status
     raised_at: datetime
     model: int
-    cause: Literal["checkpoint", "timer"]
-    reason: str
-    risk: Risk | None
-    actions: Actions
     deadline: datetime | None
     violated: bool | None  # None until the case has ended
     decided_at: datetime | None
@@ -146,7 +143,6 @@ class AlarmStore:
 def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
     case_id, process, status, raised_at, model, text, deadline, violated, *answer = row
     decided_at, decided_by, delivered_at, problem = answer
-    grounds = GROUNDS.loads(text)
     return Alarm(
         case_id,
         key,
@@ -154,14 +150,11 @@ def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
         status,
         from_micros(raised_at),
         model,
-        grounds.cause,
-        grounds.reason,
-        grounds.risk,
-        grounds.actions,
         from_micros(deadline),
         None if violated is None else bool(violated),
         from_micros(decided_at),
         decided_by,
         from_micros(delivered_at),
         problem,
+        **asdict(GROUNDS.loads(text)),
     )

@@ -75,14 +75,11 @@ def raise_alarm(
         "grounds": GROUNDS.dumps(grounds),
         "decided_at": None if status == "waiting" else to_micros(now),
     }
-    commands: list[Command] = [Record("alarms", row), note(status, grounds.reason)]
+    # The name is one that no case's variable will have: violations read all of a history's data.
+    note = Note(NOTES[status], {"alarm.reason": grounds.reason})
+    commands: list[Command] = [Record("alarms", row), note]
     if status == "adapted":
         commands += commands_for(grounds.actions, now)
     elif status == "waiting" and deadline:
         commands.append(Enqueue(EXPIRE, due=deadline))
     return commands
-
-
-def note(status: Status, reason: str) -> Note:
-    # The name is one that no case's variable will have: violations read all of a history's data.
-    return Note(NOTES[status], {"alarm.reason": reason})

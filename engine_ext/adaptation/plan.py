@@ -14,16 +14,10 @@ from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Element
 from engine_ext.core.stored import Format
-from engine_ext.core.text import check_name, literal, one_of, split_names
+from engine_ext.core.text import check_name, filled_in, literal, one_of, read_settings, split_names
+from engine_ext.prediction.card import Card
 from engine_ext.prediction.model import Model
-from engine_ext.prediction.policies import (
-    Costs,
-    Policy,
-    PolicyKind,
-    Reliability,
-    Static,
-    Threshold,
-)
+from engine_ext.prediction.policies import Costs, Policy, PolicyKind, Reliability, Static, Threshold
 
 Mode = Literal["observe", "ask", "automatic"]
 
@@ -78,14 +72,15 @@ class Plan(Actions, frozen=True, kw_only=True, omit_defaults=False, forbid_unkno
     def actions(self) -> Actions:
         return Actions(**{name: getattr(self, name) for name in Actions.__struct_fields__})
 
-    def costs(self, default: Costs) -> Costs:
+    def costs(self, card: Card | None) -> Costs:
+        default = card.costs if card else Costs()
         penalty = default.penalty if self.penalty is None else self.penalty
         cost = default.adaptation / default.penalty * penalty if self.cost is None else self.cost
         return Costs(cost, self.effectiveness or default.effectiveness, penalty)
 
     def tune(self, model: Model) -> Policy:
         if self.threshold is None:
-            return model.tune(self.costs(model.card.costs), self.policy)
+            return model.tune(self.costs(model.card), self.policy)
         if self.policy == "static":
             return Static(int(self.threshold))
         return (Reliability if self.policy == "reliability" else Threshold)(self.threshold)
@@ -100,15 +95,9 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     """Takes values as they are, or as the text of a form or a diagram."""
     for name in settings:
         one_of("adaptation setting", name, Plan.__struct_fields__)
-    trimmed = {k: v.strip() if isinstance(v, str) else v for k, v in settings.items()}
-    given = {name: value for name, value in trimmed.items() if value is not None and value != ""}
-    for name, read in _READERS.items():
-        if name in given:
-            given[name] = read(given[name])
-    try:
-        plan = msgspec.convert(given, Plan, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"An adaptation setting is wrong: {error}.".replace("$.", "")) from None
+    given = filled_in(settings)
+    given |= {name: read(given[name]) for name, read in _READERS.items() if name in given}
+    plan = read_settings("An adaptation setting", given, Plan)
     if plan.actions == Actions() and "mode" not in given:
         plan = replace(plan, mode="observe")
     _check(plan)
@@ -141,7 +130,7 @@ def _is_marked(element: Element) -> bool:
 
 
 def _check(plan: Plan) -> None:
-    costs = plan.costs(Costs())
+    costs = plan.costs(None)
     if max(costs.penalty, costs.adaptation) > _LARGEST_AMOUNT:
         raise InvalidInput(f"The penalty and the cost can be at most {_LARGEST_AMOUNT:,}.")
     for name in ("migrate", "reassign", "message", "signal", "handler"):
@@ -197,12 +186,6 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _variables(given: object) -> object:
-    if not isinstance(given, Mapping):
-        raise InvalidInput("The variables to set must be a dict, such as {'expedite': True}.")
-    return values.own_copy(given)
-
-
 def _names(given: Any) -> Any:
     return split_names(given) if isinstance(given, str) else given
 
@@ -222,7 +205,7 @@ def _share(given: object) -> object:
 
 
 _READERS: dict[str, Any] = {
-    "variables": _variables,
+    "variables": values.own_copy,
     "mode": lambda given: one_of("mode", str(given).lower(), get_args(Mode)),
     "policy": lambda given: one_of("policy", str(given).lower(), get_args(PolicyKind)),
     "untreated": _share,

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.core.text import percent
 from engine_ext.prediction.live.quality import settled_prefix
 from engine_ext.prediction.policies import Costs, Numbers
 
@@ -66,9 +67,10 @@ class Savings(Struct):
         share = self.effectiveness
         verdict = "pays" if saving.low > 0 else "does not pay" if saving.high < 0 else "may pay"
         return (
-            f"Adapting {verdict}: it prevented {share.value:z.0%} of the violations "
-            f"({share.low:z.0%} to {share.high:z.0%}), for a net saving of {saving.value:z,.1f} "
-            f"({saving.low:z,.1f} to {saving.high:z,.1f}) on {self.adapted.cases:,} cases."
+            f"Adapting {verdict}: it prevented {percent(share.value)} of the violations "
+            f"({percent(share.low)} to {percent(share.high)}), for a net saving of "
+            f"{saving.value:z,.1f} ({saving.low:z,.1f} to {saving.high:z,.1f}) "
+            f"on {self.adapted.cases:,} cases."
         )
 
 

@@ -190,7 +190,7 @@ class Adaptations:
                 earlier = self.get(process)
                 plan = replace(plan, seed=earlier.plan.seed if earlier else secrets.randbits(53))
             number = registry.serving(process).active
-            model = None if number is None else registry.load(process, number).model
+            model = None if number is None else registry.load(process, number).scorer.model
             self._audit.record("configure adaptation", by=by, process=process, plan=plan)
             return self._tune(process, plan, model)
 
@@ -199,7 +199,7 @@ class Adaptations:
             self._tune(process, adaptation.plan, model)
 
     def _tune(self, process: str, plan: Plan, model: Model | None) -> Adaptation:
-        costs = plan.costs(model.card.costs if model else Costs())
+        costs = plan.costs(model.card if model else None)
         adaptation = Adaptation(plan, costs, plan.tune(model) if model else None)
         self._processes.put(process, ADAPTATION, adaptation)
         self._timers.set_all(process)
@@ -235,7 +235,7 @@ class Adaptations:
         risk = risk_of(case.id, event, prediction, loaded.number)
         return raise_alarm(
             adaptation.plan,
-            Grounds("checkpoint", reason, risk, adaptation.plan.actions),
+            Grounds(cause="checkpoint", reason=reason, risk=risk, actions=adaptation.plan.actions),
             case_id=case.id,
             process=case.process,
             model=loaded.number,

@@ -118,7 +118,8 @@ class DeadlineTimers:
         if (due := alarm_time(trace, deadline, plan.lead)) > now:
             return due
         reason = f"The case sits still, with {format_duration(deadline - now)} to its deadline."
-        grounds = Grounds("timer", reason, risks[-1] if risks else None, plan.actions)
+        risk = risks[-1] if risks else None
+        grounds = Grounds(cause="timer", reason=reason, risk=risk, actions=plan.actions)
         commands = raise_alarm(
             plan, grounds, case_id=case_id, process=process, model=model, deadline=deadline, now=now
         )

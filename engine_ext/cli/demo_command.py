@@ -95,7 +95,10 @@ def _adaptation(story: Adaptation) -> list[RenderableType]:
         f"raised an alarm on {story.alarms:,} that were likely to miss their deadline. "
         f"{story.adapted:,} were adapted to an expedited path, {story.control:,} were left "
         f"alone as a control, and {story.awaiting_approval:,} await your approval.",
-        _bars([(name, n / most, f"{n:,} late ({n / due:.0%})") for name, n in late.items()], "red"),
+        _bars(
+            [(name, n / most, f"{n:,} late ({percent(n / due)})") for name, n in late.items()],
+            "red",
+        ),
         Text(f"Both are the same {story.due:,} arrivals, whose deadline has come.\n")
         + Text("Paths and times are fitted to real logs; the expedited path is assumed.", "dim"),
     ]

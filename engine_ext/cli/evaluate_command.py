@@ -7,22 +7,24 @@ import click
 from msgspec.structs import replace
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.cli.prediction_common import cost_options, print_summary, print_table, read_for
+from engine_ext.cli.options import PATH, console, json_option, print_json, print_table, progress
+from engine_ext.cli.prediction_common import cost_options, print_summary, read_for
+from engine_ext.core.text import percent
 from engine_ext.logs import LogOptions
 from engine_ext.prediction.card import Report
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
+from engine_ext.prediction.policies import Costs
 from engine_ext.prediction.violation import Violation
 
 _BAR_WIDTH = 20
 
 
 @click.command("evaluate")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.argument("log", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("log", type=PATH)
 @click.option("--violation", help="For a model that was trained on a PPI or a function.")
-@click.option("--plots", type=click.Path(path_type=Path), help="A folder for SVG charts.")
+@click.option("--plots", type=PATH, help="A folder for SVG charts.")
 @cost_options
 @log_options
 @json_option
@@ -69,25 +71,21 @@ def _print_details(report: Report) -> None:
         "Quality by checkpoint, before the outcome shows",
         ("Events seen", "Cases", "Violations", "AUC", "MCC", ""),
         [
-            (at, q.count, f"{q.violation_rate:.0%}", q.auc, q.mcc, "█" * round(q.mcc * _BAR_WIDTH))
+            (at, q.count, percent(q.violation_rate), q.auc, q.mcc, "█" * round(q.mcc * _BAR_WIDTH))
             for at, q in report.by_checkpoint.items()
         ],
     )
-    situations = [
-        (
-            f"{row.costs.adaptation / row.costs.penalty:g}",
-            "{:g}:{:g}".format(*row.costs.effectiveness),
-        )
-        for row in report.study
-    ]
-    rows = list(zip(situations, report.study, strict=True))
     print_table(
         "Cost per case by adaptation cost λ and effectiveness α",
         ("λ", "α", *(policy.name for policy in report.costs.policies)),
-        [(*situation, *(policy.cost for policy in row.policies)) for situation, row in rows],
+        [(*_situation(row.costs), *(each.cost for each in row.policies)) for row in report.study],
     )
     print_table(
         "Cost per case of the paper's rule by reliability threshold θ",
         ("λ", "α", *report.costs.by_reliability),
-        [(*situation, *row.by_reliability.values()) for situation, row in rows],
+        [(*_situation(row.costs), *row.by_reliability.values()) for row in report.study],
     )
+
+
+def _situation(costs: Costs) -> tuple[str, str]:
+    return f"{costs.adaptation / costs.penalty:g}", "{:g}:{:g}".format(*costs.effectiveness)

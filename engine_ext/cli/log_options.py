@@ -1,11 +1,8 @@
 """The flags of every command that reads a log file."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
-
 import click
 
+from engine_ext.cli.options import option_group
 from engine_ext.logs.options import LogOptions
 
 _COLUMNS = {
@@ -42,14 +39,4 @@ _FLAGS = [
 _FIELDS = [name for name in LogOptions.__struct_fields__ if name != "attributes"]
 
 
-def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the flags, and passes them to the command as `options: LogOptions`."""
-
-    @wraps(command)
-    def with_options(*arguments: Any, **flags: Any) -> Any:
-        options = LogOptions(**{name: flags.pop(name) for name in _FIELDS})
-        return command(*arguments, options=options, **flags)
-
-    for flag in reversed(_FLAGS):
-        with_options = flag(with_options)
-    return with_options
+log_options = option_group("options", LogOptions, _FIELDS, *_FLAGS)

@@ -1,27 +1,33 @@
 """`engine-ext mine`: discovers the process in an event log."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
-from rich.table import Table
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.cli.options import (
+    OUTPUT,
+    console,
+    json_option,
+    option_group,
+    print_json,
+    print_table,
+    progress,
+)
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import listed, located
 from engine_ext.logs import LogOptions, read_log
-from engine_ext.logs.writing import replacing
+from engine_ext.logs.writing import check_folder, replacing
 from engine_ext.mining import Discovery, Miner, Thresholds
 from engine_ext.mining.files import mine_file
 from engine_ext.mining.model import Conformance
 from engine_ext.mining.process_map import View
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _ROWS = 25  # of each table on the terminal
 _DEFAULTS = Thresholds()
 _THRESHOLDS = {
@@ -36,20 +42,36 @@ _THRESHOLDS = {
 }
 
 
-def _threshold_options(function: Any) -> Any:
-    for name, text in reversed(_THRESHOLDS.items()):
-        flag, default = f"--{name.replace('_', '-')}", getattr(_DEFAULTS, name)
-        function = click.option(flag, default=default, show_default=True, help=text)(function)
-    return function
+_threshold_options = option_group(
+    "thresholds",
+    Thresholds,
+    Thresholds.__struct_fields__,
+    click.option(
+        "--retirement",
+        type=click.Choice(["sound", "paper", "never"]),
+        default="sound",
+        show_default=True,
+        help="The rule by which what no longer happens leaves the model.",
+    ),
+    *(
+        click.option(
+            f"--{name.replace('_', '-')}",
+            default=getattr(_DEFAULTS, name),
+            show_default=True,
+            help=text,
+        )
+        for name, text in _THRESHOLDS.items()
+    ),
+)
 
 
 @click.command("mine")
 @click.argument("log", type=_INPUT)
-@click.option("--state", type=_OUTPUT, help="Continue from this file if it exists, and save to it.")
+@click.option("--state", type=OUTPUT, help="Continue from this file if it exists, and save to it.")
 @click.option("--idle", help="With --state: end a table's cases after this long, such as P90D.")
-@click.option("--bpmn", type=_OUTPUT, help="Write the model as executable BPMN.")
+@click.option("--bpmn", type=OUTPUT, help="Write the model as executable BPMN.")
 @click.option("--process", default="mined", show_default=True, help="The process id in the BPMN.")
-@click.option("--svg", type=_OUTPUT, help="Write the process map.")
+@click.option("--svg", type=OUTPUT, help="Write the process map.")
 @click.option("--view", type=click.Choice(["frequency", "time"]), default="frequency")
 @click.option(
     "--detail",
@@ -59,13 +81,6 @@ def _threshold_options(function: Any) -> Any:
 )
 @click.option("--check", type=_INPUT, help="Report fitness and precision against this log.")
 @click.option("--changes", "with_changes", is_flag=True, help="List the model's dated changes.")
-@click.option(
-    "--retirement",
-    type=click.Choice(["sound", "paper", "never"]),
-    default="sound",
-    show_default=True,
-    help="The rule by which what no longer happens leaves the model.",
-)
 @_threshold_options
 @log_options
 @json_option
@@ -80,15 +95,14 @@ def command(
     detail: float,
     check: Path | None,
     with_changes: bool,
+    thresholds: Thresholds,
     options: LogOptions,
     as_json: bool,
-    **thresholds: Any,
 ) -> None:
     """Discover the process in LOG, an XES, CSV or xlsx file."""
     _check_outputs([state, bpmn, svg], inputs=[log, check])
     if idle and not state:
         raise InvalidInput("--idle needs --state: without it, all cases end with the file.")
-    settings = Thresholds(**thresholds)
     options = msgspec.structs.replace(options, attributes=False)
     outputs: dict[Path, bytes] = {}
     with progress("Mining") as report:
@@ -103,7 +117,7 @@ def command(
                 miner.close(quiet)
             outputs[state] = miner.dump()
             miner.close(ends=options.end)  # the report takes the cases as they stand
-    found = miner.discover(settings)
+    found = miner.discover(thresholds)
 
     conformance = found.conformance(read_log(check, options)) if check else None
     if bpmn:
@@ -125,8 +139,7 @@ def command(
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
-        if not path.parent.is_dir():
-            raise InvalidInput(f"{path} cannot be written: there is no folder {path.parent}.")
+        check_folder(path)
         if path.resolve() in taken:
             raise InvalidInput(f"{path} is named twice, and would be overwritten.")
         taken.add(path.resolve())
@@ -135,10 +148,8 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
 def _load(state: Path | None) -> Miner:
     if state is None or not state.exists() or not state.stat().st_size:
         return Miner()
-    try:
+    with located(str(state)):
         return Miner.load(state.read_bytes())
-    except InvalidInput as error:
-        raise InvalidInput(f"{state}: {error}") from None
 
 
 def _report(found: Discovery, conformance: Conformance | None, with_changes: bool) -> None:
@@ -147,11 +158,11 @@ def _report(found: Discovery, conformance: Conformance | None, with_changes: boo
         f"Cases: {model.cases:,}. Events: {model.events:,}. "
         f"Activities: {len(model.activities):,}. Edges: {len(model.edges):,}."
     )
-    activities = [(a.name, f"{a.count:,}", _some(a.participants)) for a in model.activities]
+    activities = [(a.name, a.count, listed(a.participants, 3)) for a in model.activities]
     _table(["Activity", "Count", "Participants"], activities)
-    edges = [(e.source, e.target, f"{e.count:,}", f"{e.confidence:.4f}") for e in model.edges]
+    edges = [(e.source, e.target, e.count, f"{e.confidence:.4f}") for e in model.edges]
     _table(["From", "To", "Count", "Confidence"], edges)
-    parallel = [(g.task, g.side, _some(g.branches)) for g in model.gateways if g.kind != "xor"]
+    parallel = [(g.task, g.side, listed(g.branches, 3)) for g in model.gateways if g.kind != "xor"]
     _table(["Parallel gateway at", "Side", "Branches"], parallel)
     retired = [(f"{e.source} → {e.target}", _day(e.retired_at), e.evidence) for e in model.retired]
     _table(["Retired edge", "On", "Evidence"], retired)
@@ -167,23 +178,12 @@ def _report(found: Discovery, conformance: Conformance | None, with_changes: boo
         )
 
 
-def _table(headers: Iterable[str], rows: Sequence[Sequence[str]], most: int = _ROWS) -> None:
-    if not rows:
-        return
-    table = Table(*headers, box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
-        column.justify = "right" if column.header in ("Count", "Confidence") else "left"
-    for row in rows[:most]:
-        table.add_row(*row)
-    console().print("", table)
+def _table(headers: list[str], rows: Sequence[Sequence[object]], most: int = _ROWS) -> None:
+    if rows:
+        print_table("", headers, rows[:most])
     if len(rows) > most:
         console().print(f"… and {len(rows) - most:,} more; --json lists all.")
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-
-
-def _day(moment: datetime | None) -> str:
-    return moment.date().isoformat() if moment else ""
+def _day(moment: datetime | None) -> date | None:
+    return moment.date() if moment else None

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import json_option
+from engine_ext.cli.options import PATH, json_option
 from engine_ext.cli.prediction_common import cost_options, read_for
 from engine_ext.core.events import Trace
 from engine_ext.logs import LogOptions
@@ -20,21 +20,13 @@ from engine_ext.logs.spelling import guard
 from engine_ext.prediction.model import Model, Prediction
 from engine_ext.prediction.policies import Policy
 
-COLUMNS = (
-    "case",
-    "checkpoint",
-    "probability",
-    "reliability",
-    "alarm",
-    "next_activity",
-    "remaining_seconds",
-)
-Row = tuple[str, Prediction, int]
+_HEADER = "case,checkpoint,probability,reliability,alarm,next_activity,remaining_seconds"
+Row = tuple[list[Any], Prediction]  # the cells under the header, and what they come from
 
 
 @click.command("predict")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.argument("log", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("log", type=PATH)
 @cost_options
 @log_options
 @json_option
@@ -58,36 +50,31 @@ def command(
 def _rows(model: Model, policy: Policy, traces: Iterable[Trace]) -> Iterator[Row]:
     for trace, predictions in model.predict(traces):
         first_alarm = next((each for each in predictions if each.alarms(policy)), None)
-        for prediction in predictions:
-            yield trace.case, prediction, int(prediction is first_alarm)
-
-
-def _fields(case: str, prediction: Prediction, alarm: int) -> list[Any]:
-    remaining = prediction.remaining_seconds
-    return [
-        case,
-        prediction.checkpoint,
-        round(prediction.probability, 6),
-        round(prediction.reliability, 6),
-        alarm,
-        prediction.next_activities[0][0],
-        None if remaining is None else round(remaining),
-    ]
+        for each in predictions:
+            cells = [
+                trace.case,
+                each.checkpoint,
+                round(each.probability, 6),
+                round(each.reliability, 6),
+                int(each is first_alarm),
+                each.next_activities[0][0],
+                None if each.remaining_seconds is None else round(each.remaining_seconds),
+            ]
+            yield cells, each
 
 
 def _write_csv(rows: Iterable[Row], out: IO[str]) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in rows:
-        fields = _fields(*row)
-        fields[0], fields[5] = guard(fields[0]), guard(fields[5])
-        writer.writerow(fields)
+    writer.writerow(_HEADER.split(","))
+    for cells, _ in rows:
+        cells[0], cells[5] = guard(cells[0]), guard(cells[5])
+        writer.writerow(cells)
 
 
 def _write_json(rows: Iterable[Row], out: IO[str]) -> None:
     out.write("[")
-    for number, (case, prediction, alarm) in enumerate(rows):
-        fields = dict(zip(COLUMNS, _fields(case, prediction, alarm), strict=True))
+    for number, (cells, prediction) in enumerate(rows):
+        fields = dict(zip(_HEADER.split(","), cells, strict=True))
         fields["majority"] = prediction.majority
         fields["next_activities"] = dict(prediction.next_activities)
         fields["remaining_interval"] = prediction.remaining_interval

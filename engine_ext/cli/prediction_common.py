@@ -1,29 +1,23 @@
 """The flags, reading and tables that `train`, `predict` and `evaluate` share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
-from functools import wraps
 from pathlib import Path
-from typing import Any
 
 import click
-from rich import box
-from rich.table import Table
 
-from engine_ext.cli.options import console, progress
+from engine_ext.cli.options import console, option_group, print_table, progress
 from engine_ext.core.durations import format_duration
 from engine_ext.core.events import Trace
+from engine_ext.core.text import listed, percent
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.prediction.card import Report
 from engine_ext.prediction.model import Model
+from engine_ext.prediction.policies import Costs
 from engine_ext.prediction.respelling import Respeller
 
 
-def _effectiveness(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> tuple[float, float] | None:
-    if text is None:
-        return None
+def _effectiveness(text: str) -> tuple[float, float]:
     first, _, last = text.partition(":")
     try:
         return float(first), float(last or first)
@@ -31,24 +25,19 @@ def _effectiveness(
         raise click.BadParameter(f"{text!r} is not like 0.9:0.5 or 0.8.") from None
 
 
-def cost_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes the flags that were given as `costs`, a dict of `Costs` fields."""
-
-    @click.option("--adaptation-cost", "adaptation", type=float, help="What one adaptation costs.")
-    @click.option("--penalty", type=float, help="What one violation costs.")
-    @click.option(
+cost_options = option_group(
+    "costs",
+    dict,
+    Costs.__struct_fields__,
+    click.option("--adaptation-cost", "adaptation", type=float, help="What one adaptation costs."),
+    click.option("--penalty", type=float, help="What one violation costs."),
+    click.option(
         "--effectiveness",
-        callback=_effectiveness,
+        type=_effectiveness,
         metavar="FIRST:LAST",
         help="The chance that adapting works, at a case's first checkpoint and at its last.",
-    )
-    @wraps(command)
-    def with_costs(*arguments: Any, **flags: Any) -> Any:
-        given = {name: flags.pop(name) for name in ("adaptation", "penalty", "effectiveness")}
-        costs = {name: value for name, value in given.items() if value is not None}
-        return command(*arguments, costs=costs, **flags)
-
-    return with_costs
+    ),
+)
 
 
 def read_for(model: Model, log: Path, options: LogOptions) -> Iterator[Trace]:
@@ -62,21 +51,7 @@ def read_for(model: Model, log: Path, options: LogOptions) -> Iterator[Trace]:
     }
     for what, names in gaps.items():
         if names:
-            shown = ", ".join(sorted(names)[:10]) + ", …" * (len(names) > 10)
-            click.echo(f"Note: {what}: {shown}", err=True)
-
-
-def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for row in rows:
-        table.add_row(*(_cell(value) for value in row))
-    console().print(f"\n{title}", table)
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.3f}" if abs(value) < 100 else f"{value:,.0f}"
-    return "–" if value is None else str(value)
+            click.echo(f"Note: {what}: {listed(sorted(names), 10)}", err=True)
 
 
 def print_summary(report: Report) -> None:
@@ -88,11 +63,11 @@ def print_summary(report: Report) -> None:
     )
     say = console().print
     say(f"\nCalibration error: {report.calibration_error:.3f}")
-    say(f"Next activity: right {report.next_activity_accuracy:.1%} of the time")
+    say(f"Next activity: right {percent(report.next_activity_accuracy)} of the time")
     if remaining := report.remaining_time:
         error = format_duration(timedelta(seconds=remaining.error_seconds))
         say(f"Remaining time: off by {error} on average")
-        say(f"Its 80% interval: holds {remaining.coverage:.0%} of the time")
+        say(f"Its 80% interval: holds {percent(remaining.coverage)} of the time")
     costs = report.costs.costs
     print_table(
         f"Cost per case: penalty {costs.penalty:g}, adaptation {costs.adaptation:g}, "

@@ -4,18 +4,18 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import click
 
-from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.cli.simulation_output import amount, plain_table
+from engine_ext.cli.options import OUTPUT, console, json_option, print_json, print_table, progress
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import number, or_dash, percent, span
 from engine_ext.logs import write_log
+from engine_ext.logs.writing import check_folder
 from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation import load_scenario
 from engine_ext.simulation.rehearsal import Rehearsal, RouterResult, rehearse
-
-_OUTPUT = click.Path(path_type=Path, dir_okay=False)
 
 
 @click.command("simulate")
@@ -31,19 +31,11 @@ _OUTPUT = click.Path(path_type=Path, dir_okay=False)
 @click.option("--cases", type=int, help="Cases in a run, in place of the scenario's number.")
 @click.option("--runs", default=1, show_default=True, help="Average over this many seeds.")
 @click.option("--seed", default=1, show_default=True, help="The first seed.")
-@click.option("--chart", type=_OUTPUT, help="Draw where the cases went, in this SVG file.")
-@click.option("--log", type=_OUTPUT, help="Write the first run's cases to this XES or CSV file.")
+@click.option("--chart", type=OUTPUT, help="Draw where the cases went, in this SVG file.")
+@click.option("--log", type=OUTPUT, help="Write the first run's cases to this XES or CSV file.")
 @json_option
 def command(
-    scenario: str,
-    routers: tuple[str, ...],
-    goal: str | None,
-    cases: int | None,
-    runs: int,
-    seed: int,
-    chart: Path | None,
-    log: Path | None,
-    as_json: bool,
+    scenario: str, chart: Path | None, log: Path | None, as_json: bool, **settings: Any
 ) -> None:
     """Rehearse a scenario on the real engine, in a scratch database, and compare routers.
 
@@ -51,28 +43,20 @@ def command(
     orders.
     """
     loaded = load_scenario(scenario)
-    for file in filter(None, (chart, log)):
-        if not file.parent.is_dir():
-            raise InvalidInput(f"Cannot write {file}: there is no folder {file.parent}.")
+    files = [file for file in (chart, log) if file]
+    for file in files:
+        check_folder(file)
     if chart and chart.suffix.lower() != ".svg":
         raise InvalidInput(f"The chart is SVG, so its name must end in .svg, unlike {chart}.")
     with progress("Simulating") as report:
-        rehearsal = rehearse(
-            loaded,
-            routers,
-            cases=cases,
-            seed=seed,
-            runs=runs,
-            goal=goal,
-            on_first_run=partial(write_log, log) if log else None,
-            progress=report,
-        )
+        keep_log = partial(write_log, log) if log else None
+        rehearsal = rehearse(loaded, on_first_run=keep_log, progress=report, **settings)
     if chart:
         chart.write_text(rehearsal.chart(), encoding="utf-8")
     if as_json:
         print_json(rehearsal)
     else:
-        _print(rehearsal, [file for file in (chart, log) if file])
+        _print(rehearsal, files)
 
 
 def _print(rehearsal: Rehearsal, written: list[Path]) -> None:
@@ -80,22 +64,20 @@ def _print(rehearsal: Rehearsal, written: list[Path]) -> None:
     say(
         f"{rehearsal.process}: {rehearsal.cases:,} cases, "
         + (f"seed {rehearsal.seeds[0]}. " if runs == 1 else f"averaged over {runs} seeds. ")
-        + f"The PPI is {ppi.name}; {ppi.better} is better.\n"
+        + f"The PPI is {ppi.name}; {ppi.better} is better."
     )
-    outcomes = rehearsal.outcomes
-    columns = {"": [_name(each) for each in outcomes]}
-    columns |= {
-        f"To {v}": [f"{each.cases[v]:,.0f}" for each in outcomes] for v in outcomes[0].cases
-    }
-    columns["Mean"] = [amount(each.mean, ppi.is_time) for each in outcomes]
-    columns["Median"] = [amount(each.median, ppi.is_time) for each in outcomes]
+    outcomes, amount = rehearsal.outcomes, or_dash(span if ppi.is_time else number)
+    columns: dict[str, list[object]] = {"": [_name(each) for each in outcomes]}
+    columns |= {f"To {v}": [round(each.cases[v]) for each in outcomes] for v in outcomes[0].cases}
+    columns["Mean"] = [amount(each.mean) for each in outcomes]
+    columns["Median"] = [amount(each.median) for each in outcomes]
     if ppi.target is not None:
-        columns["Missed"] = [f"{each.missed_share or 0:.0%}" for each in outcomes]
+        columns["Missed"] = [percent(each.missed_share or 0) for each in outcomes]
     if any(each.unfinished for each in outcomes):
-        columns["Never ended"] = [f"{each.unfinished / runs:,.0f}" for each in outcomes]
+        columns["Never ended"] = [round(each.unfinished / runs) for each in outcomes]
     if outcomes[0].router:
         columns["Verdict"] = [_verdict(each, runs) for each in outcomes]
-    say(plain_table(list(columns), zip(*columns.values(), strict=True)))
+    print_table("", columns, zip(*columns.values(), strict=True))
     if rehearsal.best:
         say(f"\nOn the same cases, {rehearsal.best} alone has the best mean.")
     for file in written:

@@ -1,13 +1,14 @@
 """`engine-ext tournament`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.cli.simulation_output import amount, plain_table
+from engine_ext.cli.options import PATH, console, json_option, print_json, print_table, progress
 from engine_ext.core.durations import parse_duration
+from engine_ext.core.text import or_dash, span
 from engine_ext.logs import LogOptions
 from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation.replay import TimedLog, options_for
@@ -16,9 +17,7 @@ from engine_ext.simulation.tournament import PHASE, Round, Tournament, run_tourn
 
 
 @click.command("tournament")
-@click.argument(
-    "logs", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG LOG…"
-)
+@click.argument("logs", nargs=-1, required=True, type=PATH, metavar="LOG LOG…")
 @click.option(
     "--router",
     type=click.Choice(ROUTERS, case_sensitive=False),
@@ -31,13 +30,7 @@ from engine_ext.simulation.tournament import PHASE, Round, Tournament, run_tourn
 @log_options
 @json_option
 def command(
-    logs: tuple[Path, ...],
-    router: str,
-    seed: int,
-    cases: int | None,
-    every: str,
-    options: LogOptions,
-    as_json: bool,
+    logs: tuple[Path, ...], every: str, options: LogOptions, as_json: bool, **settings: Any
 ) -> None:
     """Let the processes behind several logs compete for the shortest cases.
 
@@ -53,29 +46,27 @@ def command(
             for number, log in enumerate(logs)
         ]
     with progress("Replaying") as report:
-        result = run_tournament(
-            timed, router=router, seed=seed, cases=cases, every=gap, progress=report
-        )
+        result = run_tournament(timed, every=gap, progress=report, **settings)
     if as_json:
         print_json(result)
         return
     if chosen != options:
-        console().print(f"Read with --activity {chosen.activity} --where '{chosen.where[0]}'.\n")
+        console().print(f"Read with --activity {chosen.activity} --where '{chosen.where[0]}'.")
     _print(result)
 
 
 def _print(result: Tournament) -> None:
     say, entrants = console().print, result.entrants
     names = [f"L{number}" for number in range(1, len(entrants) + 1)]
-    say("Number of traces (the paper's Table 5)", style="bold")
-    rows = ((f"{n}  {e.log}", f"{e.traces:,}") for n, e in zip(names, entrants, strict=True))
-    say(plain_table(["Log", "Traces"], rows))
-    say("\nRatio of conforming traces (Table 6)", style="bold")
-    shares = ([e.version, *(f"{share:.3f}" for share in e.conforming)] for e in entrants)
-    say(plain_table(["Version", *names], shares))
-    say(f"\nPair-wise comparison, routed by {result.router} (Table 7)", style="bold")
-    headers = ["Round", "Version", "Requests*", "Median*", "Mean*", "In all", "Left out", ""]
-    say(plain_table(headers, (r for n, e in enumerate(result.rounds, 1) for r in _rows(n, e))))
+    sizes = ((f"{n}  {e.log}", e.traces) for n, e in zip(names, entrants, strict=True))
+    print_table("Number of traces (the paper's Table 5)", ["Log", "Traces"], sizes)
+    shares = ([each.version, *each.conforming] for each in entrants)
+    print_table("Ratio of conforming traces (Table 6)", ["Version", *names], shares)
+    print_table(
+        f"Pair-wise comparison, routed by {result.router} (Table 7)",
+        ["Round", "Version", "Requests*", "Median*", "Mean*", "In all", "Left out", ""],
+        _rows(result.rounds),
+    )
     say(f"* Of the round's first {PHASE:,} requests. Left out: did not conform to the version.")
     if len(entrants) == 2:
         say("With only two logs, the round replayed their own cases.")
@@ -83,17 +74,18 @@ def _print(result: Tournament) -> None:
     say(f"That is with seed {result.seed}. A close round can go the other way with another --seed.")
 
 
-def _rows(number: int, played: Round) -> list[list[str]]:
+def _rows(rounds: list[Round]) -> list[list[object]]:
     return [
         [
-            str(number) if side is played.incumbent else "",
+            number if side is played.incumbent else "",
             side.version,
-            f"{side.requests:,}",
-            amount(side.median_seconds, is_time=True),
-            amount(side.mean_seconds, is_time=True),
-            f"{side.all_requests:,}",
-            f"{side.left_out:,}",
+            side.requests,
+            or_dash(span)(side.median_seconds),
+            or_dash(span)(side.mean_seconds),
+            side.all_requests,
+            side.left_out,
             "wins" if side.version == played.winner else "",
         ]
+        for number, played in enumerate(rounds, 1)
         for side in (played.incumbent, played.challenger)
     ]

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from engine_ext.cli.log_options import log_options
-from engine_ext.cli.options import console, json_option, print_json, progress
+from engine_ext.cli.options import PATH, console, json_option, print_json, progress
 from engine_ext.cli.prediction_common import cost_options, print_summary
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.prediction.card import Card
@@ -19,8 +19,8 @@ _DEFAULTS = Settings()
 
 
 @click.command("train")
-@click.argument("log", type=click.Path(path_type=Path))
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="The model's folder.")
+@click.argument("log", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The model's folder.")
 @click.option(
     "--violation",
     help="What to predict, such as 'ended_at > deadline', 'duration > P14D' or 'Reject occurs'. "

@@ -1,10 +1,11 @@
 """Reading what people type, and wording what they are shown."""
 
 import re
-from collections.abc import Iterable
-from datetime import date
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, timedelta
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +16,8 @@ MAX_NAME = 200
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?")
 _NUMBER_WITH_COMMA = re.compile(r"-?[\d.]+,[\d.,]*\d")
+_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+_Settings = TypeVar("_Settings")
 
 
 def check_name(what: str, text: object) -> None:
@@ -44,8 +47,31 @@ def suggestion(given: str, options: Iterable[str]) -> str:
     return f"Choose from: {', '.join(options[:30]) or 'none'}."
 
 
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Puts the place before the message of any InvalidInput raised inside."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidInput(f"{place}: {error}") from None
+
+
 def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def filled_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With text trimmed, and without the settings that were left empty."""
+    trimmed = {k: v.strip() if isinstance(v, str) else v for k, v in settings.items()}
+    return {name: value for name, value in trimmed.items() if value not in (None, "")}
+
+
+def read_settings(what: str, given: Mapping[str, Any], kind: type[_Settings]) -> _Settings:
+    """Takes values as they are, or as the text of a form or a diagram."""
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"{what} is wrong: {error}.".replace("$.", "")) from None
 
 
 def literal(typed: str) -> Any:
@@ -73,6 +99,37 @@ def literal(typed: str) -> Any:
 def printable(text: str) -> str:
     """Replaces the characters that XML cannot hold."""
     return text if text.isprintable() else NOT_IN_XML.sub("\ufffd", text)
+
+
+def or_dash(write: Callable[..., str]) -> Callable[..., str]:
+    """The same wording, for a value that may be None."""
+    return lambda value, *more: "–" if value is None else write(value, *more)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The unit in which this much time reads best, with its length."""
+    return next((unit for unit in _UNITS if abs(seconds) >= 2 * unit[1]), _UNITS[-1])
+
+
+def span(length: float | timedelta, *, rough: bool = False) -> str:
+    """Seconds in one unit, such as `34.2 days`."""
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    unit, size = time_unit(seconds)
+    amount = number(round(seconds / size) if rough else seconds / size)
+    return f"{amount} {unit}{'' if amount == '1' else 's'}"
 
 
 def percent(share: float) -> str:

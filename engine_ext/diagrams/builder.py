@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from itertools import pairwise
 
 from lxml import etree
 
@@ -14,7 +15,6 @@ from engine_ext.diagrams.layout import add_layout
 from engine_ext.diagrams.markup import NAMESPACES, Xml, append, qualified
 
 _FIELD_TYPES = {"text": "string", "integer": "long", "number": "double", "choice": "enum"}
-_BEFORE_FLOWS = {qualified(f"bpmn:{tag}") for tag in ("documentation", "extensionElements")}
 
 
 class Diagram:
@@ -27,14 +27,7 @@ class Diagram:
     True
     """
 
-    def __init__(
-        self,
-        process: str,
-        name: str = "",
-        *,
-        properties: Mapping[str, str] | None = None,
-        documentation: str = "",
-    ) -> None:
+    def __init__(self, process: str, name: str = "", *, documentation: str = "") -> None:
         self._taken: dict[str, int] = {}
         self._nodes: dict[str, Xml] = {}
         self._inside: dict[str, str | None] = {}
@@ -44,7 +37,8 @@ class Diagram:
         self._root.set("targetNamespace", "http://bpmn.io/schema/bpmn")
         attributes = {"id": self.process, "name": name, "isExecutable": "true"}
         self._process = append(self._root, "bpmn:process", attributes)
-        _describe(self._process, documentation, properties or {}, ())
+        if documentation:
+            append(self._process, "bpmn:documentation", text=documentation)
 
     def add(
         self,
@@ -54,12 +48,8 @@ class Diagram:
         id: str | None = None,
         inside: str | None = None,
         attributes: Mapping[str, str] | None = None,
-        properties: Mapping[str, str] | None = None,
         form: Sequence[Field] = (),
-        documentation: str = "",
-        script: str | None = None,
         timer: str | None = None,
-        terminate: bool = False,
     ) -> str:
         """Adds a node whose BPMN tag is `kind`. Returns its id, made valid and unique.
 
@@ -70,14 +60,10 @@ class Diagram:
         given = {"id": node_id, "name": name, **(attributes or {})}
         node = self._nodes[node_id] = append(self._holder(inside), f"bpmn:{kind}", given)
         self._inside[node_id] = inside
-        _describe(node, documentation, properties or {}, form)
-        if script is not None:
-            node.set("scriptFormat", "python")
-            append(node, "bpmn:script", text=script)
+        if form:
+            _add_form(node, form)
         if timer is not None:
             _expression(append(node, "bpmn:timerEventDefinition"), "bpmn:timeDuration", timer)
-        if terminate:
-            append(node, "bpmn:terminateEventDefinition")
         return node_id
 
     def connect(
@@ -103,8 +89,8 @@ class Diagram:
 
     def chain(self, *nodes: str) -> None:
         """Connects each node to the next."""
-        for place, target in enumerate(nodes[1:]):
-            self.connect(nodes[place], target)
+        for source, target in pairwise(nodes):
+            self.connect(source, target)
 
     def to_xml(self, *, layout: bool = True, cells: Mapping[str, Cell] | None = None) -> bytes:
         """Without `layout` the file has no coordinates, and Graphviz is not loaded.
@@ -130,31 +116,17 @@ class Diagram:
         return made
 
 
-def _describe(
-    node: Xml, documentation: str, properties: Mapping[str, str], form: Sequence[Field]
-) -> None:
-    if documentation:
-        append(node, "bpmn:documentation", text=documentation)
-    if not properties and not form:
-        return
-    extensions = append(node, "bpmn:extensionElements")
-    if properties:
-        holder = append(extensions, "camunda:properties")
-        for name, value in properties.items():
-            append(holder, "camunda:property", {"name": name, "value": value})
-    if form:
-        holder = append(extensions, "camunda:formData")
-        for field in form:
-            _add_field(holder, field)
-
-
-def _add_field(form: Xml, field: Field) -> None:
-    kind = _FIELD_TYPES.get(field.type, field.type)
-    node = append(form, "camunda:formField", {"id": field.name, "label": field.label, "type": kind})
-    if field.required:
-        append(append(node, "camunda:validation"), "camunda:constraint", {"name": "required"})
-    for value, label in field.choices:
-        append(node, "camunda:value", {"id": value, "name": label})
+def _add_form(task: Xml, fields: Sequence[Field]) -> None:
+    form = append(append(task, "bpmn:extensionElements"), "camunda:formData")
+    for field in fields:
+        kind = _FIELD_TYPES.get(field.type, field.type)
+        node = append(
+            form, "camunda:formField", {"id": field.name, "label": field.label, "type": kind}
+        )
+        if field.required:
+            append(append(node, "camunda:validation"), "camunda:constraint", {"name": "required"})
+        for value, label in field.choices:
+            append(node, "camunda:value", {"id": value, "name": label})
 
 
 def _expression(parent: Xml, tag: str, text: str) -> None:
@@ -162,7 +134,7 @@ def _expression(parent: Xml, tag: str, text: str) -> None:
 
 
 def _refer(node: Xml, direction: str, flow: str) -> None:
-    """The schema wants incoming flows, then outgoing ones, before scripts and event definitions."""
-    earlier = _BEFORE_FLOWS | {qualified("bpmn:incoming"), qualified(f"bpmn:{direction}")}
+    """The schema wants incoming flows, then outgoing ones, before event definitions."""
+    earlier = {qualified(f"bpmn:{tag}") for tag in ("extensionElements", "incoming", direction)}
     place = sum(child.tag in earlier for child in node)
     node.insert(place, append(node, f"bpmn:{direction}", text=flow))

@@ -14,7 +14,7 @@ import pygal
 from lxml import etree
 from pygal.style import Style
 
-from engine_ext.core.text import printable
+from engine_ext.core.text import number, printable
 from engine_ext.diagrams.geometry import text_width
 from engine_ext.diagrams.markup import Xml
 from engine_ext.diagrams.pen import FONT
@@ -25,6 +25,8 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if not isinstance(hook, pygal
 COLOURS = ("#2563eb", "#ea7a1a", "#0d9488", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#64748b")
 
 Formatter = Callable[[float], str]
+Lines = Mapping[str, Sequence[tuple[float | datetime, float | None]]]
+Bars = Mapping[str, Sequence[float | None]]
 
 _INK, _MUTED, _RULE = "#1f2937", "#5b6472", "#e5e7eb"
 _STYLE = Style(label_font_size=12, major_label_font_size=12, legend_font_size=13)
@@ -46,21 +48,12 @@ _RULES: tuple[tuple[str, str, dict[str, str]], ...] = (
 )
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-
-
 def line_chart(
-    series: Mapping[str, Sequence[tuple[float | datetime, float | None]]],
+    series: Lines,
     *,
-    title: str = "",
-    x_title: str = "",
-    y_title: str = "",
     y_range: tuple[float, float] | None = None,
-    y_format: Formatter = number,
     levels: Mapping[str, float] | None = None,
-    width: int = 720,
-    height: int = 320,
+    **frame: Any,
 ) -> str:
     """One line for each named list of (x, y). `levels` are dashed lines, such as a target."""
     xs = [x for points in series.values() for x, _ in points]
@@ -72,14 +65,10 @@ def line_chart(
     drawn = [x for points in lines.values() for x, _ in points]
     first, last = min(drawn, default=0), max(drawn, default=0)
     x_format = _date_format(last - first) if dated else number
-    chart = pygal.XY(
-        **_settings(title, x_title, y_title, width, height, [*series, *(levels or ())]),
-        range=y_range,
-        value_formatter=y_format,
-        x_value_formatter=x_format,
-    )
+    settings = _settings([*series, *(levels or ())], **frame)
+    chart = pygal.XY(**settings, range=y_range, x_value_formatter=x_format)
     if drawn and (dated or first == last):
-        steps = max(2, width // 150)
+        steps = max(2, settings["width"] // 150)
         chart.x_labels = sorted(
             {first + (last - first) * step / steps for step in range(steps + 1)}
         )
@@ -88,35 +77,20 @@ def line_chart(
     for name, level in (levels or {}).items():
         ends = [(x, _rounded(level)) for x in (first, last) if drawn]
         chart.add(printable(name), ends, show_dots=False)
-    return _finish(chart, title or y_title, dashed_from=len(series))
+    return _finish(chart, dashed_from=len(series))
 
 
-def bar_chart(
-    labels: Sequence[str],
-    series: Mapping[str, Sequence[float | None]],
-    *,
-    title: str = "",
-    x_title: str = "",
-    y_title: str = "",
-    y_format: Formatter = number,
-    stacked: bool = False,
-    horizontal: bool = False,
-    width: int = 720,
-    height: int = 320,
-) -> str:
-    """Each series has one value for each label. Long labels read best with `horizontal`."""
-    kind = f"{'Horizontal' * horizontal}{'Stacked' * stacked}Bar"
-    settings = _settings(title, x_title, y_title, width, height, list(series))
-    chart = getattr(pygal, kind)(**settings | {"truncate_label": 32}, value_formatter=y_format)
-    order = -1 if horizontal else 1  # pygal stacks horizontal bars from the bottom up
+def bar_chart(labels: Sequence[str], series: Bars, **frame: Any) -> str:
+    """Stacked bars. Each series has one value for each label."""
+    settings = _settings(list(series), **frame)
+    chart = pygal.StackedBar(**settings | {"truncate_label": 32})
     needed = sum(text_width(label[:32]) + 14 for label in labels)
-    every = 1 if horizontal else math.ceil(needed / max(width - _FRAME, 1))
-    shown = ["" if place % every else printable(label) for place, label in enumerate(labels)]
-    chart.x_labels = shown[::order]
+    every = math.ceil(needed / max(settings["width"] - _FRAME, 1))
+    chart.x_labels = ["" if at % every else printable(label) for at, label in enumerate(labels)]
     for name, values in series.items():
         finite = [value if value is not None and math.isfinite(value) else None for value in values]
-        chart.add(printable(name), finite[::order])
-    return _finish(chart, title or y_title, dashed_from=len(series))
+        chart.add(printable(name), finite)
+    return _finish(chart, dashed_from=len(series))
 
 
 def _position(x: float | datetime) -> float:
@@ -134,8 +108,15 @@ def _date_format(seconds_shown: float) -> Formatter:
 
 
 def _settings(
-    title: str, x_title: str, y_title: str, width: int, height: int, names: list[str]
+    names: list[str],
+    title: str = "",
+    x_title: str = "",
+    y_title: str = "",
+    y_format: Formatter = number,
+    width: int = 720,
+    height: int = 320,
 ) -> dict[str, Any]:
+    """For a chart of the series with these names. The rest is what every chart takes as `frame`."""
     # pygal cuts names by a width of 0.6 em a letter, and makes room only for full rows.
     entry = 8 * max(map(len, names), default=0) + 32
     columns = max(1, min(len(names), (width - _FRAME) // entry))
@@ -143,6 +124,7 @@ def _settings(
         "title": printable(title) or None,
         "x_title": printable(x_title) or None,
         "y_title": printable(y_title) or None,
+        "value_formatter": y_format,
         "width": width,
         "height": height,
         "style": _STYLE,
@@ -162,7 +144,7 @@ def _settings(
     }
 
 
-def _finish(chart: Any, description: str, dashed_from: int) -> str:
+def _finish(chart: Any, dashed_from: int) -> str:
     root: Xml = chart.render_tree()
     for node in root.iter("desc"):
         holder = node.getparent()
@@ -171,7 +153,7 @@ def _finish(chart: Any, description: str, dashed_from: int) -> str:
     etree.strip_elements(root, "defs", "desc", etree.Comment)
     root.remove(root[0])  # pygal's own title
     _paint(root, frozenset(), dashed_from)
-    label = printable(description) or "Chart"
+    label = chart.config.title or chart.config.y_title or "Chart"
     root.attrib.update({"role": "img", "aria-label": label, "font-family": FONT, "class": "chart"})
     return etree.tostring(root, encoding="unicode")
 

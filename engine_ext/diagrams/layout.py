@@ -3,14 +3,15 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import markup
 from engine_ext.diagrams.geometry import Box, Point, text_size
 from engine_ext.diagrams.grid import Cell, place
-from engine_ext.diagrams.markup import Xml, append, children, local_name
+from engine_ext.diagrams.markup import Xml, append, children, family, local_name
 from engine_ext.diagrams.wires import Port, Wiring
 
 MAX_FLOWS = 2000
@@ -18,17 +19,17 @@ MAX_FLOWS = 2000
 _MARGIN = 24  # between a node and the nearest line that flows may follow
 _TRACK = 12  # between two such lines
 _PADDING = 40
+_SIZES = {"activity": (100, 80), "gateway": (50, 50), "event": (36, 36)}
 # What it costs to leave or enter a node heading right, down, left and up.
 _LEAVING = {"activity": (0, 130, 400, 140), "gateway": (0, 0, 400, 5), "event": (0, 300, 400, 130)}
 _ENTERING = {"activity": (0, 50, 400, 40), "gateway": (0, 5, 400, 0), "event": (0, 40, 400, 300)}
-_LEAVING_BOUNDARY = (1e4, 0, 1e4, 1e4)
+_LEAVING["boundary"] = (10_000, 0, 10_000, 10_000)
 
 
-@dataclass
-class _Drawing:
-    shapes: dict[Xml, Box] = field(default_factory=dict)
-    edges: dict[Xml, list[Point]] = field(default_factory=dict)
-    labels: dict[Xml, Box] = field(default_factory=dict)
+class _Drawing(Struct):
+    shapes: dict[Xml, Box] = {}
+    edges: dict[Xml, list[Point]] = {}
+    labels: dict[Xml, Box] = {}
 
     @property
     def extent(self) -> Box:
@@ -85,15 +86,8 @@ def _write_bounds(parent: Xml, box: Box) -> None:
     append(parent, "dc:Bounds", {name: str(round(at)) for name, at in box._asdict().items()})
 
 
-def _family(node: Xml) -> str | None:
-    kind = local_name(node)
-    if markup.is_activity(kind):
-        return "activity"
-    return "gateway" if markup.is_gateway(kind) else "event" if markup.is_event(kind) else None
-
-
 def _has_nodes(node: Xml) -> bool:
-    return any(map(_family, node.iterchildren("{*}*")))
+    return any(map(family, node.iterchildren("{*}*")))
 
 
 def _closed_up(cells: dict[str, Cell]) -> dict[str, Cell]:
@@ -106,10 +100,10 @@ class _Scope:
     """The nodes and flows directly inside one process or subprocess."""
 
     def __init__(self, container: Xml, pinned: Mapping[str, Cell]) -> None:
-        found = [node for node in container.iterchildren("{*}*") if _family(node)]
+        found = [node for node in container.iterchildren("{*}*") if family(node)]
         found.sort(key=lambda node: local_name(node) != "startEvent")
         self.nodes = {node.get("id", ""): node for node in found}
-        hosts = {key for key, node in self.nodes.items() if _family(node) == "activity"}
+        hosts = {key for key, node in self.nodes.items() if family(node) == "activity"}
         self.hosts = {
             key: host
             for key, node in self.nodes.items()
@@ -152,8 +146,7 @@ class _Scope:
         if key in self.inner:
             extent = self.inner[key].extent.grown(_PADDING)
             return 2 * round(max(extent.width, 100) / 2), 2 * round(extent.height / 2)
-        family = _family(self.nodes[key])
-        return (100, 80) if family == "activity" else (50, 50) if family == "gateway" else (36, 36)
+        return _SIZES[family(self.nodes[key])]
 
     def _cell(self, key: str) -> Cell:
         return self.cells[self.hosts.get(key, key)]
@@ -170,10 +163,8 @@ class _Scope:
         label_room: dict[int, float] = defaultdict(float)
         if axis == 0:
             for flow, (source, _) in self.flows.items():
-                column = self._cell(source)[0]
-                label_room[column] = max(
-                    label_room[column], text_size(flow.get("name", ""))[0] - 36
-                )
+                column, (width, _) = self._cell(source)[0], text_size(flow.get("name", ""))
+                label_room[column] = max(label_room[column], width - 36)
         lines = [float(_TRACK * track) for track in range(self.tracks)]
         for band in range(len(sizes)):
             centre = lines[-1] + _MARGIN + sizes[band] / 2
@@ -197,12 +188,10 @@ class _Scope:
         return x2 <= x1, abs(x2 - x1) + abs(y2 - y1)
 
     def _wire(self, wiring: Wiring, source: str, target: str) -> list[Point]:
-        leaving = _LEAVING[_family(self.nodes[source]) or ""]
+        leaving = _LEAVING["boundary" if source in self.hosts else family(self.nodes[source])]
         points = wiring.connect(
-            Port(
-                source, self._spot(source), _LEAVING_BOUNDARY if source in self.hosts else leaving
-            ),
-            Port(target, self._spot(target), _ENTERING[_family(self.nodes[target]) or ""]),
+            Port(source, self._spot(source), leaving),
+            Port(target, self._spot(target), _ENTERING[family(self.nodes[target])]),
         )
         if source in self.hosts and len(points) > 2:
             points[0] = self.boxes[source].centre
@@ -214,7 +203,7 @@ class _Scope:
     def _label(self, drawing: _Drawing) -> None:
         ends = {point for points in drawing.edges.values() for point in (points[0], points[-1])}
         for key, node in self.nodes.items():
-            if node.get("name") and _family(node) != "activity":
+            if node.get("name") and family(node) != "activity":
                 drawing.labels[node] = _node_label(node, self.boxes[key], ends)
         for flow, points in drawing.edges.items():
             if flow.get("name"):
@@ -233,7 +222,7 @@ def _node_label(node: Xml, box: Box, ends: set[Point]) -> Box:
     below = box.bottom, Box(x - width / 2, box.bottom + 6, width, height)
     if local_name(node) == "boundaryEvent":
         return below[1].moved(-width / 2 - 6, -2)
-    for side, label in (above, below) if _family(node) == "gateway" else (below, above):
+    for side, label in (above, below) if family(node) == "gateway" else (below, above):
         if (x, side) not in ends:
             return label
     return above[1].moved(-width / 2 - 8, 8)

@@ -43,16 +43,12 @@ def children(parent: Xml, tag: str) -> Iterator[Xml]:
     return parent.iterchildren(qualified(tag))
 
 
-def is_event(kind: str) -> bool:
-    return kind.endswith("Event")
-
-
-def is_gateway(kind: str) -> bool:
-    return kind.endswith("Gateway")
-
-
-def is_activity(kind: str) -> bool:
-    return kind.endswith("Task") or kind in ("task", "callActivity") or kind in SUBPROCESSES
+def family(node: Xml) -> str:
+    """Of a flow node: "activity", "gateway" or "event". Of anything else: ""."""
+    kind = local_name(node)
+    if kind.endswith("Task") or kind in ("task", "callActivity", *SUBPROCESSES):
+        return "activity"
+    return "gateway" if kind.endswith("Gateway") else "event" if kind.endswith("Event") else ""
 
 
 def parse(bpmn: bytes) -> Xml:

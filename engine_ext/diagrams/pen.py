@@ -1,8 +1,9 @@
 """Writes SVG with presentation attributes only: no style, script, id or link."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from html import escape
+
+from msgspec import Struct
 
 from engine_ext.core.text import printable
 from engine_ext.diagrams.geometry import FONT_SIZE, LINE_HEIGHT, Box, Point, text_width, wrap
@@ -50,8 +51,7 @@ def circle(radius: float, centre: Point = (0, 0), **attributes: Value) -> str:
     return tag("circle", cx=centre[0], cy=centre[1], r=max(radius, 0), **attributes)
 
 
-@dataclass(frozen=True, slots=True)
-class Pen:
+class Pen(Struct, frozen=True):
     """The colours of one element."""
 
     ink: str = INK

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+
+from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import markup
@@ -21,17 +23,16 @@ _PROBLEM = Pen("#c81e1e", "#fee2e2")
 _COLD, _HOT = (255, 248, 225), (247, 125, 70)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Overlays:
+class Overlays(Struct, frozen=True, kw_only=True):
     """What to show on the diagram, by element id. Ids that it does not draw are ignored."""
 
-    tokens: Mapping[str, int] = field(default_factory=dict)  # a count on the lower left corner
-    notes: Mapping[str, str] = field(default_factory=dict)  # a few words on the upper edge
-    heat: Mapping[str, float] = field(default_factory=dict)  # any unit; the largest is hottest
+    tokens: Mapping[str, int] = {}  # a count on the lower left corner
+    notes: Mapping[str, str] = {}  # a few words on the upper edge
+    heat: Mapping[str, float] = {}  # any unit; the largest is hottest
     highlighted: Collection[str] = ()  # blue; a flow between two such elements is blue too
     added: Collection[str] = ()  # green
     removed: Collection[str] = ()  # red and dashed
-    problems: Mapping[str, str] = field(default_factory=dict)  # red, with the text as tooltip
+    problems: Mapping[str, str] = {}  # red, with the text as tooltip
 
 
 def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
@@ -61,18 +62,14 @@ def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
         width = max(width, extent.width + 2 * _MARGIN)
         top += extent.height + _BETWEEN_PLANES
     width, height = math.ceil(width), math.ceil(max(top - _BETWEEN_PLANES, 0) + _MARGIN)
-    drawing = tag(
-        "g",
-        "".join(planes),
+    return tag(
+        "svg",
+        rectangle(Box(0, 0, width, height), stroke="none") + "".join(planes),
         fill=PAPER,
         stroke=INK,
         stroke_linejoin="round",
         stroke_linecap="round",
         text_anchor="middle",
-    )
-    return tag(
-        "svg",
-        rectangle(Box(0, 0, width, height), fill=PAPER) + drawing,
         xmlns="http://www.w3.org/2000/svg",
         viewBox=f"0 0 {width} {height}",
         width=width,
@@ -108,11 +105,9 @@ def _name(element: Xml, elements: Mapping[str, Xml]) -> str:
 
 
 def _number(node: Xml, name: str) -> float:
-    try:
+    with suppress(ValueError):
         if math.isfinite(value := float(node.get(name, "0"))):
             return value
-    except ValueError:
-        pass
     raise InvalidInput(f"Line {node.sourceline}: {name}={node.get(name)!r} is not a coordinate.")
 
 

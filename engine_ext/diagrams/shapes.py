@@ -1,11 +1,12 @@
 """Draws one BPMN element, as the specification's chapter on notation shows it."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from engine_ext.diagrams import markup, symbols
 from engine_ext.diagrams.geometry import LABEL_WIDTH, Box, Point, text_size
-from engine_ext.diagrams.markup import Xml, children, local_name
+from engine_ext.diagrams.markup import Xml, children, family, local_name
 from engine_ext.diagrams.pen import CAPTION_SCALE, Pen, at, circle, path, polyline, rectangle, tag
 
 CONTAINERS = frozenset({"participant", "lane"})
@@ -21,8 +22,7 @@ def is_true(element: Xml, attribute: str, *, default: bool = False) -> bool:
     return default if value is None else value in ("true", "1")
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(Struct, frozen=True):
     element: Xml
     placement: Xml  # its BPMNShape
     box: Box
@@ -42,7 +42,7 @@ class Shape:
     @property
     def caption(self) -> Box | None:
         """Where its name stands, if that is outside it."""
-        inside = markup.is_activity(self.kind) or self.kind in (*CONTAINERS, "textAnnotation")
+        inside = family(self.element) == "activity" or self.kind in (*CONTAINERS, "textAnnotation")
         if inside or not self.name:
             return None
         top = self.box.y + 6 if self.kind == "group" else self.box.bottom + 5
@@ -51,17 +51,11 @@ class Shape:
     def draw(self, pen: Pen) -> str:
         if self.kind in CONTAINERS:
             return _container(self, pen)
-        if markup.is_activity(self.kind):
-            return _activity(self, pen)
-        if markup.is_event(self.kind):
-            return _event(self, pen)
-        if markup.is_gateway(self.kind):
-            return _gateway(self)
-        return _artifact(self, pen)
+        drawers = {"activity": _activity, "event": _event, "gateway": _gateway}
+        return drawers.get(family(self.element), _artifact)(self, pen)
 
 
-@dataclass(frozen=True, slots=True)
-class Edge:
+class Edge(Struct, frozen=True):
     element: Xml
     points: list[Point]
     name: str
@@ -83,11 +77,8 @@ class Edge:
         kind = local_name(self.element)
         chevron = path("M-9,-5 0,0 -9,5", fill="none")
         if kind == "sequenceFlow":
-            dashes, tail, head = (
-                None,
-                self._condition_mark(),
-                path("M0,0 -9,-4.5V4.5Z", fill=pen.ink),
-            )
+            dashes, tail = None, self._condition_mark()
+            head = path("M0,0 -9,-4.5V4.5Z", fill=pen.ink)
         elif kind == "messageFlow":
             dashes, tail, head = "8 7", circle(3.5, (3, 0)), path("M0,0 -10,-5V5Z")
         else:
@@ -108,7 +99,7 @@ class Edge:
         if self.source.get("default") == self.element.get("id"):
             return path("M7,5 13,-5", stroke_width=1.5)
         conditional = any(True for _ in children(self.element, "bpmn:conditionExpression"))
-        if conditional and markup.is_activity(local_name(self.source)):
+        if conditional and family(self.source) == "activity":
             return path("M0,0 8,-5 16,0 8,5Z")
         return ""
 
@@ -188,7 +179,7 @@ def _event(shape: Shape, pen: Pen) -> str:
     return at(shape.box.centre, drawn)
 
 
-def _gateway(shape: Shape) -> str:
+def _gateway(shape: Shape, pen: Pen) -> str:
     x, y = shape.box.width / 2, shape.box.height / 2
     drawn = path(f"M{-x},0 0,{-y} {x},0 0,{y}Z", stroke_width=2)
     if shape.kind != "exclusiveGateway" or is_true(shape.placement, "isMarkerVisible"):

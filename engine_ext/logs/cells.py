@@ -38,17 +38,7 @@ class CellReader:
     def timestamps(self, name: str, cells: Sequence[str]) -> list[datetime | None]:
         distinct = _present(cells)
         self._counts_time |= bool(distinct and decimal_marks(distinct[:1]))
-        try:
-            moments = self._read_times(distinct, self._times.timestamp)
-        except _Unreadable as error:
-            raise InvalidInput(
-                f"{self._place(name, cells, error.text)} is not a date that can be read"
-                f"{error.hint}. Correct it, give its form with --date-format, or name another "
-                "column."
-            ) from None
-        except _Ambiguous as error:
-            raise self._ambiguous_date(name, cells, error.text) from None
-        return list(map(moments.get, cells))
+        return list(map(self._read_times(name, cells, distinct, self._times.timestamp).get, cells))
 
     def values(self, name: str) -> list[Any]:
         """None stands for an empty cell."""
@@ -117,14 +107,12 @@ class CellReader:
         except ValueError:
             return None
         try:
-            return self._read_times(distinct, self._times.date)
-        except _Unreadable:
+            return self._read_times(name, self._table.columns[name], distinct, self._times.date)
+        except _UnreadableDate:
             return None
-        except _Ambiguous as error:
-            raise self._ambiguous_date(name, self._table.columns[name], error.text) from None
 
     def _read_times(
-        self, distinct: list[str], read: Callable[[str], datetime]
+        self, name: str, cells: Sequence[str], distinct: list[str], read: Callable[[str], datetime]
     ) -> dict[str, datetime]:
         times = self._times
         if plain := times.all_iso(distinct):
@@ -139,32 +127,27 @@ class CellReader:
                 others = chain.from_iterable(map(set, self._table.columns.values()))
                 times.day_first = shows_day_first(sorted(t for t in others if len(t) > 7))
                 if times.day_first is None:
-                    raise _Ambiguous(text) from None
-                return self._read_times(distinct, read)
+                    raise InvalidInput(
+                        f"{self._place(name, cells, text)} is ambiguous, and no date in the file "
+                        "shows whether the day or the month comes first. "
+                        "Pass --day-first or --month-first."
+                    ) from None
+                return self._read_times(name, cells, distinct, read)
             except ValueError:
-                raise _Unreadable(text, times.day_first) from None
+                clashes = {times.day_first, shows_day_first([text])} == {True, False}
+                hint = f" with the {'day' if times.day_first else 'month'} first" if clashes else ""
+                raise _UnreadableDate(
+                    f"{self._place(name, cells, text)} is not a date that can be read{hint}. "
+                    "Correct it, give its form with --date-format, or name another column."
+                ) from None
         return moments
-
-    def _ambiguous_date(self, name: str, cells: Sequence[str], text: str) -> InvalidInput:
-        return InvalidInput(
-            f"{self._place(name, cells, text)} is ambiguous, and no date in the file shows "
-            "whether the day or the month comes first. Pass --day-first or --month-first."
-        )
 
     def _place(self, name: str, cells: Sequence[str], text: str) -> str:
         return f"{self._table.place(cells.index(text))}, column {name!r}: {text[:80]!r}"
 
 
-class _Ambiguous(Exception):
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-
-class _Unreadable(Exception):
-    def __init__(self, text: str, day_first: bool | None) -> None:
-        self.text = text
-        clashes = day_first is not None and shows_day_first([text]) is (not day_first)
-        self.hint = f" with the {'day' if day_first else 'month'} first" if clashes else ""
+class _UnreadableDate(InvalidInput):
+    """In a column that need not hold dates, it means text."""
 
 
 def is_missing(text: str) -> bool:

@@ -83,15 +83,11 @@ def case_attribute(column: str) -> str | None:
     return marked and (marked[1] or marked[2])
 
 
-def unique(header: Sequence[str]) -> list[str]:
-    """Numbers the second and later columns of one name."""
-    uses: dict[str, int] = {}
-    names = []
-    for name in header:
-        column = name
-        while name and column in uses:
-            uses[name] += 1
-            column = f"{name} ({uses[name]})"
-        uses[column] = 1
-        names.append(column)
-    return names
+def unique(name: str, uses: dict[str, int]) -> str:
+    """Numbers the second and later uses of a name, which it counts in `uses`."""
+    made = name
+    while name and made in uses:
+        uses[name] += 1
+        made = f"{name} ({uses[name]})"
+    uses[made] = 1
+    return made

@@ -2,11 +2,10 @@
 
 from datetime import UTC, tzinfo
 from typing import Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec import Struct
 
-from engine_ext.core.errors import InvalidInput
+from engine_ext.core.durations import time_zone
 
 ROLES = ("case", "activity", "timestamp", "start", "participant", "lifecycle", "instance", "branch")
 EVENT_FIELDS = {
@@ -41,11 +40,4 @@ class LogOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sheet: str | None = None
 
     def zone(self) -> tzinfo:
-        if self.timezone == "UTC":
-            return UTC
-        try:
-            return ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise InvalidInput(
-                f"{self.timezone!r} is not a time zone. Use a name such as Europe/Amsterdam."
-            ) from None
+        return UTC if self.timezone == "UTC" else time_zone(self.timezone)

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
+from engine_ext.core.text import located
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.source import read_blocks, read_whole
 from engine_ext.logs.table_reader import TableReader
@@ -45,15 +45,10 @@ def open_log(
     path: Path, progress: Callable[[float], None] | None = None
 ) -> Iterator[tuple[Format, Iterator[bytes]]]:
     """The format and the content. Errors raised inside get the file's name."""
-    blocks = read_blocks(path, progress)
-    try:
+    with located(path.name), closing(read_blocks(path, progress)) as blocks:
         first = next(blocks, b"")
         kind: Format = "xlsx" if first[:4] == b"PK\3\4" else "xes" if _XML.match(first) else "csv"
         yield kind, chain([first], blocks)
-    except InvalidInput as error:
-        raise InvalidInput(f"{path.name}: {error}") from None
-    finally:
-        blocks.close()
 
 
 def read_table(kind: Format, blocks: Iterator[bytes], options: LogOptions) -> Table:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import repeat
 from typing import Any
 
 from engine_ext.core.errors import InvalidInput
@@ -21,6 +20,7 @@ from engine_ext.logs.times import shows_date
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 _TELLING_CASES, _TELLING_ROWS = 5, 3
 _OUR_TEXT = (keys.VERSION, keys.KEY, keys.ELEMENT)
+_Columns = list[tuple[str, list[Any]]]  # names and values
 
 
 def table_roles(table: Table, options: LogOptions) -> dict[str, str]:
@@ -134,7 +134,7 @@ class TableReader:
     def _moments(self, role: str) -> list[datetime | None]:
         name = self._roles.get(role)
         if name is None:
-            return list(repeat(None, len(self._table.numbers)))
+            return [None] * len(self._table.numbers)
         cells = self._table.columns[name]
         if not self._is_ours and (halves := find_halves(self._table.columns, name)):
             self._used.update(halves)
@@ -188,10 +188,10 @@ class TableReader:
                     "Name the column with --timestamp, or pass --timestamp '' for none."
                 )
 
-    def _attributes(self) -> tuple[list[tuple[str, list[Any]]], list[tuple[str, list[Any]]]]:
+    def _attributes(self) -> tuple[_Columns, _Columns]:
         """The named columns of values that describe events, and those that describe cases."""
-        of_events: list[tuple[str, list[Any]]] = []
-        of_cases: list[tuple[str, list[Any]]] = []
+        of_events: _Columns = []
+        of_cases: _Columns = []
         for column in self._table.columns:
             if column in self._used or not (self._builder.needs_attributes or keys.OURS in column):
                 continue
@@ -207,8 +207,8 @@ class TableReader:
                 of_events.append((column, self._cells.values(column)))
         return of_events + self._lifecycle(), of_cases
 
-    def _lifecycle(self) -> list[tuple[str, list[Any]]]:
-        columns: list[tuple[str, list[Any]]] = []
+    def _lifecycle(self) -> _Columns:
+        columns: _Columns = []
         if "lifecycle" in self._roles:
             words = self._texts("lifecycle")
             kept = {word: word for word in set(words) if word and word.lower() not in COMPLETE}
@@ -218,7 +218,7 @@ class TableReader:
         return columns
 
 
-def _first_values(columns: list[tuple[str, list[Any]]], rows: list[int]) -> dict[str, Any]:
+def _first_values(columns: _Columns, rows: list[int]) -> dict[str, Any]:
     values = {}
     for name, cells in columns:
         for row in rows:

@@ -134,7 +134,8 @@ def make_table(
     if is_short and not ends_cleanly:
         raise InvalidInput(f"Line {numbers[-1]} stops short of its last cells: it is cut off.")
     is_ours = keys.CASE + keys.FORMAT in header
-    names = unique(header if is_ours else [name.strip() for name in header])
+    uses: dict[str, int] = {}
+    names = [unique(name if is_ours else name.strip(), uses) for name in header]
     columns: dict[str, Sequence[str]] = {
         name: cells[index::width] if is_ours else list(map(str.strip, cells[index::width]))
         for index, name in enumerate(names)

@@ -48,8 +48,7 @@ def write_log(path: str | os.PathLike[str], traces: Iterable[Trace]) -> Written:
     name = target.name.lower()
     if not name.removesuffix(".gz").endswith((".xes", ".csv")):
         raise InvalidInput(f"The name {target.name!r} must end in .xes, .csv, .xes.gz or .csv.gz.")
-    if not target.parent.is_dir():
-        raise InvalidInput(f"There is no folder {str(target.parent)!r} to write into.")
+    check_folder(target)
     kind: Format = "xes" if name.removesuffix(".gz").endswith(".xes") else "csv"
     written = Written()
     with replacing(target) as file, ExitStack() as stack:
@@ -58,6 +57,11 @@ def write_log(path: str | os.PathLike[str], traces: Iterable[Trace]) -> Written:
             out = stack.enter_context(gzip.GzipFile(target.name, "wb", 6, file, mtime=0))
         out.writelines(piece.encode() for piece in log_text(_count(traces, written), kind))
     return written
+
+
+def check_folder(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise InvalidInput(f"Cannot write {target}: there is no folder {target.parent}.")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.logs.cases import CaseBuilder
+from engine_ext.logs.columns import unique
 from engine_ext.logs.options import EVENT_FIELDS, LogOptions
 from engine_ext.logs.xes_events import ParsedTrace, XesMeaning
 from engine_ext.logs.xes_parser import TRACE_END, XesParser
@@ -23,11 +24,7 @@ def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
     for number, (name, events, attributes) in enumerate(parsed, 1):
         if not name and options.case:
             raise InvalidInput(f"Trace {number} has no attribute {meaning.case_key!r}.")
-        case = name = name or str(number)
-        while case in uses:
-            uses[name] += 1
-            case = f"{name} ({uses[name]})"
-        uses[case] = 1
+        case = unique(name or str(number), uses)
         for event in events:
             event.case = case
         if unseen:

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
+from engine_ext.core.text import counted
 from engine_ext.mining.counts import DAY
 from engine_ext.mining.graph import Graph
-from engine_ext.mining.model import Change, Pair, Side, times
+from engine_ext.mining.model import Action, Change, Pair, Part, Side
 from engine_ext.mining.retirement import Absence
 
-Action = Literal["added", "retired", "returned"]
 _Dated = tuple[int, Change]
-_ORDER = ("task", "edge", "gateway", "participant")  # of changes at one moment
 
 
 class _Step(NamedTuple):
@@ -32,14 +31,14 @@ def changes(graph: Graph) -> list[Change]:
         *_gateway_changes(graph, steps, "join"),
         *_participant_changes(graph),
     ]
-    dated.sort(key=lambda each: (each[0], -_ORDER.index(each[1].what)))
+    dated.sort(key=lambda each: (each[0], -get_args(Part).index(each[1].what)))
     return [change for _, change in reversed(dated)]
 
 
 def _steps(graph: Graph, pair: Pair) -> Iterator[_Step]:
     evidence = "Only tasks of parallel branches come between them."
     if edge := graph.observed.get(pair):
-        evidence = f"Taken {times(edge.count)} in all; confidence {edge.confidence:.3f}."
+        evidence = f"Taken {counted(edge.count, 'time')} in all; confidence {edge.confidence:.3f}."
     return _life(graph.first_seen(pair), evidence, graph.absences.get(pair, []))
 
 
@@ -71,7 +70,7 @@ def _task_changes(graph: Graph, steps: list[tuple[_Step, Pair]]) -> Iterator[_Da
         if task in graph.retired_tasks:
             last = graph.retired_tasks[task]
             absences[task] = [*(a for a in absences[task] if a.retired < last.retired), last]
-        evidence = f"Ran {times(graph.seen.occurrences[task])} in all."
+        evidence = f"Ran {counted(graph.seen.occurrences[task], 'time')} in all."
         for step in _life(graph.seen.first_seen(task), evidence, absences[task]):
             yield _dated(graph, step, "task", task, None)
 
@@ -114,17 +113,11 @@ def _participant_changes(graph: Graph) -> Iterator[_Dated]:
         work, appeared = graph.seen.work[task], graph.seen.first_seen(task)
         for name in sorted(name for name in work if name is not None):
             first = max(work[name].days[0] * DAY, appeared)
-            evidence = f"Did it {times(work[name].count)} in all."
+            evidence = f"Did it {counted(work[name].count, 'time')} in all."
             for step in _life(first, evidence, graph.participant_absences[task].get(name, [])):
                 yield _dated(graph, step, "participant", task, name)
 
 
-def _dated(
-    graph: Graph,
-    step: _Step,
-    what: Literal["task", "participant", "gateway", "edge"],
-    task: str,
-    subject: str | None,
-) -> _Dated:
+def _dated(graph: Graph, step: _Step, what: Part, task: str, subject: str | None) -> _Dated:
     date = graph.seen.date(step.time)
     return step.time, Change(date, step.action, what, task, subject, step.evidence)

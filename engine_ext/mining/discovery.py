@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from engine_ext.core.events import Trace
 from engine_ext.mining.bpmn import write_bpmn
@@ -35,7 +35,7 @@ class Discovery:
     def __init__(self, seen: Observations, thresholds: Thresholds) -> None:
         self._seen = seen
         self._thresholds = thresholds
-        self._diagrams: dict[tuple[str, str], bytes] = {}
+        self._bpmn = cache(lambda process, name: write_bpmn(self.net, process, name))
 
     @property
     def empty(self) -> bool:
@@ -84,9 +84,7 @@ class Discovery:
 
     def bpmn(self, process: str = "mined", name: str = "") -> bytes:
         """An executable diagram in which every case can reach its end."""
-        if (process, name) not in self._diagrams:
-            self._diagrams[process, name] = write_bpmn(self.net, process, name)
-        return self._diagrams[process, name]
+        return self._bpmn(process, name)
 
     def conformance(self, traces: Iterable[Trace] | None = None) -> Conformance:
         """Of the BPMN against finished cases; by default, the latest that were mined."""
@@ -116,14 +114,8 @@ class Discovery:
 
     def _edge(self, pair: Pair) -> tuple[str, str, int, float, float, datetime | None]:
         relation, seen = self._seen.relations[pair], self._seen
-        confidence = self.graph.observed[pair].confidence
-        return (
-            *pair,
-            relation.count,
-            confidence,
-            seen.wait_seconds(pair),
-            seen.date(relation.last),
-        )
+        confidence, last = self.graph.observed[pair].confidence, seen.date(relation.last)
+        return *pair, relation.count, confidence, seen.wait_seconds(pair), last
 
     def _retired(self, pair: Pair) -> RetiredEdge | None:
         """Frequent successions count too, such as an order that parallel tasks no longer take."""

@@ -6,16 +6,16 @@ days on which the task ran. So a quiet season retires nothing, and a rare branch
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import exp, lgamma
+
+from msgspec import Struct
 
 FALSE_ALARMS = 0.05  # the most that a task's steady edges risk together, over all time
 PATIENCE = 3  # times the longest earlier gap, as real work comes in bursts
 STRAYS = 3  # the sightings after which a return is taken to last
 
 
-@dataclass(frozen=True, slots=True)
-class Gap:
+class Gap(Struct, frozen=True):
     """An absence that retired something. Its dates are numbers of periods."""
 
     noticed: int
@@ -39,8 +39,7 @@ def chance(repeats: int, span: int, gap: int) -> float:
     return exp(arrangements(span) - arrangements(span + gap))
 
 
-@dataclass(frozen=True, slots=True)
-class Opportunities:
+class Opportunities(Struct, frozen=True):
     before: Sequence[int]  # each period, and in all
     times: Sequence[int]  # of each period
     rivals: int  # how many compete for them

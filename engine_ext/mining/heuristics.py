@@ -7,7 +7,8 @@ Legacy Systems using Incremental Process Mining, ICEIS 2013.
 import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from engine_ext.mining.model import END, START, Pair, Thresholds
 
@@ -41,8 +42,7 @@ def obsolescence(count: int, sibling_count: int, sibling_since: int) -> float:
     return weight / (weight + 1)
 
 
-@dataclass(slots=True)
-class Candidate:
+class Candidate(Struct):
     count: int
     dependency: float
     loop: float  # of one task if source and target are the same, else of two

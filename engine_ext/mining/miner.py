@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.events import Event, Trace
+from engine_ext.core.events import Event, Kind, Trace
 from engine_ext.mining.count_table import from_bytes, to_bytes
 from engine_ext.mining.counts import Counts, RecentCase
 from engine_ext.mining.discovery import Discovery
@@ -136,10 +136,8 @@ class Miner:
     def load(cls, saved: bytes) -> "Miner":
         state, miner = _decode(saved), cls()
         people = People((name, number) for number, name in enumerate(state.people))
-        miner._intake, miner.sources = (
-            Intake(TaskNumbers(state.tasks), people, state.cases),
-            state.sources,
-        )
+        miner._intake = Intake(TaskNumbers(state.tasks), people, state.cases)
+        miner.sources = state.sources
         counts = miner._counts
         counts.open = from_bytes(state.open, like=counts.open)
         counts.edges.columns = from_bytes(state.edges, like=counts.edges.columns)
@@ -192,9 +190,8 @@ class Miner:
 def _events(trace: Trace) -> Iterator[Event]:
     yield from trace.events
     if trace.status in ("completed", "cancelled"):
-        yield Event(
-            trace.case, "", trace.started, "end" if trace.status == "completed" else "cancel"
-        )
+        closing: Kind = "end" if trace.status == "completed" else "cancel"
+        yield Event(trace.case, "", trace.started, closing)
 
 
 def _decode(saved: bytes) -> _State:

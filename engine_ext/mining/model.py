@@ -12,6 +12,8 @@ Pair = tuple[str, str]
 Rule = Literal["sound", "paper", "never"]
 Side = Literal["split", "join"]
 GatewayKind = Literal["xor", "and", "mixed"]
+Action = Literal["added", "retired", "returned"]
+Part = Literal["task", "edge", "gateway", "participant"]  # in the order of changes at one moment
 
 
 class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
@@ -93,8 +95,8 @@ class Change(Struct):
     """One of the eight operations of the paper's Table 1, or the return of something retired."""
 
     time: datetime | None
-    action: Literal["added", "retired", "returned"]
-    what: Literal["task", "participant", "gateway", "edge"]
+    action: Action
+    what: Part
     task: str  # an edge's source
     subject: str | None  # the edge's target, the participant, or "split" or "join"
     evidence: str
@@ -126,7 +128,3 @@ class Difference(Struct):
     elements: list[str]  # the BPMN ids to mark
     count: int
     text: str
-
-
-def times(count: int) -> str:
-    return "1 time" if count == 1 else f"{count:,} times"

@@ -7,8 +7,9 @@ Concurrency that forms no block is kept as the orders in which it was seen.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec import Struct
 
 from engine_ext.mining.blocks import Block, Branch, project, runs_of
 from engine_ext.mining.graph import Graph
@@ -17,11 +18,10 @@ from engine_ext.mining.model import END, START, Pair
 from engine_ext.mining.observations import Case
 
 
-@dataclass
-class Net:
+class Net(Struct):
     flows: dict[Pair, int]  # with how often each was taken
-    blocks: dict[str, list["Net"]] = field(default_factory=dict)  # each named after a task in it
-    places: dict[str, str] = field(default_factory=dict)  # the node that is or holds each task
+    blocks: dict[str, list["Net"]] = {}  # each named after a task in it
+    places: dict[str, str] = {}  # the node that is or holds each task
 
 
 def build_net(graph: Graph) -> Net:

@@ -1,12 +1,12 @@
 """The counts, unpacked into names and lists for the heuristics to read."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import accumulate
 
 import numpy as np
+from msgspec import Struct
 
 from engine_ext.core.clock import from_micros
 from engine_ext.mining import counts as packed
@@ -21,8 +21,7 @@ def label(activity: str) -> str:
     return f'"{activity}"' if activity in (START, END) else activity
 
 
-@dataclass(slots=True)
-class Relation:
+class Relation(Struct):
     """How one task directly followed another. Times are in milliseconds."""
 
     count: int
@@ -39,8 +38,7 @@ class Relation:
         return sum(count for period, count in pairs if first_period <= period <= last_period)
 
 
-@dataclass(slots=True)
-class Workload:
+class Workload(Struct):
     """What one participant did of one task."""
 
     count: int

@@ -10,12 +10,12 @@ from lxml import etree
 
 from engine_ext.core.durations import format_duration
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.text import printable
+from engine_ext.core.text import counted, printable
 from engine_ext.diagrams.dot import graphviz
 from engine_ext.diagrams.geometry import text_width, wrap
 from engine_ext.mining.graph import Graph
 from engine_ext.mining.heuristics import connect
-from engine_ext.mining.model import END, START, Pair, times
+from engine_ext.mining.model import END, START, Pair
 
 View = Literal["frequency", "time"]
 Key = TypeVar("Key")
@@ -54,7 +54,9 @@ def draw_map(graph: Graph, view: View, detail: float) -> str:
         *_edge_statements(graph, view, edges, ids),
     ]
     titles = {"map": "Process map", ids[START]: "Start", ids[END]: "End"}
-    titles |= {ids[task]: f"{task}: ran {times(graph.seen.occurrences[task])}" for task in tasks}
+    titles |= {
+        ids[task]: f"{task}: ran {counted(graph.seen.occurrences[task], 'time')}" for task in tasks
+    }
     titles |= {f"{ids[a]}->{ids[b]}": _edge_title(graph, (a, b)) for a, b in edges}
     return _render("digraph map {" + "\n".join(lines) + "}", titles)
 
@@ -129,7 +131,7 @@ def _edge_title(graph: Graph, pair: Pair) -> str:
         return f"{pair[0]} → {pair[1]} was retired. {absence.evidence}"
     if pair not in graph.observed:
         return f"{pair[0]} → {pair[1]}: parallel work always came between them"
-    return f"{pair[0]} → {pair[1]}: taken {times(graph.seen.count(*pair))}"
+    return f"{pair[0]} → {pair[1]}: taken {counted(graph.seen.count(*pair), 'time')}"
 
 
 def _strengths(values: Mapping[Key, float]) -> dict[Key, float]:

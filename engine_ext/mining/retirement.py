@@ -3,8 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import accumulate
+
+from msgspec import Struct
 
 from engine_ext.mining.counts import DAY
 from engine_ext.mining.gaps import Gap, Opportunities
@@ -16,12 +17,11 @@ ABSENT_DAYS = 30  # a participant may be on leave
 _LAG = 3  # times an edge's mean duration: cases at its source for less may yet take it
 
 
-@dataclass(frozen=True, slots=True)
-class Absence:
+class Absence(Struct, frozen=True):
     retired: int
     returned: int | None
     evidence: str
-    obsolescence: dict[str, float] = field(default_factory=dict)
+    obsolescence: dict[str, float] = {}
 
 
 def current(absences: list[Absence] | None) -> Absence | None:

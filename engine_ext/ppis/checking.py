@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 from engine_ext.core.durations import parse_duration
-from engine_ext.core.errors import EngineError, InvalidInput
+from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import compile_expression
-from engine_ext.core.text import one_of
-from engine_ext.ppis.definition import ISO_DURATION, Ppi, as_number
+from engine_ext.core.text import filled_in, located, one_of
+from engine_ext.ppis.definition import ISO_DURATION, Better, Ppi, as_number
 
 # What each measure needs beside the settings that all share.
 _NEEDS = {
@@ -32,11 +32,8 @@ def make_ppi(name: str, **settings: Any) -> Ppi:
         raise InvalidInput(
             f"{name!r:.90} cannot name a PPI: use up to 80 letters, digits, spaces, '_' and '-'."
         )
-    trimmed = {key: _trim(value) for key, value in settings.items()}
-    try:
-        return _build(name, {key: value for key, value in trimmed.items() if value is not None})
-    except EngineError as error:
-        raise InvalidInput(f"PPI {name!r}: {error}") from None
+    with located(f"PPI {name!r}"):
+        return _build(name, filled_in(settings))
 
 
 def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
@@ -51,10 +48,6 @@ def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
                 )
             settings[name][setting] = value
     return [make_ppi(name, **given) for name, given in settings.items()]
-
-
-def _trim(value: Any) -> Any:
-    return value.strip() or None if isinstance(value, str) else value
 
 
 def _build(name: str, given: dict[str, Any]) -> Ppi:
@@ -75,7 +68,7 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     is_time = measure in ("duration", "between")
     given["measure"] = measure
     given["better"] = one_of(
-        "direction", str(given.get("better", "lower")).lower(), ("lower", "higher")
+        "direction", str(given.get("better", "lower")).lower(), get_args(Better)
     )
     if is_guessed and given["better"] == "higher":
         raise InvalidInput(

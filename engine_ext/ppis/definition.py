@@ -13,13 +13,17 @@ from msgspec import Struct
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import REMARK_KINDS, Event, Trace
-from engine_ext.core.expressions import Expression, compile_expression
+from engine_ext.core.expressions import compile_expression
 
 Measure = Literal["duration", "between", "count", "variable", "expression", "reported"]
 Better = Literal["lower", "higher"]
 
 LARGEST_VALUE = 1e30  # squares and sums of values must stay finite
 ISO_DURATION = re.compile(r"P(T?\d[\dYMWDTHS.,]*)?", re.IGNORECASE)
+
+
+_compiled = lru_cache(256)(compile_expression)
+_duration = lru_cache(256)(parse_duration)
 
 
 class Measurement(Struct, frozen=True):
@@ -179,10 +183,8 @@ def _completes(event: Event, element: str | None) -> bool:
     # A rule's event also names its task, which has an event of its own.
     if event.kind == "rule":
         return event.activity == element
-    return event.kind in ("task", "decision", "event") and element in (
-        event.element,
-        event.activity,
-    )
+    is_named = element in (event.element, event.activity)
+    return is_named and event.kind in ("task", "decision", "event")
 
 
 def _evaluate(text: str, trace: Trace) -> Any:
@@ -211,13 +213,3 @@ def _read_moment_or_span(text: str) -> object:
         return (datetime if len(text) > len("2030-01-31") else date).fromisoformat(text)
     except ValueError:
         return text
-
-
-@lru_cache(maxsize=256)
-def _compiled(text: str) -> Expression:
-    return compile_expression(text)
-
-
-@lru_cache(maxsize=256)
-def _duration(text: str) -> timedelta:
-    return parse_duration(text.upper())

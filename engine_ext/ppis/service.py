@@ -15,7 +15,7 @@ from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Event
 from engine_ext.core.model import Element
 from engine_ext.core.stored import Format
-from engine_ext.core.text import one_of
+from engine_ext.core.text import located, one_of
 from engine_ext.db import Database
 from engine_ext.history.log import History
 from engine_ext.ppis import summaries
@@ -214,8 +214,6 @@ def _check_elements(ppi: Ppi, names: Iterable[str], elements: Iterable[Element])
     """Each name must be that of an element that leaves an event in a case's history."""
     recorded = [element for element in elements if element.leaves_event]
     known = dict.fromkeys([each.name for each in recorded] + [each.id for each in recorded])
-    for name in names:
-        try:
+    with located(f"PPI {ppi.name!r}"):
+        for name in names:
             one_of("task, subprocess or named event", name, known)
-        except InvalidInput as error:
-            raise InvalidInput(f"PPI {ppi.name!r}: {error}") from None

@@ -9,7 +9,7 @@ from engine_ext.history.log import History
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.summaries import DailyTotals
 
-_ADD = """INSERT INTO ppi_values (case_id, ppi, version, start_day, cancelled, value, missed)
+_ADD = """INSERT INTO ppi_values (case_id, version, start_day, cancelled, ppi, value, missed)
           VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
@@ -22,24 +22,12 @@ class ValueStore:
         """Measures those that have ended. Values that are there already stay."""
         rows = []
         for trace in self._log.traces_of(self._log.ended_among(case_ids)):
-            day, cancelled = (
-                to_micros(trace.started or EPOCH) // DAY,
-                int(trace.status == "cancelled"),
-            )
+            day = to_micros(trace.started or EPOCH) // DAY
+            case = int(trace.case), trace.version or "", day, int(trace.status == "cancelled")
             for number, ppi in ppis.items():
                 found = ppi.read(trace)
                 missed = None if found.missed is None else int(found.missed)
-                rows.append(
-                    (
-                        int(trace.case),
-                        number,
-                        trace.version or "",
-                        day,
-                        cancelled,
-                        found.value,
-                        missed,
-                    )
-                )
+                rows.append((*case, number, found.value, missed))
         with self._db.transaction():
             ended = set(self._log.ended_among(case_ids))  # not erased or reopened meanwhile
             self._db.execute_many(_ADD, [row for row in rows if row[0] in ended])

@@ -4,19 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from engine_ext.prediction.metrics import CalibrationBin
+from engine_ext.prediction.metrics import CalibrationBin, Quality
 from engine_ext.prediction.policies import Costs, Policy
-
-
-class Quality(Struct, frozen=True):
-    """Over some checkpoints. `mcc` reads a probability above 0.5 as a predicted violation."""
-
-    count: int
-    violation_rate: float
-    auc: float | None
-    mcc: float
-    vote_mcc: float  # of the paper's majority vote
-    brier: float
 
 
 class PolicyCost(Struct, frozen=True):

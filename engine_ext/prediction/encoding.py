@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from engine_ext.core.events import Event, Trace
@@ -105,13 +106,9 @@ class Encoder:
             **{name: (at, as_number) for at, name in enumerate(schema.numbers, first_number)},
         }
         columns = schema.columns
-        self._reading = np.array([column.reading for column in columns], np.intp)
-        self._minus = np.array([column.minus for column in columns], np.intp)
-        self._unit = np.array([column.unit for column in columns])
-        self._center = np.array([column.center for column in columns])
-        self._spread = np.array([column.spread for column in columns])
-        self._lowest = np.array([column.lowest for column in columns])
-        self._highest = np.array([column.highest for column in columns])
+        table = np.array([astuple(column) for column in columns]).reshape(-1, 7).T.copy()
+        self._reading, self._minus = table[:2].astype(np.intp)
+        self._unit, self._center, self._spread, self._lowest, self._highest = table[2:]
         self._optional = np.array(schema.optional, np.intp)
         self.slots = EVENT_TOKENS + len(schema.words)
         self.width = len(columns) + len(schema.optional)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
-from engine_ext.prediction.card import CostRow, PolicyCost, Quality, RemainingTime, Report
+from engine_ext.prediction.card import CostRow, PolicyCost, RemainingTime, Report
 from engine_ext.prediction.encoding import Encoder, Floats
 from engine_ext.prediction.ensemble import (
     LATEST,
@@ -34,7 +34,6 @@ def evaluate(
     traces: Iterable[Trace],
     costs: Costs | None = None,
     *,
-    study: bool = True,
     progress: Callable[[float], None] | None = None,
 ) -> Report:
     """Scores the cases whose outcome is known.
@@ -57,7 +56,7 @@ def evaluate(
     starts = [example.trace.started for example in examples]
     return replace(
         report(truth, scores, model.validation, costs),
-        study=[cost_row(scored, model.validation, each) for each in situations if study],
+        study=[cost_row(scored, model.validation, each) for each in situations],
         skipped=len(cases) - len(examples),
         from_training_period=sum(first <= at <= last for at in starts if at and first and last),
     )
@@ -108,39 +107,26 @@ def with_scores(truth: Truth, scores: Floats) -> Scored:
 
 def report(truth: Truth, scores: Floats, validation: Scored, costs: Costs) -> Report:
     scored = with_scores(truth, scores)
-    counted = scored.open & ~scored.last
-    bins = metrics.calibration(
-        scored.per_event(scored.violated)[counted], scored.probability[counted]
-    )
+    violated, counted = scored.per_event(scored.violated), scored.open & ~scored.last
+
+    def quality(rows: Flags) -> metrics.Quality:
+        return metrics.quality(violated[rows], scored.probability[rows], scored.votes[rows])
+
+    bins = metrics.calibration(violated[counted], scored.probability[counted])
     followed = truth.next_activity != NOT_YET
     hits = np.count_nonzero(scores[:, NEXT] == truth.next_activity)
     checkpoints = np.unique(scored.checkpoint[counted])[:_CHECKPOINTS_SHOWN].tolist()
     return Report(
         cases=len(truth.lengths),
         violations=int(truth.violated.sum()),
-        open=quality(scored, counted),
-        pooled=quality(scored, truth.marked & ~scored.last),
-        by_checkpoint={
-            at: quality(scored, counted & (scored.checkpoint == at)) for at in checkpoints
-        },
+        open=quality(counted),
+        pooled=quality(truth.marked & ~scored.last),
+        by_checkpoint={at: quality(counted & (scored.checkpoint == at)) for at in checkpoints},
         calibration=bins,
         calibration_error=metrics.calibration_error(bins),
         next_activity_accuracy=float(hits / max(followed.sum(), 1)),
         remaining_time=_remaining_time(truth, scores, ~scored.last),
         costs=cost_row(scored, validation, costs),
-    )
-
-
-def quality(scored: Scored, rows: Flags) -> Quality:
-    violated, probability = scored.per_event(scored.violated)[rows], scored.probability[rows]
-    count = len(violated)
-    return Quality(
-        count=count,
-        violation_rate=int(violated.sum()) / max(count, 1),
-        auc=metrics.auc(violated, probability),
-        mcc=metrics.mcc(violated, probability > 0.5),
-        vote_mcc=metrics.mcc(violated, scored.votes[rows] > 0.5),
-        brier=float(np.square(probability - violated).sum()) / max(count, 1),
     )
 
 

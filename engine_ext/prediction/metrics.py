@@ -14,6 +14,29 @@ class CalibrationBin(Struct, frozen=True):
     count: int
 
 
+class Quality(Struct, frozen=True):
+    """Over some checkpoints. `mcc` reads a probability above 0.5 as a predicted violation."""
+
+    count: int
+    violation_rate: float
+    auc: float | None
+    mcc: float
+    vote_mcc: float  # of the paper's majority vote
+    brier: float
+
+
+def quality(truth: Flags, probability: Numbers, votes: Numbers) -> Quality:
+    count = len(truth)
+    return Quality(
+        count=count,
+        violation_rate=int(truth.sum()) / max(count, 1),
+        auc=auc(truth, probability),
+        mcc=mcc(truth, probability > 0.5),
+        vote_mcc=mcc(truth, votes > 0.5),
+        brier=float(np.square(probability - truth).sum()) / max(count, 1),
+    )
+
+
 def mcc(truth: Flags, predicted: Flags) -> float:
     """Matthews' correlation coefficient; 0 where either side has one class only."""
     total, actual, raised = len(truth), int(truth.sum()), int(predicted.sum())

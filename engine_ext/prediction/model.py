@@ -73,7 +73,9 @@ class Model:
         storage.verify(files)
         self.files = {name: bytes(files[name]) for name in (*storage.CONTENTS, storage.MANIFEST)}
         self.card = storage.read_card(self.files[storage.CARD])
-        self.inputs = inputs = storage.from_json(self.files, storage.INPUTS, storage.Inputs)
+        self.inputs = inputs = storage.from_json(
+            self.files[storage.INPUTS], storage.INPUTS, storage.Inputs
+        )
         if violation is None and inputs.expression is not None:
             violation = Violation.parse(inputs.expression)
         self.violation = violation
@@ -81,11 +83,8 @@ class Model:
         self.watcher = Watcher(violation, inputs.finality)
         self.ensemble = Ensemble(self.files[storage.STEP], self.files[storage.SEQUENCE])
         self._next_names = [*inputs.schema.activities, END]
-        if self.ensemble.sizes != (
-            self.encoder.slots,
-            self.encoder.width,
-            NEXT + len(self._next_names),
-        ):
+        sizes = self.encoder.slots, self.encoder.width, NEXT + len(self._next_names)
+        if self.ensemble.sizes != sizes:
             raise storage.CorruptModel(f"The model's network does not fit its {storage.INPUTS}.")
 
     @classmethod

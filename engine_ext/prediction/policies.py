@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import suggestion
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -180,9 +181,7 @@ class Scored:
                 return [Always()]
             case "never":
                 return [Never()]
-        raise InvalidInput(
-            f"There is no policy {kind!r}; use threshold, reliability, static, always or never."
-        )
+        raise InvalidInput(f"There is no policy {kind!r}. {suggestion(kind, get_args(PolicyKind))}")
 
     def _savings(self, risk: NDArray[Any], costs: Costs) -> Numbers:
         savings: Numbers = risk * self.effectiveness(costs) * costs.penalty - costs.adaptation

@@ -1,7 +1,6 @@
 """A model's files: their names, their format, and the checks that a model passes before it runs."""
 
 import hashlib
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,15 +67,15 @@ def to_json(value: Any, *, readable: bool = False) -> bytes:
     return (msgspec.json.format(text) if readable else text) + b"\n"
 
 
-def from_json(files: Mapping[str, bytes], name: str, shape: type[T]) -> T:
+def from_json(content: bytes, name: str, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(files[name], type=shape)
+        return msgspec.json.decode(content, type=shape)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CorruptModel(f"The model's {name} cannot be read: {error}.") from None
 
 
 def read_card(content: bytes) -> Card:
-    card = from_json({CARD: content}, CARD, Card)
+    card = from_json(content, CARD, Card)
     # Cards of release 0.1.0 have no such field, only this sentence.
     ignored = tuple(name for name, why in card.left_out.items() if why == "it was to be ignored")
     return replace(card, ignored=card.ignored or ignored)
@@ -95,7 +94,7 @@ def dump_validation(scored: Scored) -> bytes:
 
 
 def load_validation(files: Mapping[str, bytes]) -> Scored:
-    stored = from_json(files, VALIDATION, _Validation)
+    stored = from_json(files[VALIDATION], VALIDATION, _Validation)
     return Scored(
         np.array(stored.lengths, np.intp),
         np.array(stored.violated, bool),
@@ -120,7 +119,7 @@ def _checksum(name: str, content: bytes) -> str:
 def verify(files: Mapping[str, bytes]) -> None:
     if MANIFEST not in files:
         raise CorruptModel(f"This is no model: it has no {MANIFEST}.")
-    manifest = from_json(files, MANIFEST, _Manifest)
+    manifest = from_json(files[MANIFEST], MANIFEST, _Manifest)
     if manifest.format > FORMAT:
         raise CorruptModel(
             f"The model has format {manifest.format}, and this engine-ext reads up to {FORMAT}. "
@@ -156,11 +155,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replaces a model that is there only once all is written, and leaves other files alone."""
     check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))
-    try:
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
         for name, content in files.items():
-            (staging / name).write_bytes(content)
+            Path(staging, name).write_bytes(content)
         for name in files:
-            (staging / name).replace(folder / name)
-    finally:
-        shutil.rmtree(staging)
+            Path(staging, name).replace(folder / name)

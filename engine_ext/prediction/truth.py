@@ -1,11 +1,11 @@
 """What really happened in past cases, lined up with their checkpoints."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import nan
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import Trace
@@ -54,8 +54,7 @@ def label_unfinished(watcher: Watcher, traces: Iterable[Trace]) -> list[Example]
     return [Example(trace, outcome) for trace, outcome in outcomes if outcome is not None]
 
 
-@dataclass(frozen=True)
-class Truth:
+class Truth(Struct, frozen=True):
     lengths: Indices  # per case
     violated: Flags  # per case
     overdue: Numbers  # per case: seconds from its deadline to its end, or NaN

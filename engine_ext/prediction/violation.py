@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import reduce
 from typing import Any, NamedTuple
@@ -26,8 +25,7 @@ _QUOTED_NAME = re.compile(r"""variables\[\s*(['"])(.+?)\1\s*\]""")
 _SPELLING = "Write a name with spaces as variables['due date'], and a span as P14D."
 
 
-@dataclass(frozen=True)
-class Violation:
+class Violation(Struct, frozen=True):
     """A missed target.
 
     `missed` says whether a finished case missed it, or None to leave the case out. `deadline`, if
@@ -39,7 +37,6 @@ class Violation:
     missed: Callable[[Trace], bool | None]
     deadline: Deadline | None = None
     expression: Expression | None = None
-    reads: frozenset[str] | None = None  # the variables that `deadline` needs; None for all
 
     @classmethod
     def parse(cls, text: str) -> "Violation":
@@ -50,7 +47,6 @@ class Violation:
         except InvalidInput as error:
             raise InvalidInput(f"{error} {_SPELLING}") from None
         deadline = _deadline_of(source)
-        reads = None if "variables" in expression.names else expression.names
 
         def missed(trace: Trace) -> bool | None:
             variables = final_variables(trace)
@@ -60,7 +56,7 @@ class Violation:
             due = deadline(variables, trace.started)
             return None if due is None or trace.ended is None else trace.ended > due
 
-        return cls(text.strip(), missed, deadline, expression, reads)
+        return cls(text.strip(), missed, deadline, expression)
 
     @property
     def named(self) -> set[str]:
@@ -105,18 +101,13 @@ def _deadline_of(source: str) -> Deadline | None:
     except SyntaxError:
         return None  # FEEL or ${…}
     match tree:
-        case ast.Compare(
-            ast.Name("ended_at" | "duration" as name), [ast.Gt() | ast.GtE()], [bound]
-        ):
-            pass
-        case ast.Compare(
-            bound, [ast.Lt() | ast.LtE()], [ast.Name("ended_at" | "duration" as name)]
-        ):
-            pass
+        case ast.Compare(ast.Name(name), [ast.Gt() | ast.GtE()], [bound]) | ast.Compare(
+            bound, [ast.Lt() | ast.LtE()], [ast.Name(name)]
+        ) if name in ("ended_at", "duration"):
+            limit = compile_expression(ast.unparse(bound))
         case _:
             return None
-    limit = compile_expression(ast.unparse(bound))
-    if {"ended_at", "duration", "activities"} & set(limit.names):
+    if {"ended_at", "duration", "activities"} & limit.names:
         return None
     slack = timedelta(microseconds=isinstance(tree.ops[0], ast.GtE | ast.LtE))
 
@@ -165,9 +156,8 @@ class Watcher:
         self._finality = finality
         self._deadline = violation.deadline if violation else None
         expression = violation.expression if violation else None
-        self._reads = (
-            violation.reads if violation and (expression or self._deadline) else frozenset()
-        )
+        self._reads = expression.names if expression else frozenset()
+        self._reads_all = "variables" in self._reads if expression else bool(self._deadline)
         useful = finality.when_true or finality.when_false
         self._expression = expression if useful and not self._deadline else None
 
@@ -202,7 +192,7 @@ class Watcher:
         return reduce(self.advance, trace.activities, self.begin(trace.attributes, trace.started))
 
     def _relevant(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        names = data.keys() if self._reads is None else data.keys() & self._reads
+        names = data.keys() if self._reads_all else data.keys() & self._reads
         return {name: data[name] for name in names if name not in self._finality.hidden}
 
     # A running case may lack a variable, or hold a wrong one. That never breaks scoring.

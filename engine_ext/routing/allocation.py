@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Literal
 
 from engine_ext.routing.beliefs import Estimate
-from engine_ext.routing.context import features_of
+from engine_ext.routing.context import Segments, features_of
 from engine_ext.routing.ledger import ContextValue
 from engine_ext.routing.plan import ExperimentPlan, Findings
 from engine_ext.routing.routers import Router, Split
@@ -58,9 +58,7 @@ class Allocator:
         belief, segments = self._findings.belief, self._findings.segments
         if belief is None:
             return dict.fromkeys(self._in_play, Estimate(0.0, 1.0))
-        cell = tuple(
-            [variable.of(value) for variable, value in zip(segments, context, strict=True)]
-        )
+        cell = tuple(map(Segments.of, segments, context))
         found = self._estimates.get(cell)
         if found is None:
             estimates = belief.estimates(features_of(segments, cell))

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from engine_ext.ppis.rewards import Floats
 
@@ -28,10 +27,6 @@ class Belief(Struct, frozen=True):
 
     coefficients: list[list[float]]
     covariance: list[list[list[float]]]
-
-    @classmethod
-    def of(cls, coefficients: NDArray[np.floating], covariance: NDArray[np.floating]) -> Self:
-        return cls(coefficients.tolist(), covariance.tolist())
 
     def estimates(self, features: Floats) -> list[Estimate]:
         used = np.flatnonzero(features).tolist()

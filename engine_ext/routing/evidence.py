@@ -41,8 +41,7 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
         return self.ppi.fixed_target if self.by_target else 0.0
 
 
-@dataclass(frozen=True)
-class Outcomes:
+class Outcomes(Struct, frozen=True):
     """One PPI over all cases. A case is open, has a value, has failed, or will never have one."""
 
     value: Floats
@@ -51,8 +50,7 @@ class Outcomes:
     age: Floats  # when the outcome became known, or the age so far
 
 
-@dataclass(frozen=True)
-class Rewards:
+class Rewards(Struct, frozen=True):
     """One PPI's outcomes on its reward scale."""
 
     reward: Floats  # NaN while open, and for a case that will never have a value

@@ -6,9 +6,8 @@ of ages, tied to its neighbours by a Gaussian prior. An age that no case of a ve
 therefore inherits the rate before it, along with doubt about it.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.calibration import FEWEST_CASES
@@ -41,8 +40,7 @@ def _prior_precision(level: float, trend: float, wiggle: float, memory: float) -
 _PRECISION = _prior_precision(level=0.4, trend=1.2, wiggle=0.8, memory=0.85)
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(Struct, frozen=True):
     """One PPI's reward, per version and per case."""
 
     mean: Floats  # per version

@@ -9,13 +9,7 @@ from msgspec.structs import replace
 
 from engine_ext.routing.calibration import Scale, calibrate
 from engine_ext.routing.context import Segments, cells_of
-from engine_ext.routing.evidence import (
-    Evidence,
-    Rewards,
-    outcomes_at,
-    rewards_of,
-    usual_patience,
-)
+from engine_ext.routing.evidence import Evidence, Rewards, outcomes_at, rewards_of, usual_patience
 from engine_ext.routing.ledger import Ledger
 from engine_ext.routing.plan import ExperimentPlan, Findings
 from engine_ext.routing.statistics import Z95

@@ -1,6 +1,7 @@
 """The figures of an experiment's report. They are worked out in the background and stored."""
 
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -71,9 +72,9 @@ class MannWhitney(Struct):
     challenger_cases: int
 
 
-class Results(Struct):
+class Results(Struct, kw_only=True):
     as_of: datetime
-    versions: list[VersionResult]
+    versions: list[VersionResult]  # the incumbent first
     traffic: list[Traffic]
     trail: list[Estimates]
     segments: list[SegmentResult]
@@ -88,11 +89,15 @@ def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: b
     tables = _Tables(analysis)
     now, versions = datetime.fromtimestamp(analysis.now, UTC), tables.versions()
     point = Estimates(now, {each.label: each.ppis[0].estimate for each in versions})
-    trail = _extended(earlier.trail if earlier else [], point)
-    results = Results(now, versions, tables.traffic(), trail, tables.segments(), [])
-    if stopped and not results.open:
-        results.mann_whitney = tables.mann_whitney()
-    return results
+    is_final = stopped and not any(version.open for version in versions)
+    return Results(
+        as_of=now,
+        versions=versions,
+        traffic=tables.traffic(),
+        trail=_extended(earlier.trail if earlier else [], point),
+        segments=list(tables.segments()),
+        mann_whitney=tables.mann_whitney() if is_final else [],
+    )
 
 
 def _extended(trail: list[Estimates], point: Estimates) -> list[Estimates]:
@@ -131,11 +136,8 @@ class _Sample:
 
 class _Tables:
     def __init__(self, analysis: InterimAnalysis) -> None:
-        self._analysis, self._ledger, self._labels = (
-            analysis,
-            analysis.ledger,
-            analysis.plan.versions,
-        )
+        self._analysis, self._ledger = analysis, analysis.ledger
+        self._labels = analysis.plan.versions
         version = analysis.ledger.version
         version[: analysis.ledger.past] = -1
         self._of = [version == index for index in range(len(self._labels))]
@@ -150,11 +152,8 @@ class _Tables:
         ]
 
     def versions(self) -> list[VersionResult]:
-        analysis, findings, cancelled = (
-            self._analysis,
-            self._analysis.findings,
-            self._ledger.cancelled,
-        )
+        analysis, cancelled = self._analysis, self._ledger.cancelled
+        findings = analysis.findings
         is_open = np.logical_or.reduce([outcomes.open for outcomes in analysis.outcomes])
         stuck = analysis.outcomes[0].failed & ~cancelled
         routed = self._ledger.size - self._ledger.past
@@ -214,21 +213,16 @@ class _Tables:
             for end, column in zip(ends.tolist(), shares.T.tolist(), strict=True)
         ]
 
-    def segments(self) -> list[SegmentResult]:
-        found = []
+    def segments(self) -> Iterator[SegmentResult]:
+        estimate, names = self._samples[0].estimate, self._analysis.plan.context
         for index, variable in enumerate(self._analysis.segments):
             segment = variable.of_all(self._ledger, index)
             for place, name in enumerate(variable.labels):
                 groups = dict(zip(self._labels, self._of & (segment == place), strict=True))
                 cases = {label: _count(rows) for label, rows in groups.items()}
                 if any(cases.values()):
-                    estimates = {
-                        key: self._samples[0].estimate(rows) for key, rows in groups.items()
-                    }
-                    found.append(
-                        SegmentResult(self._analysis.plan.context[index], name, cases, estimates)
-                    )
-        return found
+                    estimates = {label: estimate(rows) for label, rows in groups.items()}
+                    yield SegmentResult(names[index], name, cases, estimates)
 
     def mann_whitney(self) -> list[MannWhitney]:
         sample = self._samples[0]

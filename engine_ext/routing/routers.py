@@ -98,7 +98,7 @@ def _regression(evidence: Evidence, cases: int | None = None, shrinkage: float =
     gram, totals = evidence.moments(rows, 1.0, rewards)
     identity = np.eye(gram.shape[1])
     coefficients = np.linalg.solve(gram + shrinkage * identity, totals[..., None])[..., 0]
-    return Belief.of(coefficients, np.linalg.inv(gram + identity))
+    return Belief(coefficients.tolist(), np.linalg.inv(gram + identity).tolist())
 
 
 def _standardised(rewards: Floats, seen: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.text import check_name, one_of
+from engine_ext.core.text import check_name, located, one_of
 from engine_ext.ppis.checking import amount
 from engine_ext.ppis.definition import Ppi
 from engine_ext.routing.evidence import Criterion
@@ -63,7 +63,7 @@ def make_plan(
         checked_goal(setup.goal),
         checked_cap(setup.cap),
         _positive("alpha, the accepted chance of a wrong winner,", setup.alpha, most=0.5),
-        _patience(setup.patience),
+        None if setup.patience is None else _patience(setup.patience),
         setup.auto_promote,
         secrets.randbits(53) if setup.seed is None else setup.seed,
     )
@@ -88,24 +88,21 @@ def _criteria(setup: Setup, find_ppi: Callable[[str], Ppi]) -> tuple[Criterion, 
     for name in ranges:
         one_of("PPI in this experiment called", name, [*weights, *guardrails])
     shares = [(name, weight / sum(weights.values())) for name, weight in weights.items()]
-    criteria = []
-    for name, share in shares + [(name, 0.0) for name in guardrails]:
-        ppi = find_ppi(name)
-        criteria.append(
-            Criterion(ppi, share, _range(ppi, ranges[name]) if name in ranges else None)
+    return tuple(
+        Criterion(
+            ppi := find_ppi(name), share, _range(ppi, ranges[name]) if name in ranges else None
         )
-    return tuple(criteria)
+        for name, share in shares + [(name, 0.0) for name in guardrails]
+    )
 
 
 def _range(ppi: Ppi, given: object) -> tuple[float, float]:
-    try:
+    with located(f"The range of {ppi.name!r}"):
         if not isinstance(given, list | tuple) or len(given) != 2:
             raise InvalidInput("Give it as (low, high).")
         low, high = (amount(end, ppi.is_time) for end in given)
         if low >= high:
             raise InvalidInput("Its low end must come first, whichever way is better.")
-    except InvalidInput as error:
-        raise InvalidInput(f"The range of {ppi.name!r}: {error}") from None
     return low, high
 
 
@@ -126,13 +123,9 @@ def _router(setup: Setup, versions: tuple[str, ...]) -> AnyRouter:
         raise InvalidInput(f"The options of the router {name!r}: {error}.") from None
 
 
-def _patience(given: str | timedelta | None) -> float | None:
-    if given is None:
-        return None
-    try:
+def _patience(given: str | timedelta) -> float:
+    with located("The patience"):
         return _positive("It", amount(given, is_time=True), most=math.inf)
-    except InvalidInput as error:
-        raise InvalidInput(f"The patience: {error}") from None
 
 
 def _names(setting: str, given: object, most: int) -> tuple[str, ...]:

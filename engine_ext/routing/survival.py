@@ -32,7 +32,7 @@ class Survival(Router, frozen=True, tag="survival"):
 
     def learn(self, evidence: Evidence) -> Belief:
         coefficients, covariance, spread = _long_run_rewards(evidence, self.history)
-        return Belief.of(coefficients / spread, covariance / spread**2)
+        return Belief((coefficients / spread).tolist(), (covariance / spread**2).tolist())
 
     def shares(self, estimates: Mapping[int, Estimate], routed: int) -> dict[int, float]:
         # The doubt about a version grows while it gets few of the cases, so a good version

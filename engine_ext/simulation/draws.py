@@ -14,7 +14,6 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from engine_ext.core.durations import parse_duration
-from engine_ext.core.errors import EngineError
 from engine_ext.core.expressions import compile_expression
 from engine_ext.simulation.tables import Entry
 
@@ -51,14 +50,14 @@ def read_draw(entry: Entry) -> Draw:
     if "round" not in table:
         return draw
     digits = table["round"].whole_number(0, 15) or None
-    return lambda situation: round(Entry(draw(situation), entry.file, entry.key).number(), digits)
+    return lambda situation: round(entry.holding(draw(situation)).number(), digits)
 
 
 def read_number(entry: Entry) -> Callable[[Situation], float]:
     if not isinstance(entry.value, dict):
         entry.number()
     draw = read_draw(entry)
-    return lambda situation: Entry(draw(situation), entry.file, entry.key).number()
+    return lambda situation: entry.holding(draw(situation)).number()
 
 
 def read_span(entry: Entry) -> Callable[[Situation], timedelta]:
@@ -66,7 +65,7 @@ def read_span(entry: Entry) -> Callable[[Situation], timedelta]:
     draw = read_draw(entry)
 
     def span(situation: Situation) -> timedelta:
-        drawn = Entry(draw(situation), entry.file, entry.key)
+        drawn = entry.holding(draw(situation))
         if isinstance(drawn.value, str):
             return read_duration(drawn)
         return situation.unit * drawn.number(0, LONGEST_SPAN / situation.unit)
@@ -76,10 +75,8 @@ def read_span(entry: Entry) -> Callable[[Situation], timedelta]:
 
 def read_duration(entry: Entry) -> timedelta:
     text = entry.text()
-    try:
+    with entry.blamed():
         span = parse_duration(text)
-    except EngineError as error:
-        raise entry.error(str(error)) from None
     if not timedelta(0) <= span <= LONGEST_SPAN:
         raise entry.error("must be between nothing and a hundred years.")
     return span
@@ -156,16 +153,12 @@ def _after(entry: Entry) -> Draw:
 
 def _expression(entry: Entry) -> Draw:
     text = entry.text()
-    try:
+    with entry.blamed():
         expression = compile_expression(text)
-    except EngineError as error:
-        raise entry.error(str(error)) from None
 
     def draw(situation: Situation) -> Any:
-        try:
+        with entry.blamed():
             return expression.evaluate(situation.variables, situation.now)
-        except EngineError as error:
-            raise entry.error(str(error)) from None
 
     return draw
 

@@ -1,10 +1,9 @@
 """Plays a scenario's cases on a simulator."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import cache, partial
-from itertools import accumulate
 from typing import Any
 
 from engine_ext.core.model import Wait
@@ -18,15 +17,10 @@ from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator
 def arrival_times(scenario: Scenario, seed: int, numbers: range) -> list[timedelta]:
     """How long after the beginning each of the numbered cases arrives."""
 
-    def gaps() -> Iterator[timedelta]:
-        for number in numbers:
-            chance = luck(seed, number, "arrival")
-            yield scenario.arrivals(
-                Situation(chance, {"case_number": number}, EPOCH, scenario.unit)
-            )
-
-    times = []
-    for time in accumulate(gaps()):
+    times, time = [], timedelta(0)
+    for number in numbers:
+        chance = luck(seed, number, "arrival")
+        time += scenario.arrivals(Situation(chance, {"case_number": number}, EPOCH, scenario.unit))
         if time > 10 * LONGEST_SPAN:
             raise scenario.source.get("arrivals", 1).error("the cases span over a thousand years.")
         times.append(time)
@@ -63,12 +57,11 @@ class Play:
         numbers = range(1, self.scenario.cases + 1) if numbers is None else numbers
         begin = begin or self.simulator.clock.now()
         times = arrival_times(self.scenario, self.seed, numbers)
-        for place, time in enumerate(times):
-            number = numbers[place]
+        for arrived, (number, time) in enumerate(zip(numbers, times, strict=True), 1):
             label = version(number) if callable(version) else version
             self.simulator.at(begin + time, partial(self._arrive, number, label))
             if progress:
-                self.simulator.at(begin + time, partial(progress, (place + 1) / len(times)))
+                self.simulator.at(begin + time, partial(progress, arrived / len(times)))
 
     def _check(self) -> str:
         scenario, definitions = self.scenario, self._definitions

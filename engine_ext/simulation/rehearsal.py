@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
@@ -79,8 +79,7 @@ class Rehearsal(Struct):
         return line_chart(series, title=title, x_title="Case", y_range=(0, 1), y_format=percent)
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+class Run(Struct, frozen=True):
     process: str
     traces: list[Trace]  # in order of arrival, without the history
     report: Report | None
@@ -90,19 +89,15 @@ def ppi_of(scenario: Scenario) -> Ppi:
     """The case's duration, unless the scenario names another."""
     place = scenario.source.get("ppi", {})
     settings = {"name": "ppi", **(scenario.ppi or _CYCLE_TIME)}
-    try:
+    with place.blamed():
         ppi = make_ppi(**settings)
-    except InvalidInput as error:
-        raise place.error(str(error)) from None
     if ppi.measure == "reported":
         raise place.error('nobody reports in a simulation. Set a variable, and measure "variable".')
     return ppi
 
 
 def define_ppi(play: Play) -> Ppi:
-    ppi = ppi_of(play.scenario)
-    settings = {name: getattr(ppi, name) for name in ppi.__struct_fields__}
-    return play.simulator.engine.ppis.define(play.process, **settings)
+    return play.simulator.engine.ppis.define(play.process, **asdict(ppi_of(play.scenario)))
 
 
 def start_experiment(play: Play, **chosen: Any) -> None:
@@ -116,10 +111,8 @@ def start_experiment(play: Play, **chosen: Any) -> None:
     if settings.get("router") != "split":
         settings.pop("weights", None)
     settings["ppi"] = define_ppi(play).name
-    try:
+    with play.scenario.source.get("experiment", {}).blamed():
         play.simulator.engine.experiments.start(play.process, **settings)
-    except InvalidInput as error:
-        raise play.scenario.source.get("experiment", {}).error(str(error)) from None
 
 
 def run_once(
@@ -165,17 +158,20 @@ def rehearse(
         raise InvalidInput(f"Ask for 1 to {MAX_CASES:,} cases, and 1 to {MAX_RUNS:,} runs.")
     ppi, seeds = ppi_of(scenario), list(range(seed, seed + runs))
     plans = _plans(scenario, routers, goal)
-    outcomes, process = [], ""
-    for number, plan in enumerate(plans):
-        totals = _RunTotals(ppi, list(scenario.versions))
-        for each in seeds:
-            part = part_of(progress, number * runs + each - seed, len(plans) * runs)
+    process = ""
+
+    def play(number: int, plan: dict[str, Any]) -> Iterator[Run]:
+        nonlocal process
+        for place, each in enumerate(seeds, number * runs):
+            part = part_of(progress, place, len(plans) * runs)
             run = run_once(scenario, cases=cases, seed=each, progress=part, **plan)
-            if on_first_run and not process:
+            if on_first_run and not place:
                 on_first_run(run.traces)
             process = run.process
-            totals.add(run)
-        outcomes.append(totals.outcome(plan.get("router"), plan.get("version"), runs))
+            yield run
+
+    labels = list(scenario.versions)
+    outcomes = [_result(ppi, labels, plan, play(n, plan)) for n, plan in enumerate(plans)]
     alone = {each.version: each.mean for each in outcomes if each.version and each.mean is not None}
     pick = min if ppi.better == "lower" else max
     best = pick(alone, key=alone.__getitem__) if alone else None
@@ -212,39 +208,27 @@ def _plans(
     return plans + [{"version": label} for label in labels if len(plans) > 1]
 
 
-class _RunTotals:
-    def __init__(self, ppi: Ppi, labels: list[str]) -> None:
-        self._ppi, self._labels = ppi, labels
-        self._versions: list[list[str | None]] = []
-        self._values: list[float] = []
-        self._missed: list[bool] = []
-        self._verdicts: list[Verdict] = []
-        self._unfinished = 0
-
-    def add(self, run: Run) -> None:
-        self._versions.append([trace.version for trace in run.traces])
+def _result(ppi: Ppi, labels: list[str], plan: dict[str, Any], runs: Iterable[Run]) -> RouterResult:
+    versions, measured, verdicts, unfinished = [], [], [], 0
+    for run in runs:
+        versions.append([trace.version for trace in run.traces])
         for trace in run.traces:
-            reading = self._ppi.read(trace)
-            if reading.problem:
-                raise InvalidInput(f"The PPI fails on case {trace.key}: {reading.problem}")
-            self._unfinished += trace.ended is None
-            if reading.value is not None:
-                self._values.append(reading.value)
-            if reading.missed is not None:
-                self._missed.append(reading.missed)
+            measured.append(found := ppi.read(trace))
+            if found.problem:
+                raise InvalidInput(f"The PPI fails on case {trace.key}: {found.problem}")
+            unfinished += trace.ended is None
         if run.report and run.report.winner:
-            self._verdicts.append(Verdict(run.report.winner, run.report.cases_at_verdict or 0))
-
-    def outcome(self, router: str | None, version: str | None, runs: int) -> RouterResult:
-        counts = Counter(version for run in self._versions for version in run)
-        return RouterResult(
-            router,
-            version,
-            {label: counts[label] / runs for label in self._labels},
-            self._unfinished,
-            fmean(self._values) if self._values else None,
-            median(self._values) if self._values else None,
-            fmean(self._missed) if self._missed else None,
-            self._verdicts,
-            traffic_of(self._versions, self._labels),
-        )
+            verdicts.append(Verdict(run.report.winner, run.report.cases_at_verdict or 0))
+    values = [each.value for each in measured if each.value is not None]
+    missed = [each.missed for each in measured if each.missed is not None]
+    return RouterResult(
+        plan.get("router"),
+        plan.get("version"),
+        {label: fmean(run.count(label) for run in versions) for label in labels},
+        unfinished,
+        fmean(values) if values else None,
+        median(values) if values else None,
+        fmean(missed) if missed else None,
+        verdicts,
+        traffic_of(versions, labels),
+    )

@@ -1,21 +1,22 @@
 """An event log as a version that can run: its transitions as a diagram, its times as samples."""
 
-import pathlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 from random import Random
 from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.diagrams import Diagram
 from engine_ext.logs import LogOptions, preview_log, read_log
+from engine_ext.simulation.simulator import Progress
 
-Path = tuple[str, ...]
+Variant = tuple[str, ...]
 
 PROCESS = "replay"
 NEXT = "next"  # the variable that names the activity to come
@@ -23,7 +24,7 @@ MAX_TRANSITIONS = 5000
 PHASES = LogOptions(activity="activityNameEN", where=("activity=phase*",))
 
 
-def options_for(files: Sequence[pathlib.Path], given: LogOptions) -> LogOptions:
+def options_for(files: Sequence[Path], given: LogOptions) -> LogOptions:
     """The paper's reading of the BPI Challenge 2015 logs, unless the user chose another."""
     if given.activity is None and not given.where:
         columns = ({column.name for column in preview_log(file, given).columns} for file in files)
@@ -32,12 +33,11 @@ def options_for(files: Sequence[pathlib.Path], given: LogOptions) -> LogOptions:
     return given
 
 
-@dataclass(slots=True)
-class _Prefix:
+class _Prefix(Struct):
     """A node of the prefix tree: the times that its last activity took, and what came next."""
 
-    seconds: list[float] = field(default_factory=list)
-    following: dict[str, "_Prefix"] = field(default_factory=dict)
+    seconds: list[float] = []
+    following: dict[str, "_Prefix"] = {}
 
 
 class TimedLog:
@@ -45,7 +45,7 @@ class TimedLog:
 
     def __init__(self, name: str, traces: Iterable[Trace]) -> None:
         self.name = name
-        self.paths: list[Path] = []
+        self.paths: list[Variant] = []
         self.durations: list[float] = []  # of each case, in seconds
         self._tree = _Prefix()
         # None stands for the start.
@@ -61,19 +61,14 @@ class TimedLog:
             )
 
     @classmethod
-    def read(
-        cls,
-        file: pathlib.Path,
-        options: LogOptions,
-        progress: Callable[[float], None] | None = None,
-    ) -> Self:
+    def read(cls, file: Path, options: LogOptions, progress: Progress | None = None) -> Self:
         return cls(file.name, read_log(file, replace(options, attributes=False), progress=progress))
 
-    def allows(self, path: Path) -> bool:
+    def allows(self, path: Variant) -> bool:
         """Whether each of its transitions was seen in this log."""
         return all(step in self._table for step in pairwise((None, *path)))
 
-    def sample(self, path: Path, random: Random) -> Iterator[float]:
+    def sample(self, path: Variant, random: Random) -> Iterator[float]:
         """Seconds for each activity: from cases with the same past, else the same transition."""
         prefix: _Prefix | None = self._tree
         for before, activity in pairwise((None, *path)):
@@ -81,7 +76,7 @@ class TimedLog:
             prefix = prefix and prefix.following.get(activity)
             yield random.choice(prefix.seconds if prefix else self._table[before, activity])
 
-    def to_bpmn(self, *, layout: bool = False) -> bytes:
+    def to_bpmn(self) -> bytes:
         """A task for each activity, then a gateway to each that ever followed it, or to the end."""
         diagram = Diagram(PROCESS, f"Replay of {self.name}")
         start, end = diagram.add("startEvent"), diagram.add("endEvent")
@@ -95,7 +90,7 @@ class TimedLog:
             diagram.connect(gateways[before], tasks[name], condition=f"{NEXT} == {name!a}")
         for gateway in gateways.values():
             diagram.connect(gateway, end, default=True)
-        return diagram.to_xml(layout=layout)
+        return diagram.to_xml(layout=False)
 
     def _add(self, trace: Trace) -> None:
         events = trace.activities

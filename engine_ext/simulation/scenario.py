@@ -3,11 +3,13 @@
 import os
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Element
@@ -36,8 +38,7 @@ _READERS: dict[str, Callable[[Entry], Any]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Behaviour:
+class Behaviour(Struct, frozen=True):
     """What the world does about one task, choice, message or signal."""
 
     duration: Callable[[Situation], timedelta] | None = None
@@ -45,11 +46,10 @@ class Behaviour:
     participant: Draw | None = None
     path: Draw | None = None
     happens: Draw | None = None
-    writes: Mapping[str, Draw] = field(default_factory=dict)
+    writes: Mapping[str, Draw] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """One [tasks.…] table."""
 
     pattern: str
@@ -66,15 +66,13 @@ class Rule:
         return self.names(element) or (is_task and fnmatchcase(element.id, self.pattern))
 
 
-@dataclass(frozen=True, slots=True)
-class Variant:
+class Variant(Struct, frozen=True):
     files: tuple[Path, ...]
     from_case: int | None  # when it is deployed and made active, if not at the start
     rules: tuple[Rule, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     source: Entry
     cases: int
     unit: timedelta

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any, NamedTuple, Self
+
+from msgspec import Struct
 
 from engine_ext.core.clock import ManualClock
 from engine_ext.core.errors import Conflict, InvalidInput
@@ -39,11 +40,10 @@ class Answer(NamedTuple):
 Responder = Callable[[Case, Wait], Answer | None]  # None leaves the wait open
 
 
-@dataclass(slots=True)
-class _Followed:
+class _Followed(Struct):
     case: Case
     respond: Responder
-    seen: set[int] = field(default_factory=set)
+    seen: set[int] = set()
     steps: int = 0
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any
 
-from engine_ext.core.errors import InvalidInput
+from msgspec import Struct
+
+from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.text import suggestion
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A value, with the file and the dotted key under which it stands."""
 
     value: Any
@@ -19,6 +20,17 @@ class Entry:
 
     def error(self, complaint: str) -> InvalidInput:
         return InvalidInput(": ".join(part for part in (self.file, self.key, complaint) if part))
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For whatever the engine refuses inside."""
+        try:
+            yield
+        except EngineError as error:
+            raise self.error(str(error)) from None
+
+    def holding(self, value: Any) -> "Entry":
+        return Entry(value, self.file, self.key)
 
     def table(self, allowed: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not isinstance(self.value, dict):
@@ -40,7 +52,7 @@ class Entry:
     def items(self) -> Iterator["Entry"]:
         if not isinstance(self.value, list):
             raise self.error(f"expected a list, not {self.value!r:.60}.")
-        return (Entry(item, self.file, self.key) for item in self.value)
+        return map(self.holding, self.value)
 
     def text(self) -> str:
         if not isinstance(self.value, str):

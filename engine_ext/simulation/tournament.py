@@ -13,7 +13,7 @@ from engine_ext.core.events import Trace
 from engine_ext.core.model import Wait
 from engine_ext.routing.calibration import MOST_CASES
 from engine_ext.runtime.records import Case
-from engine_ext.simulation.replay import NEXT, PROCESS, Path, TimedLog
+from engine_ext.simulation.replay import NEXT, PROCESS, TimedLog, Variant
 from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator, part_of
 
 PHASE = 1000  # the requests that the paper's Table 7 describes
@@ -122,7 +122,7 @@ class _Contest:
         )
 
     def replay(
-        self, paths: list[Path], cases: int | None, every: timedelta, progress: Progress | None
+        self, paths: list[Variant], cases: int | None, every: timedelta, progress: Progress | None
     ) -> None:
         wanted = min(cases or len(paths), len(paths))
         waiting = iter(paths)
@@ -155,7 +155,7 @@ class _Contest:
             self._left_out[label],
         )
 
-    def _request(self, path: Path) -> None:
+    def _request(self, path: Variant) -> None:
         engine = self._engine
         # Learning costs time for each case so far, so later on it waits for 2% more of them.
         if len(self._routed) <= PHASE or len(self._routed) >= 1.02 * self._learned_at:

@@ -1,12 +1,12 @@
 """The one gate that every request passes. A view that names no role is closed to everyone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from flask import Flask, abort, current_app, g, redirect, request, session, url_for
 from flask_wtf import CSRFProtect
+from msgspec import Struct
 from werkzeug import Response
 
 from engine_ext.web.accounts import Role, User
@@ -19,8 +19,7 @@ MAX_BYTES = 32 * 2**20
 View = TypeVar("View", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(Struct, frozen=True):
     role: Role | None  # None: anyone
     takes_log: bool = False
 

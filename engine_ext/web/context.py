@@ -1,9 +1,9 @@
 """What a view can ask for: the engine, the accounts and the user of its request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from flask import current_app, g, request
+from msgspec import Struct
 
 from engine_ext.engine import Engine
 from engine_ext.web.accounts import Accounts, User
@@ -11,16 +11,14 @@ from engine_ext.web.accounts import Accounts, User
 API_PREFIX = "/api"
 
 
-@dataclass(frozen=True)
-class HostLogin:
+class HostLogin(Struct, frozen=True):
     """Another application's login, in place of ours."""
 
     identify: Callable[[], User | None]
     login_url: str | None = None
 
 
-@dataclass
-class Site:
+class Site(Struct):
     """Kept in `app.extensions["engine_ext"]`."""
 
     engine: Engine

@@ -64,14 +64,10 @@ class EngineExt:
         mounted = DispatcherMiddleware(app.wsgi_app, {self.url_prefix: self.app})
         app.wsgi_app = mounted  # type: ignore[method-assign]
         app.extensions["engine_ext"] = self
+        self.accounts: Accounts = self.app.extensions["engine_ext"].accounts
         announce_setup(self.app, self.url_prefix)
         if self._worker:
             keep_worker_running(engine, app, self.app)
-
-    @property
-    def accounts(self) -> Accounts:
-        accounts: Accounts = self.app.extensions["engine_ext"].accounts
-        return accounts
 
 
 def _clean_prefix(prefix: str) -> str:

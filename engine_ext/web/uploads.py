@@ -8,8 +8,10 @@ from tempfile import TemporaryDirectory
 from werkzeug.datastructures import FileStorage
 from werkzeug.utils import secure_filename
 
+Files = list[tuple[str, bytes]]  # names and contents
 
-def contents(uploads: list[FileStorage]) -> list[tuple[str, bytes]]:
+
+def contents(uploads: list[FileStorage]) -> Files:
     return [(file.filename or f"file {n}", file.read()) for n, file in enumerate(uploads, 1)]
 
 

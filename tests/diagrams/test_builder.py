@@ -64,14 +64,14 @@ def test_the_docstring_holds():
 
 
 def test_every_feature_is_valid_against_the_schema(schema):
-    diagram = Diagram("all", "All", properties={"ppi.x.target": "P1D"}, documentation="About")
+    diagram = Diagram("all", "All", documentation="About")
     form = [Field("n", "N", "integer", True), Field("c", "C", "choice", choices=(("a", "A"),))]
-    task = diagram.add("userTask", "Work", form=form, properties={"a": "b"}, documentation="Do")
+    task = diagram.add("userTask", "Work", form=form)
     timer = diagram.add("boundaryEvent", "Late", attributes={"attachedToRef": task}, timer="P1D")
-    script = diagram.add("scriptTask", "Count", script="x = 1")
+    script = diagram.add("scriptTask", "Count")
     inner = diagram.add("subProcess", "Inner")
     diagram.chain(diagram.add("startEvent", inside=inner), diagram.add("endEvent", inside=inner))
-    end = diagram.add("endEvent", terminate=True)
+    end = diagram.add("endEvent")
     diagram.connect(script, end, "big", condition="x > 1")
     diagram.connect(script, inner, default=True)
     diagram.chain(diagram.add("startEvent"), task, script)

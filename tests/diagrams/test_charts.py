@@ -14,7 +14,7 @@ DAY = datetime(2030, 1, 1, tzinfo=UTC)
     "svg",
     [
         line_chart({MARKUP: [(1, 2), (2, 3)]}, title=MARKUP, levels={"Target\0": 2.5}),
-        bar_chart([MARKUP], {"a": [1], "b": [2]}, title=MARKUP, horizontal=True),
+        bar_chart([MARKUP], {"a": [1], "b": [2]}, title=MARKUP),
     ],
     ids=["line", "bar"],
 )

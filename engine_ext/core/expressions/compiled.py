@@ -5,6 +5,7 @@ import copy
 import decimal
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any, Literal
 
@@ -96,13 +97,11 @@ class Expression:
         return _failure(_quote(self.text), error)
 
 
+@dataclass(eq=False, repr=False)
 class Script:
-    __slots__ = ("_full", "_tree", "text")
-
-    def __init__(self, text: str, tree: ast.Module | None, full: FullPython | None) -> None:
-        self.text = text
-        self._tree = tree
-        self._full = full
+    text: str
+    _tree: ast.Module | None
+    _full: FullPython | None
 
     def run(self, variables: Mapping[str, Any], now: datetime | None = None) -> dict[str, Any]:
         """The variables that it wrote. `variables` stays as it is, at every depth."""
@@ -206,18 +205,19 @@ def _python(tree: ast.expr | ast.Module, trusted: bool) -> tuple[Any, FullPython
 
 @contextmanager
 def _reading(text: str, script: str | None = None) -> Iterator[None]:
+    what = script or _quote(text)
     if len(text) > MAX_SOURCE:
-        raise InvalidInput(f"{script or _quote(text)} is longer than {MAX_SOURCE:,} characters.")
+        raise InvalidInput(f"{what} is longer than {MAX_SOURCE:,} characters.")
     if not text and not script:
         raise InvalidInput("The expression is empty.")
     try:
         yield
     except Refused as error:
-        raise InvalidInput(f"{script or _quote(text)} is refused: {error}.") from None
+        raise InvalidInput(f"{what} is refused: {error}.") from None
     except (RecursionError, MemoryError):  # how Python's own parser gives up
-        raise InvalidInput(f"{script or _quote(text)} is nested too deeply.") from None
+        raise InvalidInput(f"{what} is nested too deeply.") from None
     except (SyntaxError, ValueError, TypeError, ArithmeticError, InvalidInput) as error:
-        raise InvalidInput(f"{script or _quote(text)} cannot be read: {_cause(error)}.") from None
+        raise InvalidInput(f"{what} cannot be read: {_cause(error)}.") from None
 
 
 def storable(value: Any) -> Any:

@@ -59,9 +59,7 @@ def parse_tests(text: str, *, names: Collection[str] = (), alias: str = INPUT) -
         if parser.token.kind == "end":
             return Apply(feel.negate, node, looks_up=True)
         parser.move_to(0)  # `not(…) and …` is an ordinary expression
-    tests = [parser.unary_test()]
-    while parser.accept(","):
-        tests.append(parser.unary_test())
+    tests = parser.separated(parser.unary_test, ",")
     parser.expect_end()
     return _either(tests)
 
@@ -74,15 +72,11 @@ def _name(name: str) -> ast.expr:
     return NameOrNull(name, ast.Load())
 
 
-def _constant(value: Any) -> ast.expr:
-    return ast.Constant(value)
-
-
 def _folded(calculate: Callable[..., Any], args: Iterable[ast.expr]) -> ast.expr:
     """A literal such as `date("2030-01-31")` is read once, and refused at once if it is wrong."""
     args = list(args)
     values = [argument.value for argument in args if isinstance(argument, ast.Constant)]
-    return _constant(calculate(*values)) if len(values) == len(args) else Apply(calculate, *args)
+    return ast.Constant(calculate(*values)) if len(values) == len(args) else Apply(calculate, *args)
 
 
 def _compared(symbol: str, left: ast.expr, right: ast.expr) -> ast.expr:
@@ -130,9 +124,7 @@ class _Parser(Reader):
         return self._junction("and", self._comparison)
 
     def _junction(self, word: str, operand: Callable[[], ast.expr]) -> ast.expr:
-        values = [operand()]
-        while self.accept(word):
-            values.append(operand())
+        values = self.separated(operand, word)
         return Junction(word == "or", values) if values[1:] else values[0]
 
     def _comparison(self) -> ast.expr:
@@ -209,7 +201,7 @@ class _Parser(Reader):
         if kind == "string":
             if text.startswith("'"):
                 self._as_in_python("put text in double quotes")
-            return _constant(self.string())
+            return ast.Constant(self.string())
         if name := self._accept_match(_FUNCTION):
             return self._call(name)
         if name := self._accept_match(self._known):
@@ -220,7 +212,7 @@ class _Parser(Reader):
         if text in _PYTHON_LITERALS:
             self._as_in_python("write true, false or null")
         if text in _LITERALS or text in _PYTHON_LITERALS:
-            return _constant((_LITERALS | _PYTHON_LITERALS)[self.take()])
+            return ast.Constant((_LITERALS | _PYTHON_LITERALS)[self.take()])
         return self._variable()
 
     def _variable(self) -> ast.expr:
@@ -285,7 +277,7 @@ class _Parser(Reader):
     def _temporal(self, _: str) -> ast.expr:
         if self.token.kind != "string":
             self.fail("a date, time or duration in quotes")
-        return _constant(temporal(self.string()))
+        return ast.Constant(temporal(self.string()))
 
     def _bracketed(self, opening: str) -> ast.expr:
         if opening == "[" and self.accept("]"):
@@ -306,7 +298,7 @@ class _Parser(Reader):
         high = self._sum()
         self._in_range_end = outer
         included = opening == "[", self.expect("]", ")", "[") == "]"
-        return _folded(feel.Range, [low, high, *map(_constant, included)])
+        return _folded(feel.Range, [low, high, *map(ast.Constant, included)])
 
     def _context(self, _: str) -> ast.expr:
         entries = self.listed(self._entry, "}")
@@ -318,7 +310,7 @@ class _Parser(Reader):
         return key, self.expression()
 
     def _conditional(self, _: str) -> ast.expr:
-        test = ast.Compare(self.expression(), [ast.Is()], [_constant(True)])
+        test = ast.Compare(self.expression(), [ast.Is()], [ast.Constant(True)])
         self.expect("then")
         chosen = self.expression()
         self.expect("else")
@@ -333,7 +325,7 @@ class _Parser(Reader):
             start, items = self.token.start, self.expression()
             if self.accept(".."):
                 items = Apply(feel.count_from, items, self.expression())
-            written = _constant(self.text[start : self.token.start].strip()[:60])
+            written = ast.Constant(self.text[start : self.token.start].strip()[:60])
             items = Apply(feel.loop_items, items, written, looks_up=True)
             loops.append(ast.comprehension(target, items, [], 0))
         self.expect("return" if word == "for" else "satisfies")

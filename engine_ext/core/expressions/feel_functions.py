@@ -1,18 +1,10 @@
 """FEEL's built-in functions, as the DMN standard and Camunda 8 name them."""
 
+import decimal
 import statistics
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from decimal import (
-    ROUND_CEILING,
-    ROUND_DOWN,
-    ROUND_FLOOR,
-    ROUND_HALF_DOWN,
-    ROUND_HALF_EVEN,
-    ROUND_HALF_UP,
-    ROUND_UP,
-    Decimal,
-)
+from decimal import Decimal
 from functools import cmp_to_key, partial, reduce
 from typing import Any
 
@@ -262,13 +254,13 @@ FUNCTIONS: dict[str, Function] = {
     "extract": lambda text, pattern: [found.group() for found in patterns.find_all(text, pattern)],
     # Numbers
     "abs": abs,
-    "decimal": partial(_rounded, ROUND_HALF_EVEN),
-    "floor": partial(_rounded, ROUND_FLOOR),
-    "ceiling": partial(_rounded, ROUND_CEILING),
-    "round up": partial(_rounded, ROUND_UP),
-    "round down": partial(_rounded, ROUND_DOWN),
-    "round half up": partial(_rounded, ROUND_HALF_UP),
-    "round half down": partial(_rounded, ROUND_HALF_DOWN),
+    "decimal": partial(_rounded, decimal.ROUND_HALF_EVEN),
+    "floor": partial(_rounded, decimal.ROUND_FLOOR),
+    "ceiling": partial(_rounded, decimal.ROUND_CEILING),
+    "round up": partial(_rounded, decimal.ROUND_UP),
+    "round down": partial(_rounded, decimal.ROUND_DOWN),
+    "round half up": partial(_rounded, decimal.ROUND_HALF_UP),
+    "round half down": partial(_rounded, decimal.ROUND_HALF_DOWN),
     "modulo": feel.modulo,
     "sqrt": lambda n: as_given(_decimal(n).sqrt(), n) if n >= 0 else None,
     "log": lambda n: as_given(_decimal(n).ln(), n) if n > 0 else None,

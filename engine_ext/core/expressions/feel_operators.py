@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from engine_ext.core.durations import Period
 from engine_ext.core.expressions import functions, operators
@@ -13,8 +14,7 @@ from engine_ext.core.expressions.limits import check_number
 from engine_ext.core.expressions.operators import NUMBERS, Binary, describe, to_decimal
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Months:
+class Months(Struct, frozen=True, order=True):
     """A years and months duration."""
 
     count: int
@@ -131,8 +131,7 @@ COMPARISONS: dict[str, Binary] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Range:
+class Range(Struct, frozen=True):
     low: Any
     high: Any
     low_included: bool = True

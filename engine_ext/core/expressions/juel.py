@@ -4,7 +4,7 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -180,9 +180,15 @@ def _as_boolean(node: ast.expr) -> ast.expr:
     return Apply(to_boolean, node, looks_up=True)
 
 
+def _junction(kind: ast.boolop, values: list[ast.expr]) -> ast.expr:
+    return ast.BoolOp(kind, [*map(_as_boolean, values)]) if values[1:] else values[0]
+
+
 class _Parser(Reader):
     def expression(self) -> ast.expr:
-        node = self.nested(lambda: self._junction(ast.Or(), ("||", "or"), self._conjunction))
+        node = self.nested(
+            lambda: _junction(ast.Or(), self.separated(self._conjunction, "||", "or"))
+        )
         if not self.accept("?"):
             return node
         chosen = self.expression()
@@ -190,15 +196,7 @@ class _Parser(Reader):
         return ast.IfExp(_as_boolean(node), chosen, self.expression())
 
     def _conjunction(self) -> ast.expr:
-        return self._junction(ast.And(), ("&&", "and"), self._comparison)
-
-    def _junction(
-        self, kind: ast.boolop, words: tuple[str, ...], operand: Callable[[], ast.expr]
-    ) -> ast.expr:
-        values = [operand()]
-        while self.accept(*words):
-            values.append(operand())
-        return ast.BoolOp(kind, [*map(_as_boolean, values)]) if values[1:] else values[0]
+        return _junction(ast.And(), self.separated(self._comparison, "&&", "and"))
 
     def _comparison(self) -> ast.expr:
         return self.chain(_EQUALITY, lambda: self.chain(_ORDER, self._sum))

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from engine_ext.core.expressions.limits import MAX_NESTING, Refused
@@ -41,55 +42,50 @@ class IsSet(ast.Name):
     """Whether a variable is set."""
 
 
+@dataclass(eq=False)
 class Junction(ast.expr):
     """FEEL's `and` (False decides) and `or` (True decides), in which null means unknown."""
 
     _fields = ("values",)
-
-    def __init__(self, decisive: bool, values: list[ast.expr]) -> None:
-        self.decisive = decisive
-        self.values = values
+    decisive: bool
+    values: list[ast.expr]
 
 
+@dataclass(eq=False)
 class Let(ast.expr):
     """Binds names one after another. Without a body, its value is the dict of them."""
 
     _fields = ("values", "body")
-
-    def __init__(self, names: list[str], values: list[ast.expr], body: ast.expr | None) -> None:
-        self.names = names
-        self.values = values
-        self.body = body
+    names: list[str]
+    values: list[ast.expr]
+    body: ast.expr | None
 
 
+@dataclass(eq=False)
 class Path(ast.expr):
     """FEEL's `owner.key`, which on a list gives that key of every item."""
 
     _fields = ("owner",)
-
-    def __init__(self, owner: ast.expr, key: str) -> None:
-        self.owner = owner
-        self.key = key
+    owner: ast.expr
+    key: str
 
 
+@dataclass(eq=False)
 class Filter(ast.expr):
     """FEEL's `items[selector]`: a number picks one item, a condition keeps some."""
 
     _fields = ("items", "selector")
-
-    def __init__(self, items: ast.expr, selector: ast.expr) -> None:
-        self.items = items
-        self.selector = selector
+    items: ast.expr
+    selector: ast.expr
 
 
+@dataclass(eq=False)
 class Closure(ast.expr):
     """A function written in place, to sort by."""
 
     _fields = ("body",)
-
-    def __init__(self, parameters: list[str], body: ast.expr) -> None:
-        self.parameters = parameters
-        self.body = body
+    parameters: list[str]
+    body: ast.expr
 
 
 def check_nesting(tree: ast.AST) -> None:

@@ -13,14 +13,7 @@ from typing import Any, NoReturn
 from engine_ext.core.expressions import functions
 from engine_ext.core.expressions.evaluator import Evaluator
 from engine_ext.core.expressions.limits import Refused, check_number
-from engine_ext.core.expressions.nodes import (
-    INPUT,
-    Apply,
-    Closure,
-    IsSet,
-    Now,
-    check_nesting,
-)
+from engine_ext.core.expressions.nodes import INPUT, Apply, Closure, IsSet, Now, check_nesting
 from engine_ext.core.expressions.operators import OPERATORS
 
 INPUT_NAME = "dmninputexpr"  # stands for `?`, as in SpiffWorkflow's own tables

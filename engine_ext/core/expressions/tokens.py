@@ -86,6 +86,12 @@ class Reader:
             items.append(read())
         return items
 
+    def separated(self, read: Callable[[], _Item], *separators: str) -> list[_Item]:
+        items = [read()]
+        while self.accept(*separators):
+            items.append(read())
+        return items
+
     def chain(
         self, operators: Mapping[str, Callable[..., Any]], operand: Callable[[], ast.expr]
     ) -> ast.expr:

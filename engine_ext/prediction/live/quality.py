@@ -5,10 +5,12 @@ from math import sqrt
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from engine_ext.core.text import percent
 from engine_ext.prediction import metrics
-from engine_ext.prediction.card import Quality, Report
-from engine_ext.prediction.metrics import CalibrationBin
+from engine_ext.prediction.card import Report
+from engine_ext.prediction.metrics import CalibrationBin, Quality
 from engine_ext.prediction.policies import Flags, Numbers
 
 MIN_CASES = 50
@@ -75,14 +77,7 @@ def measure(model: int, card: Report, cases: Sequence[Observed], pending: int) -
         drift = _drift(card, violated, probability, lengths, weights, unknown)
     copies = np.repeat(np.arange(len(violated)), np.repeat(weights.round().astype(int), lengths))
     violated, probability, votes = violated[copies], probability[copies], votes[copies]
-    observed = Quality(
-        count=int(lengths.sum()),
-        violation_rate=float(violated.mean()),
-        auc=metrics.auc(violated, probability),
-        mcc=metrics.mcc(violated, probability > 0.5),
-        vote_mcc=metrics.mcc(violated, votes > 0.5),
-        brier=float(np.square(probability - violated).mean()),
-    )
+    observed = replace(metrics.quality(violated, probability, votes), count=int(lengths.sum()))
     bins = metrics.calibration(violated, probability)
     rate = float(probability.mean())
     return LiveQuality(model, len(used), adapted, card.open, observed, rate, bins, drift)
@@ -113,7 +108,7 @@ def _drift(
     gap, error = mean(violated - probability)
     if abs(gap) > _RATE_SLACK + _ERRORS * error + unknown:
         predicted, _ = mean(probability)
-        return f"It predicted {predicted:.0%} violations, and {predicted + gap:.0%} came."
+        return f"It predicted {percent(predicted)} violations, and {percent(predicted + gap)} came."
     brier, error = mean(np.square(violated - probability))
     error *= sqrt(1 + len(lengths) / max(card.cases, 1))  # the card's figure is noisy too
     if brier * (1 - unknown) > card.open.brier + _BRIER_SLACK + _ERRORS * error:

@@ -52,14 +52,12 @@ class StoredModel(Struct):
     added_by: str | None
 
 
-class LoadedModel:
+class LoadedModel(Struct, frozen=True):
     """A model that is ready to score."""
 
-    def __init__(self, number: int, model: Model, tracker: OutcomeTracker) -> None:
-        self.number = number
-        self.model = model
-        self.tracker = tracker
-        self.scorer = Scorer(model)
+    number: int
+    scorer: Scorer
+    tracker: OutcomeTracker
 
 
 @dataclass
@@ -118,20 +116,17 @@ class Registry:
             if was.active != number:
                 earlier = (*was.earlier, was.active) if was.active else was.earlier
                 action = "activate model" if number else "deactivate model"
-                self._serve(
-                    process, ActiveModel(number, earlier[-_MAX_ROLLBACKS:]), model, action, by
-                )
+                serving = ActiveModel(number, earlier[-_MAX_ROLLBACKS:])
+                self._serve(process, serving, model, action, by)
 
     def roll_back(self, process: str, by: str | None) -> int:
         with self._db.transaction():
             self._processes.lock(process)
             if not (earlier := self.serving(process).earlier):
                 raise Conflict(f"{process!r} has no earlier model to roll back to.")
-            model = self.read(process, earlier[-1])
-            self._serve(
-                process, ActiveModel(earlier[-1], earlier[:-1]), model, "roll back model", by
-            )
-            return earlier[-1]
+            number, serving = earlier[-1], ActiveModel(earlier[-1], earlier[:-1])
+            self._serve(process, serving, self.read(process, number), "roll back model", by)
+            return number
 
     def get(self, process: str, number: int) -> StoredModel:
         valid = type(number) is int and 0 < number < 2**63
@@ -179,10 +174,8 @@ class Registry:
         with self._loading:
             loaded = self.loaded.get(process)
             if not loaded or loaded.number != number:
-                loaded = LoadedModel(
-                    number, self.read(process, number), self.tracker(process, number)
-                )
-                self.loaded[process] = loaded
+                scorer, tracker = Scorer(self.read(process, number)), self.tracker(process, number)
+                loaded = self.loaded[process] = LoadedModel(number, scorer, tracker)
             return loaded
 
     def _serve(
@@ -199,9 +192,7 @@ class Registry:
         content = self._db.value(sql, (process, number, storage.INPUTS)) or b""
         finality = Finality()
         with suppress(storage.CorruptModel):  # scoring reports that; followers must go on
-            finality = storage.from_json(
-                {storage.INPUTS: content}, storage.INPUTS, storage.Inputs
-            ).finality
+            finality = storage.from_json(content, storage.INPUTS, storage.Inputs).finality
         violation = target.violation()
         return OutcomeTracker(target, violation, Watcher(violation, finality))
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.events import ACTIVITY_KINDS, Event
@@ -27,22 +28,27 @@ _RISK = """COALESCE((
     FROM scores WHERE case_id = open_cases.id ORDER BY checkpoint DESC LIMIT 1), -1)"""
 
 
-class Risk(Struct):
+class _Detail(Struct):
+    """What a score holds beside the columns that queries use."""
+
+    activity: str
+    next_activities: list[tuple[str, float]]
+    remaining_seconds: float | None
+    remaining_interval: tuple[float, float] | None
+
+
+class Risk(_Detail):
     """What a model said about a case after one of its activities."""
 
     case_id: int
     checkpoint: int  # activities seen, from 1
     model: int
     at: datetime
-    activity: str
     probability: float  # of a violation
     majority: bool  # whether most members expect one
     reliability: float  # the majority's share of the members
     outcome: bool | None  # whether the case violated, once that has shown
     deadline: datetime | None
-    next_activities: list[tuple[str, float]]
-    remaining_seconds: float | None
-    remaining_interval: tuple[float, float] | None
 
 
 class CaseAtRisk(Struct):
@@ -50,13 +56,6 @@ class CaseAtRisk(Struct):
     key: str | None
     version: str | None
     risk: Risk
-
-
-class _Detail(Struct, gc=False):
-    activity: str
-    next_activities: list[tuple[str, float]]
-    remaining_seconds: float | None
-    remaining_interval: tuple[float, float] | None
 
 
 _DETAIL = Format("score", _Detail)
@@ -89,24 +88,7 @@ class Scoring:
         loaded = self._registry.load(case.process, serving.active)
         news = _news(case, event, count - seen) if scored_by == loaded.number else []
         prediction, mark = loaded.scorer.score(case.id, mark, news, case.trace)
-        detail = _Detail(
-            event.activity,
-            prediction.next_activities,
-            prediction.remaining_seconds,
-            prediction.remaining_interval,
-        )
-        row = {
-            "checkpoint": count,
-            "model": loaded.number,
-            "mark": mark,
-            "at": to_micros(event.time),
-            "probability": prediction.probability,
-            "votes": prediction.votes,
-            "outcome": None if prediction.outcome is None else int(prediction.outcome),
-            "open": int(prediction.open),
-            "deadline": to_micros(prediction.deadline),
-            "detail": _DETAIL.dumps(detail),
-        }
+        row = _row(event, prediction, loaded.number) | {"checkpoint": count, "mark": mark}
         commands: list[Command] = [Record("scores", row)]
         for listener in self._listeners:
             commands += listener(case, event, prediction, loaded)
@@ -149,39 +131,41 @@ def _news(case: CaseView, event: Event, count: int) -> list[Event]:
 
 
 def risk_of(case_id: int, event: Event, prediction: Prediction, model: int) -> Risk:
-    assert event.time is not None, "the engine's events all have a time"
-    return Risk(
-        case_id,
-        prediction.checkpoint,
-        model,
-        event.time,
+    row = _row(event, prediction, model) | {"case_id": case_id}
+    return _risk([row[name] for name in _COLUMNS.split(", ")])
+
+
+def _row(event: Event, prediction: Prediction, model: int) -> dict[str, Any]:
+    detail = _Detail(
         event.activity,
-        prediction.probability,
-        prediction.majority,
-        prediction.reliability,
-        prediction.outcome,
-        prediction.deadline,
         prediction.next_activities,
         prediction.remaining_seconds,
         prediction.remaining_interval,
     )
+    return {
+        "checkpoint": prediction.checkpoint,
+        "model": model,
+        "at": to_micros(event.time),
+        "probability": prediction.probability,
+        "votes": prediction.votes,
+        "outcome": None if prediction.outcome is None else int(prediction.outcome),
+        "open": int(prediction.open),
+        "deadline": to_micros(prediction.deadline),
+        "detail": _DETAIL.dumps(detail),
+    }
 
 
 def _risk(row: Sequence[Any]) -> Risk:
-    case_id, checkpoint, model, at, probability, votes, outcome, deadline, text = row
-    detail = _DETAIL.loads(text)
+    case_id, checkpoint, model, at, probability, votes, outcome, deadline, detail = row
     return Risk(
-        case_id,
-        checkpoint,
-        model,
-        from_micros(at),
-        detail.activity,
-        probability,
-        votes > 0.5,
-        max(votes, 1 - votes),
-        None if outcome is None else bool(outcome),
-        from_micros(deadline),
-        detail.next_activities,
-        detail.remaining_seconds,
-        detail.remaining_interval,
+        **asdict(_DETAIL.loads(detail)),
+        case_id=case_id,
+        checkpoint=checkpoint,
+        model=model,
+        at=from_micros(at),
+        probability=probability,
+        majority=votes > 0.5,
+        reliability=max(votes, 1 - votes),
+        outcome=None if outcome is None else bool(outcome),
+        deadline=from_micros(deadline),
     )

@@ -7,22 +7,16 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.core.errors import Conflict, InvalidInput
-from engine_ext.core.text import one_of, split_names
+from engine_ext.core.text import one_of, read_settings, split_names
 from engine_ext.db import Database
 from engine_ext.db.queries import page_size, where
 from engine_ext.history.log import History
 from engine_ext.ppis.service import Ppis
 from engine_ext.prediction import storage
 from engine_ext.prediction.live.quality import LiveQuality
-from engine_ext.prediction.live.registry import (
-    Registry,
-    StoredModel,
-    open_model,
-)
+from engine_ext.prediction.live.registry import Registry, StoredModel, open_model
 from engine_ext.prediction.live.scoring import CaseAtRisk, Risk, Scoring
 from engine_ext.prediction.live.targets import Target
 from engine_ext.prediction.live.tracking import Tracking
@@ -30,13 +24,12 @@ from engine_ext.prediction.live.training_jobs import RETRAINING, TrainingJobs
 from engine_ext.prediction.live.trainings import Training, TrainingRequest
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import require_torch
-from engine_ext.prediction.training.settings import Settings
+from engine_ext.prediction.training.settings import Settings, TrainingOptions
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id, no_such_case
 from engine_ext.work.audit import Audit
 
 AT_RISK = 0.5
-_SETTINGS = ("members", "units", "seed", "max_updates", "checkpoints", "ignore", "keep")
 
 
 @dataclass
@@ -146,8 +139,7 @@ class Models:
         """Queues a training on the process's history, which `run_due` or a worker carries out.
 
         The new model becomes active if there is none, or if it is better on recent cases;
-        `activate` overrules that. `settings` are members, units, seed, max_updates, checkpoints,
-        ignore and keep.
+        `activate` overrules that. `settings` are the fields of `TrainingOptions`.
         """
         require_torch()
         request = TrainingRequest(
@@ -240,12 +232,9 @@ def _recipe(settings: Mapping[str, Any]) -> Settings:
     """Takes values as they are, or as the text of a form."""
     given = {}
     for name, value in settings.items():
-        one_of("training setting", name, _SETTINGS)
+        one_of("training setting", name, TrainingOptions.__struct_fields__)
         if isinstance(value, str) and name in ("checkpoints", "ignore", "keep"):
             value = split_names(value)
         if value not in (None, "", [], ()):
             given[name] = value
-    try:
-        return msgspec.convert(given, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"A training setting is wrong: {error}.".replace("$.", "")) from None
+    return read_settings("A training setting", given, Settings)

@@ -78,21 +78,19 @@ class TrainingJobs:
             return number
 
     def schedule(self, process: str, every: timedelta | None) -> None:
-        key, jobs = f"{_RETRAIN}:{process}", self._jobs
+        key = f"{_RETRAIN}:{process}"
         if every is None:
-            jobs.cancel(key)
+            self._jobs.cancel(key)
         else:
-            due = self._clock.now() + every
-            jobs.schedule(_RETRAIN, due=due, key=key, process=process)
+            self._jobs.schedule(_RETRAIN, due=self._clock.now() + every, key=key, process=process)
         self._processes.put(process, RETRAINING, every)
 
     def _retrain(self, job: Job) -> datetime | None:
         process = str(job.process)
         if active := self._registry.active(process):
+            request = TrainingRequest(active.target, active.recipe, scheduled=True)
             with suppress(Conflict):
-                self.request(
-                    process, TrainingRequest(active.target, active.recipe, scheduled=True), None
-                )
+                self.request(process, request, None)
         every = self._processes.setting(process, RETRAINING)
         return self._clock.now() + every if every else None
 

@@ -5,6 +5,7 @@ data reaches the disk, and leaves its progress and its result in a folder.
 """
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -12,18 +13,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from itertools import takewhile
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from engine_ext.core import values
 from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Trace
-from engine_ext.prediction import storage, training
+from engine_ext.prediction import training
 from engine_ext.prediction.live.comparison import Comparison, compare, hold_out
 from engine_ext.prediction.live.registry import open_model
 from engine_ext.prediction.live.targets import Target
@@ -88,17 +87,11 @@ def train_in_subprocess(
 def _send(
     pipe: IO[bytes], given: TrainingInput, traces: Iterable[Trace], tick: Callable[[float], None]
 ) -> None:
-    pipe.write(storage.to_json(given))
-    for trace in traces:
-        pipe.write(storage.to_json(_with_data(trace, lambda data: {"": values.dumps(data)})))
+    """Pickled, as `multiprocessing` would: only this process writes to the pipe."""
+    for item in chain([given], traces, [None]):
+        pickle.dump(item, pipe)
         tick(0)
-    pipe.write(b"\n")
     pipe.flush()
-
-
-def _with_data(trace: Trace, change: Callable[[Mapping[str, Any]], dict[str, Any]]) -> Trace:
-    events = [replace(e, data=change(e.data)) if e.data else e for e in trace.events]
-    return replace(trace, events=events, attributes=change(trace.attributes))
 
 
 def _read_progress(folder: Path) -> float:
@@ -146,10 +139,7 @@ def _end_with_parent() -> None:
 
 
 def _main(folder: Path) -> None:
-    lines = takewhile(bytes.strip, sys.stdin.buffer)
-    given = msgspec.json.decode(next(lines), type=TrainingInput)
-    decode = msgspec.json.Decoder(Trace).decode
-    traces = [_with_data(decode(line), lambda data: values.loads(data[""])) for line in lines]
+    given, *traces = iter(lambda: pickle.load(sys.stdin.buffer), None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with (folder / _PROGRESS).open("ab", buffering=0) as bar:
 
@@ -160,7 +150,7 @@ def _main(folder: Path) -> None:
             result = train_and_compare(given, traces, progress)
         except EngineError as error:
             result = Result(error=str(error))
-    (folder / _RESULT).write_bytes(storage.to_json(result))
+    (folder / _RESULT).write_bytes(msgspec.json.encode(result))
 
 
 if __name__ == "__main__":

@@ -88,20 +88,10 @@ class TrainingStore:
         comparison: Comparison | None = None,
     ) -> bool:
         compared = comparison and _COMPARISON.dumps(comparison)
-        changed = self._db.execute(
-            """UPDATE trainings SET status = ?, message = ?, model = ?, activated = ?,
-                   comparison = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL""",
-            (
-                status,
-                message.replace("\0", ""),
-                model,
-                int(activated),
-                compared,
-                self._now(),
-                training,
-            ),
-        )
-        return changed > 0
+        result = status, message.replace("\0", ""), model, int(activated), compared
+        sql = """UPDATE trainings SET status = ?, message = ?, model = ?, activated = ?,
+                     comparison = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL"""
+        return self._db.execute(sql, (*result, self._now(), training)) > 0
 
     def _now(self) -> int:
         return to_micros(self._clock.now())

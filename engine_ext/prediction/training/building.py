@@ -11,7 +11,6 @@ from engine_ext.prediction.card import Card, Period
 from engine_ext.prediction.encoding import Encoder, Schema
 from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
-from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
 from engine_ext.prediction.training.dataset import Dataset
 from engine_ext.prediction.training.export import Exporter
 from engine_ext.prediction.training.fitting import Cases, Fitter
@@ -65,11 +64,7 @@ def build(
     fitter.fit(settings.max_updates, lambda share: progress(0.05 + 0.8 * share))
 
     later = dataset.examples[dataset.split :]
-    outputs = fitter.validation_outputs()
-    calibration = Calibration(
-        *fit_probability(outputs.logit, outputs.violated, len(later)),
-        *fit_interval(outputs.quantiles, outputs.remaining),
-    )
+    calibration = fitter.calibrate(len(later))
 
     def graphs() -> tuple[bytes, bytes]:
         exporter = Exporter(fitter.average, encoder.slots, calibration, fitter.cases.time_unit)

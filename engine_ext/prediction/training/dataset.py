@@ -1,8 +1,9 @@
 """Turns cases into what the network learns from. This part of training needs no torch."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
@@ -18,8 +19,7 @@ VALIDATION_SHARE = 0.2
 _SAMPLE_CASES = 5000
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(Struct, frozen=True):
     violation: Violation
     examples: list[Example]  # oldest first
     split: int  # where the validation cases begin

@@ -79,8 +79,9 @@ class Exporter:
     def step(self) -> bytes:
         """One event of one case, from the state that the last step left."""
         graph, weights, units = Graph(), self.weights, self.units
-        state = [self.members, 1, units]
-        inputs = graph("Reshape", self._inputs(graph, "tokens", "numbers"), state)
+        inputs = graph(
+            "Reshape", self._inputs(graph, "tokens", "numbers"), [self.members, 1, units]
+        )
         ones = np.ones((self.members, 1, 1))  # for the biases: here every node's overhead counts
         stacked = np.concatenate([weights[name] for name in ("gates", "recurrent", "gate_bias")], 1)
         driven = graph("MatMul", graph("Concat", inputs, "output", ones, axis=2), stacked)
@@ -90,14 +91,7 @@ class Exporter:
         cell = graph("Add", graph("Mul", retain, "cell"), admitted)
         output = graph("Mul", emit, graph("Tanh", cell))
         heads = graph("MatMul", graph("Concat", inputs, output, ones, axis=2), self._heads())
-        return graph.serialize(
-            {"tokens": [1, self.slots], "numbers": [1, self.width], "output": state, "cell": state},
-            {
-                "scores": (self._scores(graph, heads), [1, 1 + HEADS + self.classes]),
-                "next_output": (output, state),
-                "next_cell": (cell, state),
-            },
-        )
+        return self._serialize(graph, [1], 1, self._scores(graph, heads), output, cell)
 
     def sequence(self) -> bytes:
         """Steps × cases of events, from a state. The scores have one row for each."""
@@ -129,20 +123,20 @@ class Exporter:
         features = graph("Concat", inputs, graph("Reshape", outputs, [members, -1, units]), axis=2)
         heads, bias = np.split(self._heads(), [-1], 1)
         scores = self._scores(graph, graph("Add", graph("MatMul", features, heads), bias))
-        state: Shape = [members, "cases", units]
-        return graph.serialize(
-            {
-                "tokens": ["steps", "cases", self.slots],
-                "numbers": ["steps", "cases", self.width],
-                "output": state,
-                "cell": state,
-            },
-            {
-                "scores": (scores, ["events", 1 + HEADS + self.classes]),
-                "next_output": (output, state),
-                "next_cell": (cell, state),
-            },
-        )
+        return self._serialize(graph, ["steps", "cases"], "events", scores, output, cell)
+
+    def _serialize(
+        self, graph: Graph, given: Shape, rows: int | str, scores: str, output: str, cell: str
+    ) -> bytes:
+        """Both graphs have the same ports. The last axis of `given` is the cases."""
+        state = [self.members, given[-1], self.units]
+        events = {"tokens": [*given, self.slots], "numbers": [*given, self.width]}
+        outputs = {
+            "scores": (scores, [rows, 1 + HEADS + self.classes]),
+            "next_output": (output, state),
+            "next_cell": (cell, state),
+        }
+        return graph.serialize(events | {"output": state, "cell": state}, outputs)
 
     def _inputs(self, graph: Graph, tokens: str, numbers: str) -> str:
         """Events × (members · units): all members' first layers side by side."""

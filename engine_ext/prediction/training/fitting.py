@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 from engine_ext.prediction.encoding import Encoded
 from engine_ext.prediction.policies import Flags, Indices, Numbers
+from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
 from engine_ext.prediction.training.network import HEADS, QUANTILES, Network
 from engine_ext.prediction.truth import Truth
 
@@ -26,7 +26,7 @@ NEXT_WEIGHT = 0.3
 REMAINING_WEIGHT = 0.5
 NEAR_MISS = 0.8  # of the median margin
 GRADING = 0.35
-ROUND = 40  # updates between two looks at the validation cases
+ROUND = 40  # updates between two checks of the validation loss
 PATIENCE = 6  # rounds
 MIN_GAIN = 0.001
 AVERAGED_UPDATES = 40
@@ -114,16 +114,6 @@ def loss(scores: Tensor, batch: Batch) -> Tensor:
     return violation + NEXT_WEIGHT * next_activity + REMAINING_WEIGHT * torch.sum(error * slope)
 
 
-@dataclass(frozen=True)
-class Outputs:
-    """The ensemble's mean outputs and the truth, at some validation events."""
-
-    logit: Numbers
-    violated: Numbers
-    quantiles: Numbers
-    remaining: Numbers
-
-
 class Fitter:
     """Trains `network`, and keeps in `average` a running mean of its weights, which does better.
 
@@ -187,20 +177,19 @@ class Fitter:
     def validation_loss(self) -> float:
         return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._judged)
 
-    def validation_outputs(self) -> Outputs:
+    def calibrate(self, cases: int) -> Calibration:
+        """On the ensemble's mean outputs, for this many validation cases."""
         parts = []
         for batch in self._judged:
-            scores = self._mean_scores(batch)
-            timed = batch.remaining > 0
-            parts.append(
-                (
-                    scores[batch.in_doubt][:, 0],
-                    batch.violated[batch.in_doubt].round(),
-                    scores[timed][:, 1:HEADS],
-                    batch.remaining[timed],
-                )
-            )
-        return Outputs(*(torch.cat(part).double().numpy() for part in zip(*parts, strict=True)))
+            scores, doubt, timed = self._mean_scores(batch), batch.in_doubt, batch.remaining > 0
+            outcomes = scores[doubt][:, 0], batch.violated[doubt].round()
+            parts.append((*outcomes, scores[timed][:, 1:HEADS], batch.remaining[timed]))
+        logit, violated, quantiles, remaining = (
+            torch.cat(part).double().numpy() for part in zip(*parts, strict=True)
+        )
+        return Calibration(
+            *fit_probability(logit, violated, cases), *fit_interval(quantiles, remaining)
+        )
 
     def _mean_scores(self, batch: Batch) -> Tensor:
         shape = (self.network.members, -1, -1, -1)

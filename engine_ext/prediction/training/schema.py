@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from engine_ext.core.events import Trace
@@ -25,8 +25,7 @@ _FINE = 1 / 16
 _FINEST = 1e-4
 
 
-@dataclass
-class _Profile:
+class _Profile(Struct):
     """What was seen of one variable."""
 
     cases: int = 0
@@ -34,7 +33,7 @@ class _Profile:
     moments: int = 0
     numbers: int = 0
     words: Counter[str] = field(default_factory=Counter)  # cases per word
-    firsts: list[float] = field(default_factory=list)  # the first value in each case, as a number
+    firsts: list[float] = []  # the first value in each case, as a number
 
     def add_case(self, values: list[Any]) -> None:
         numbers = [as_number(value) for value in values]

@@ -11,12 +11,12 @@ MAX_MEMBERS = 200
 MAX_UNITS = 256
 
 
-class Settings(Struct, frozen=True):
+class TrainingOptions(Struct, frozen=True):
+    """In the engine, the costs and the policy come from the adaptation plan."""
+
     members: int = 20
     units: int = 32
     seed: int = 0
-    costs: Costs = Costs()
-    policy: PolicyKind = "threshold"
     max_updates: int = 3000  # training stops sooner once the validation cases stop improving
     checkpoints: tuple[str, ...] | None = None  # activities or BPMN ids; None for every task
     ignore: tuple[str, ...] = ()  # variables, or patterns such as "debug_*"
@@ -29,6 +29,11 @@ class Settings(Struct, frozen=True):
                 raise InvalidInput(f"{name} must be from 1 to {limit:,}, not {value}.")
         if not 0 <= self.seed < 2**63:
             raise InvalidInput(f"The seed must be a whole number from 0, not {self.seed}.")
+
+
+class Settings(TrainingOptions, frozen=True):
+    costs: Costs = Costs()
+    policy: PolicyKind = "threshold"
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -23,12 +23,12 @@ from engine_ext.runtime.processes import Processes
 from engine_ext.work.audit import Audit
 from engine_ext.work.jobs import Jobs
 
-MAX_CASES = 500_000  # each look goes through them all, in memory
+MAX_CASES = 500_000  # each analysis goes through them all, in memory
 
 _FOLLOWER = "experiments"
 _JOB = "refresh_experiment"
 _SOON = timedelta(seconds=1)
-_LOOKS_PER_AGE = 200  # while nothing happens but open cases growing older
+_REFRESHES_PER_AGE = 200  # while nothing happens but open cases growing older
 
 
 class _Reader:
@@ -46,7 +46,7 @@ class _Reader:
 
     def catch_up(self) -> bool:
         """False if some rows have to wait for the next time."""
-        outcomes = list(self._experiments.outcomes_after(self._id, self._outcome))
+        outcomes = self._experiments.outcomes_after(self._id, self._outcome)
         decisions = self._experiments.decisions_after(self._id, self._decision)
         for position, case_id, version, started, shares, context in decisions:
             self.ledger.add(version, started / SECOND, shares, context)
@@ -93,7 +93,7 @@ class Refresher:
         self._processes.put(experiment.process, EXPERIMENT, live)
 
     def refresh(self, number: int) -> datetime | None:
-        """Computes outside any transaction. Returns when to look again."""
+        """Computes outside any transaction. Returns when to refresh again."""
         now = self._clock.now()
         # Else a case that has ended could be judged as old and still running.
         if not self._followers.catch_up(_FOLLOWER):
@@ -120,7 +120,7 @@ class Refresher:
                 reader.last_analysed = (reader.ledger.changes, experiment.revision + 1, now)
             if experiment.status == "stopped" and not results.open:
                 del self._readers[number]
-        pause = max(_SOON, (now - experiment.started_at) / _LOOKS_PER_AGE)
+        pause = max(_SOON, (now - experiment.started_at) / _REFRESHES_PER_AGE)
         return now + pause if results.open else None
 
     def _act(self, before: Experiment, after: Experiment, cases: int) -> None:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from engine_ext.core.text import percent
 from engine_ext.routing.calibration import FEWEST_CASES
@@ -10,19 +11,12 @@ from engine_ext.routing.context import OTHER
 from engine_ext.routing.ledger import ContextValue
 from engine_ext.routing.live.store import Decision, Experiment, Status
 from engine_ext.routing.plan import Goal
-from engine_ext.routing.results import (
-    Estimates,
-    MannWhitney,
-    Results,
-    SegmentResult,
-    Traffic,
-    VersionResult,
-)
+from engine_ext.routing.results import Results, VersionResult
 
 _TIE = 0.005  # rewards this close are the same
 
 
-class Report(Struct):
+class Report(Results):
     id: int
     process: str
     status: Status
@@ -41,14 +35,8 @@ class Report(Struct):
     context: list[str]
     started_at: datetime
     stopped_at: datetime | None
-    as_of: datetime
     cases: int
     open: int
-    versions: list[VersionResult]  # the incumbent first
-    traffic: list[Traffic]
-    trail: list[Estimates]
-    segments: list[SegmentResult]
-    mann_whitney: list[MannWhitney]
 
     def version(self, label: str) -> VersionResult:
         return {version.label: version for version in self.versions}[label]
@@ -88,14 +76,9 @@ def report_of(experiment: Experiment, results: Results) -> Report:
         list(plan.context),
         experiment.started_at,
         experiment.stopped_at,
-        results.as_of,
         sum(version.cases for version in results.versions),
         results.open,
-        results.versions,
-        results.traffic,
-        results.trail,
-        results.segments,
-        results.mann_whitney,
+        **asdict(results),
     )
 
 

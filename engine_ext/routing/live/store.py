@@ -81,17 +81,10 @@ class ExperimentStore:
 
     def save(self, experiment: Experiment, results: Results | None = None) -> bool:
         """False, and nothing saved, if another writer has been first."""
-        changed = self._db.execute(
-            """UPDATE experiments SET state = ?, results = COALESCE(?, results),
-                   revision = revision + 1 WHERE id = ? AND revision = ?""",
-            (
-                EXPERIMENT.dumps(experiment),
-                results and _RESULTS.dumps(results),
-                experiment.id,
-                experiment.revision,
-            ),
-        )
-        return changed > 0
+        sql = """UPDATE experiments SET state = ?, results = COALESCE(?, results),
+                     revision = revision + 1 WHERE id = ? AND revision = ?"""
+        texts = EXPERIMENT.dumps(experiment), results and _RESULTS.dumps(results)
+        return self._db.execute(sql, (*texts, experiment.id, experiment.revision)) > 0
 
     def get(self, number: int) -> Experiment:
         sql = "SELECT revision, state FROM experiments WHERE id = ?"
@@ -174,16 +167,14 @@ class ExperimentStore:
             for number, case_id, version, started, shares, context in rows
         )
 
-    def outcomes_after(
-        self, experiment: int, position: int
-    ) -> Iterable[tuple[int, int, CaseResult]]:
+    def outcomes_after(self, experiment: int, position: int) -> list[tuple[int, int, CaseResult]]:
         # One follower writes them all, so they commit in order.
         rows = self._db.rows(
             """SELECT id, case_id, outcome FROM experiment_outcomes
                WHERE experiment = ? AND id > ? ORDER BY id""",
             (experiment, position),
         )
-        return ((row[0], row[1], _OUTCOME.loads(row[2])) for row in rows)
+        return [(number, case_id, _OUTCOME.loads(outcome)) for number, case_id, outcome in rows]
 
 
 def _text(value: object) -> str:

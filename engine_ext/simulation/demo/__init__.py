@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from engine_ext.simulation.demo import database, helicopter, orders, permits
 from engine_ext.simulation.playing import Play, arrival_times
+from engine_ext.simulation.rehearsal import define_ppi, start_experiment
 from engine_ext.simulation.scenario import EXAMPLES, load_example
 from engine_ext.simulation.simulator import Progress, Simulator, part_of
 
@@ -38,9 +39,10 @@ def run_demo(
     with database.replacing(path) as draft, Simulator(draft, start=first) as simulator:
         database.mark(simulator.engine)
         plays = {name: Play(simulator, each, seed=seed) for name, each in scenarios.items()}
-        simulator.at(begins["helicopter"], partial(helicopter.prepare, plays["helicopter"]))
+        experiment = partial(start_experiment, plays["helicopter"], router="ltavgr", goal="earn")
+        simulator.at(begins["helicopter"], experiment)
         simulator.at(begins["permit"], partial(permits.prepare, plays["permit"], end))
-        simulator.at(begins["orders"], partial(orders.prepare, plays["orders"]))
+        simulator.at(begins["orders"], partial(define_ppi, plays["orders"]))
         for name, play in plays.items():
             play.schedule(numbers[name], begin=begins[name])
         if progress:

@@ -8,6 +8,7 @@ from pathlib import Path
 from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.db import is_postgres
 from engine_ext.engine import Engine
+from engine_ext.logs.writing import check_folder
 from engine_ext.simulation.scenario import EXAMPLES
 
 # SQLite keeps a file's application id at this place in its header.
@@ -22,8 +23,7 @@ def replacing(database: str) -> Iterator[str]:
             "The demo writes a SQLite file. `engine-ext copy` moves it to PostgreSQL."
         )
     target = Path(database).resolve()
-    if not target.parent.is_dir():
-        raise InvalidInput(f"Cannot write {database}: there is no folder {target.parent}.")
+    check_folder(target)
     _check_replaceable(target)
     with tempfile.TemporaryDirectory(prefix=".demo-", dir=target.parent) as folder:
         draft = Path(folder) / "demo.db"

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from engine_ext.simulation.playing import Play
-from engine_ext.simulation.rehearsal import Stretch, start_experiment, traffic_of
+from engine_ext.simulation.rehearsal import Stretch, traffic_of
 
 
 class Routing(Struct):
@@ -12,10 +12,6 @@ class Routing(Struct):
     traffic: list[Stretch]
     winner: str | None
     cases_at_verdict: int | None
-
-
-def prepare(play: Play) -> None:
-    start_experiment(play, router="ltavgr", goal="earn")
 
 
 def story(play: Play) -> Routing:

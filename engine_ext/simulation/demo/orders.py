@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from engine_ext.mining.model import Change, Model
 from engine_ext.simulation.playing import Play
-from engine_ext.simulation.rehearsal import define_ppi
 
 
 class Retirement(Struct):
@@ -16,10 +15,6 @@ class Mining(Struct):
     model: Model
     changed_at_case: int | None
     retirements: list[Retirement]  # of tasks and participants, oldest first
-
-
-def prepare(play: Play) -> None:
-    define_ppi(play)
 
 
 def story(play: Play) -> Mining:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 from lxml.etree import _Element
+from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, Language, compile_cell
@@ -20,8 +20,7 @@ def _text(element: _Element) -> str:
     return str(element.xpath("string(*[local-name()='text'])")).strip()
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(Struct, frozen=True):
     text: str
     declared: str  # the expression language that the file names for it, if any
     tested: str | None = None  # in a cell of unary tests, the second name of `?`

@@ -51,8 +51,7 @@ class Logic(Protocol):
     def decide(self, variables: Mapping[str, Any], now: datetime | None) -> DecisionResult: ...
 
 
-@dataclass(frozen=True, slots=True)
-class LiteralExpression:
+class LiteralExpression(Struct, frozen=True):
     variable: str
     expression: Expression
 

@@ -1,9 +1,10 @@
 """Matching a decision table's rules, and combining their outputs by its hit policy."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+from msgspec import Struct
 
 from engine_ext.core.expressions import Expression, ExpressionError, compile_expression
 from engine_ext.spiff.decisions.decision import DecisionResult, FiredRule, require, result_of
@@ -16,29 +17,25 @@ AGGREGATIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Input:
+class Input(Struct, frozen=True, eq=False):
     expression: Expression | None
     from_text: Callable[[str], Any] | None  # a form may send a number or a boolean as text
     optional: bool  # some rule asks for null, so a missing variable is no mistake
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Struct, frozen=True):
     name: str
     default: Expression | None
     priorities: list[Any]  # the highest first
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Cell:
+class Cell(Struct, frozen=True, eq=False):
     input: Input
     tests: Expression
     texts: frozenset[str] | None  # where it only lists texts, a look-up answers it
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(Struct, frozen=True):
     id: str
     label: str
     row: int
@@ -93,8 +90,7 @@ class _Matcher:
         return value
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(Struct, frozen=True):
     policy: str
     aggregation: str | None
     outputs: tuple[Output, ...]

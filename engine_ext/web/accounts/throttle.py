@@ -1,10 +1,12 @@
 """Slows down password guessing, on all nodes together."""
 
 import math
+from dataclasses import dataclass
 from datetime import timedelta
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import EngineError
+from engine_ext.core.text import counted
 from engine_ext.db import Database
 from engine_ext.web.accounts.credentials import digest
 from engine_ext.web.accounts.users import fold
@@ -17,16 +19,14 @@ LIMITS = {("name", "address"): 5, ("name",): 50, ("address",): 100}
 class Throttled(EngineError):
     def __init__(self, wait: timedelta) -> None:
         self.seconds = math.ceil(wait.total_seconds())
-        minutes = math.ceil(self.seconds / 60)
-        super().__init__(
-            f"Too many failed logins. Try again in {minutes} minute{'s' * (minutes != 1)}."
-        )
+        minutes = counted(math.ceil(self.seconds / 60), "minute")
+        super().__init__(f"Too many failed logins. Try again in {minutes}.")
 
 
+@dataclass
 class Throttle:
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
+    _db: Database
+    _clock: Clock
 
     def attempt(self, name: str, address: str) -> None:
         """Counts a try before its password is checked, so that guesses sent at once all count."""

@@ -1,5 +1,6 @@
 """API tokens. Each acts as its user, with that user's present role."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -28,12 +29,12 @@ class NewToken(Struct):
     secret: str  # shown this once
 
 
+@dataclass
 class Tokens:
-    def __init__(self, db: Database, users: Users, credentials: Credentials, audit: Audit) -> None:
-        self._db = db
-        self._users = users
-        self._credentials = credentials
-        self._audit = audit
+    _db: Database
+    _users: Users
+    _credentials: Credentials
+    _audit: Audit
 
     def create(
         self, user: str, name: str, *, lifetime: timedelta | None = None, by: str | None = None

@@ -1,6 +1,7 @@
 """Users, their roles and their passwords."""
 
 import unicodedata
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, get_args
 
@@ -59,11 +60,11 @@ def hash_password(password: str) -> str:
     return generate_password_hash(unicodedata.normalize("NFKC", password))
 
 
+@dataclass
 class Users:
-    def __init__(self, db: Database, clock: Clock, audit: Audit) -> None:
-        self._db = db
-        self._clock = clock
-        self._audit = audit
+    _db: Database
+    _clock: Clock
+    _audit: Audit
 
     def add(
         self, name: str, role: Role, password: str | None = None, *, by: str | None = None

@@ -28,6 +28,9 @@ SECTIONS = {
 ROUTES = [route for routes in SECTIONS.values() for route in routes]
 
 
+_description = cache(lambda: openapi.describe(SECTIONS))
+
+
 def register(app: Flask) -> None:
     api = Blueprint(
         "api", __name__, url_prefix=API_PREFIX, template_folder="templates", static_folder="static"
@@ -62,8 +65,3 @@ def swagger(file: str) -> Response:
     package = find_spec("offapi")  # importing it would read all its 9 MB
     assert package and package.origin, "it is a requirement"
     return send_from_directory(Path(package.origin).parent, file)
-
-
-@cache
-def _description() -> dict[str, Any]:
-    return openapi.describe(SECTIONS)

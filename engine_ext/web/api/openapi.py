@@ -4,13 +4,12 @@ import inspect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
-from werkzeug.datastructures import FileStorage
 
 from engine_ext.web.api.requests import field_forms
-from engine_ext.web.api.routes import Route
+from engine_ext.web.api.routes import MEDIA_TYPES, Route
 from engine_ext.web.errors import Error
 
 Json = dict[str, Any]
@@ -69,15 +68,15 @@ def _request(route: Route, fields: Json) -> Json:
         }
         for name, kind in route.path_types.items()
     ]
-    if route.source == "query":
+    if route.in_query:
         return {"parameters": parameters + _query_parameters(route, fields)}
-    if route.source == "form":
-        content = {"multipart/form-data": {"schema": _form(route, fields)}}
+    if route.upload:
+        content = {"multipart/form-data": {"schema": _form(route.upload, fields)}}
     elif fields["properties"]:
         content = _as_json(fields)
     else:
         return {"parameters": parameters}
-    required = bool(route.files or fields.get("required"))
+    required = bool(route.upload or fields.get("required"))
     return {"parameters": parameters, "requestBody": {"required": required, "content": content}}
 
 
@@ -90,15 +89,11 @@ def _query_parameters(route: Route, fields: Json) -> list[Json]:
     ]
 
 
-def _form(route: Route, fields: Json) -> Json:
-    files = {
-        name: {"type": "array", "items": _FILE} if kind == list[FileStorage] else _FILE
-        for name, kind in route.files.items()
-    }
-    needed = [name for name in files if route.parameters[name].default is not None]
+def _form(upload: str, fields: Json) -> Json:
+    files = {"type": "array", "items": _FILE} if upload == "files" else _FILE
     return fields | {
-        "properties": files | _without_null(fields),
-        "required": needed + fields.get("required", []),
+        "properties": {upload: files} | _without_null(fields),
+        "required": [upload, *fields.get("required", [])],
     }
 
 
@@ -114,7 +109,9 @@ def _without_null(fields: Json) -> Json:
 
 def _success(route: Route, result: Json) -> Json:
     if route.sends:
-        return {"200": {"description": "The file", "content": {kind: {} for kind in route.sends}}}
+        suffixes = get_args(route.hints.get("format")) or [route.sends.rpartition(".")[2]]
+        content: Json = {MEDIA_TYPES[suffix]: {} for suffix in suffixes}
+        return {"200": {"description": "The file", "content": content}}
     if route.result_type is None:
         return {"204": {"description": "Done"}}
     return {str(route.status): {"description": "Done", "content": _as_json(result)}}

@@ -4,34 +4,22 @@ import io
 import zipfile
 from datetime import timedelta
 
-from flask import Response
 from msgspec import Struct
-from werkzeug.datastructures import FileStorage
 
 from engine_ext.adaptation.plan import Plan
 from engine_ext.adaptation.service import Adaptations
 from engine_ext.prediction.live.registry import StoredModel
 from engine_ext.prediction.live.service import Models
+from engine_ext.prediction.training.settings import TrainingOptions
 from engine_ext.web.api.cases import CASE
-from engine_ext.web.api.downloads import ZIP, download
 from engine_ext.web.api.processes import PROCESS
 from engine_ext.web.api.routes import Route
-from engine_ext.web.uploads import contents
+from engine_ext.web.uploads import Files
 
 MODEL = f"{PROCESS}/models/<int:number>"
 ACTIVE = f"{PROCESS}/models/active"
 TRAINING = "/trainings/<int:training_id>"
 NO_MODEL = "The process has no active model."
-
-
-class TrainingSettings(Struct):
-    members: int
-    units: int
-    seed: int
-    max_updates: int
-    checkpoints: list[str]
-    ignore: list[str]
-    keep: list[str]
 
 
 class Retraining(Struct):
@@ -41,21 +29,21 @@ class Retraining(Struct):
 def add(
     models: Models,
     process: str,
-    files: list[FileStorage],
+    files: Files,
     ppi: str | None = None,
     activate: bool | None = None,
     by: str | None = None,
 ) -> StoredModel:
     """Takes the files of a model's folder. A process's first model becomes active."""
-    return models.add(process, dict(contents(files)), ppi=ppi, activate=activate, by=by)
+    return models.add(process, dict(files), ppi=ppi, activate=activate, by=by)
 
 
-def archive(models: Models, process: str, number: int) -> Response:
+def archive(models: Models, process: str, number: int) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as folder:
         for name, content in models.files(process, number).items():
             folder.writestr(name, content)
-    return download(f"{process}-model-{number}.zip", ZIP, packed.getvalue())
+    return packed.getvalue()
 
 
 def retraining(models: Models, process: str) -> Retraining:
@@ -71,7 +59,7 @@ MODELS = [
     Route(f"GET {MODEL}", "viewer", "get_model_with_its_card", "Get a model with its card",
           Models.get),
     Route(f"GET {MODEL}/files", "owner", "download_model", "Download a model", archive,
-          sends=(ZIP,)),
+          sends="{process}-model-{number}.zip"),
     Route(f"POST {MODEL}/activate", "owner", "activate_model", "Activate a model", Models.activate),
     Route(f"GET {ACTIVE}", "viewer", "get_active_model", "Get the active model", Models.active,
           missing=NO_MODEL),
@@ -85,7 +73,7 @@ MODELS = [
     Route(f"GET {CASE}/risks", "viewer", "list_case_risk_over_time", "List a case's risk over time",
           Models.risks),
     Route(f"POST {PROCESS}/trainings", "owner", "train_model", "Train a model", Models.train,
-          "ppi violation activate", TrainingSettings, status=202),
+          "ppi violation activate", TrainingOptions, status=202),
     Route(f"GET {PROCESS}/trainings", "viewer", "list_trainings", "List the trainings",
           Models.trainings),
     Route(f"GET {TRAINING}", "viewer", "get_training_progress", "Get a training's progress",

@@ -5,9 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
-from flask import Response
 from msgspec import Struct
-from werkzeug.datastructures import FileStorage
 
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.events import Status
@@ -16,7 +14,7 @@ from engine_ext.diagrams import Overlays, render_svg
 from engine_ext.engine import Engine
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.exports import Exports
-from engine_ext.history.imports import Imported, Imports
+from engine_ext.history.imports import Imports
 from engine_ext.logs import LogOptions, LogPreview, log_text, preview_log
 from engine_ext.runtime.cases import CaseCount
 from engine_ext.runtime.external_cases import ExternalCases
@@ -24,9 +22,8 @@ from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Version, Versions
-from engine_ext.web.api.downloads import CSV, SVG, XML, download
 from engine_ext.web.api.routes import Route
-from engine_ext.web.uploads import contents
+from engine_ext.web.uploads import Files
 
 PROCESS = "/processes/<process>"
 VERSION = f"{PROCESS}/versions/<path:label>"
@@ -50,19 +47,19 @@ class Retention(Struct):
 
 def deploy(
     versions: Versions,
-    files: list[FileStorage],
+    files: Files,
     label: str | None = None,
     process: str | None = None,
     by: str | None = None,
 ) -> Version:
     """The first version becomes active. The same files again give the version they made."""
-    return versions.deploy(*contents(files), label=label, process=process, by=by)
+    return versions.deploy(*files, label=label, process=process, by=by)
 
 
-def check(versions: Versions, files: list[FileStorage], process: str | None = None) -> Check:
+def check(versions: Versions, files: Files, process: str | None = None) -> Check:
     """Lists what would keep the files from being deployed, and stores nothing."""
     try:
-        return Check(versions.check(*contents(files), process=process).process, [])
+        return Check(versions.check(*files, process=process).process, [])
     except InvalidModel as error:
         return Check(None, error.problems)
 
@@ -79,15 +76,10 @@ def model(engine: Engine, process: str, label: str) -> Elements:
     )
 
 
-def bpmn(versions: Versions, process: str, label: str) -> Response:
-    return download(f"{process}-{label}.bpmn", XML, versions.diagram(process, label))
-
-
-def picture(engine: Engine, process: str, label: str) -> Response:
+def picture(engine: Engine, process: str, label: str) -> str:
     """The diagram, with the number of cases that wait at each element."""
     diagram = engine.versions.diagram(process, label)
-    svg = render_svg(diagram, Overlays(tokens=engine.cases.token_counts(process, label)))
-    return download(f"{process}-{label}.svg", SVG, svg)
+    return render_svg(diagram, Overlays(tokens=engine.cases.token_counts(process, label)))
 
 
 def retention(erasure: Erasure, process: str) -> Retention:
@@ -99,28 +91,6 @@ def preview(engine: Engine, log: Path, options: LogOptions | None = None) -> Log
     return preview_log(log, options)
 
 
-def import_log(
-    imports: Imports,
-    process: str,
-    log: Path,
-    options: LogOptions | None = None,
-    version: str | None = None,
-    end_activities: Iterable[str] | None = None,
-    key_prefix: str = "",
-    by: str | None = None,
-) -> Imported:
-    """Adds what the process lacks of an XES, CSV or xlsx file: all of it or nothing."""
-    return imports.add(
-        process,
-        log,
-        options,
-        version=version,
-        end_activities=end_activities,
-        key_prefix=key_prefix,
-        by=by,
-    )
-
-
 def export_log(
     exports: Exports,
     process: str,
@@ -128,11 +98,8 @@ def export_log(
     version: str | None = None,
     status: Status | None = None,
     by: str | None = None,
-) -> Response:
-    traces = exports.traces(process, version=version, status=status, by=by)
-    return download(
-        f"{process}.{format}", CSV if format == "csv" else XML, log_text(traces, format)
-    )
+) -> Iterable[str]:
+    return log_text(exports.traces(process, version=version, status=status, by=by), format)
 
 
 # fmt: off
@@ -150,8 +117,9 @@ PROCESSES = [
     Route(f"GET {VERSION}/elements", "viewer", "get_version_elements", "Get a version's elements",
           model),
     Route(f"GET {VERSION}/bpmn", "viewer", "download_version_bpmn", "Download a version's BPMN",
-          bpmn, sends=(XML,)),
-    Route(f"GET {VERSION}/svg", "viewer", "draw_version", "Draw a version", picture, sends=(SVG,)),
+          Versions.diagram, sends="{process}-{label}.bpmn"),
+    Route(f"GET {VERSION}/svg", "viewer", "draw_version", "Draw a version", picture,
+          sends="{process}-{label}.svg"),
     Route(f"POST {VERSION}/activate", "owner", "activate_version", "Activate a version",
           Versions.activate),
     Route(f"POST {PROCESS}/migrations", "owner", "migrate_running_cases", "Migrate running cases",
@@ -169,9 +137,9 @@ LOGS = [
     Route(f"PUT {PROCESS}/ending", "owner", "set_what_ends_posted_case",
           "Set what ends a posted case", ExternalCases.set_ending, "activities idle_limit"),
     Route("POST /logs/preview", "owner", "preview_log", "Preview a log", preview, "log options"),
-    Route(f"POST {PROCESS}/log", "owner", "import_log", "Import a log", import_log,
+    Route(f"POST {PROCESS}/log", "owner", "import_log", "Import a log", Imports.add,
           "log options version end_activities key_prefix"),
     Route(f"GET {PROCESS}/log", "owner", "export_log", "Export the log", export_log,
-          "format version status", sends=(XML, CSV)),
+          "format version status", sends="{process}.{format}"),
 ]
 # fmt: on

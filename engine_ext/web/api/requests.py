@@ -7,24 +7,23 @@ from typing import Any
 import msgspec
 from flask import abort, request
 from msgspec import inspect as kinds
-from werkzeug.datastructures import FileStorage, MultiDict
+from werkzeug.datastructures import MultiDict
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.web.api.routes import Route
 from engine_ext.web.api.variables import from_wire
-from engine_ext.web.uploads import saved
+from engine_ext.web.uploads import contents, saved
 
 
 def read_arguments(route: Route, cleanup: ExitStack) -> dict[str, Any]:
-    if route.source != "query" and request.args:
+    if request.args and not route.in_query:
         raise InvalidInput(f"Send {next(iter(request.args))!r} in the body, not in the address.")
-    files = _read_files(route, cleanup) if route.files else {}
+    files = {route.upload: _read_upload(route.upload, cleanup)} if route.upload else {}
     try:
-        if route.source == "json":
-            fields = _read_json(route.request_type)
+        if route.in_query or route.upload:
+            fields = _read_texts(request.form if files else request.args, route.request_type)
         else:
-            texts = request.args if route.source == "query" else request.form
-            fields = _read_texts(texts, route.request_type)
+            fields = _read_json(route.request_type)
         given = msgspec.structs.asdict(from_wire(fields))
     except msgspec.ValidationError as error:
         raise InvalidInput(f"{error}.") from None
@@ -79,18 +78,14 @@ def _read_texts(texts: MultiDict[str, str], fields: type[msgspec.Struct]) -> msg
     return msgspec.convert(given, fields, strict=False)
 
 
-def _read_files(route: Route, cleanup: ExitStack) -> dict[str, Any]:
+def _read_upload(name: str, cleanup: ExitStack) -> object:
     if request.mimetype != "multipart/form-data":
         abort(415, "Send the files as multipart/form-data.")
-    if unknown := request.files.keys() - route.files.keys():
-        raise InvalidInput(f"Send the file as {' or '.join(route.files)}, not {min(unknown)!r}.")
-    files: dict[str, Any] = {}
-    for name, kind in route.files.items():
-        sent = request.files.getlist(name)
-        if kind == list[FileStorage]:
-            files[name] = sent
-        elif len(sent) == 1:
-            files[name] = cleanup.enter_context(saved(sent[0]))
-        elif sent or route.parameters[name].default is not None:
-            raise InvalidInput(f"Send one file as {name!r}.")
-    return files
+    if unknown := request.files.keys() - {name}:
+        raise InvalidInput(f"Send the file as {name}, not {min(unknown)!r}.")
+    sent = request.files.getlist(name)
+    if name == "files":
+        return contents(sent)
+    if len(sent) != 1:
+        raise InvalidInput(f"Send one file as {name!r}.")
+    return cleanup.enter_context(saved(sent[0]))

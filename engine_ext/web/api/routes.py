@@ -7,22 +7,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, reduce
 from operator import or_
-from pathlib import Path
 from types import GenericAlias, NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    Generic,
-    Literal,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
-from werkzeug.datastructures import FileStorage
 
 from engine_ext.db.queries import MAX_PAGE
 from engine_ext.web.accounts import Role
@@ -31,9 +19,13 @@ Item = TypeVar("Item")
 
 _LIMIT = Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE)]
 _OFFSET = Annotated[int, msgspec.Meta(ge=0)]
-# A Path is an uploaded log, saved for the length of the call.
-_FILE_TYPES = (Path, Path | None, list[FileStorage])
 _PATH_PART = re.compile(r"<(?:\w+:)?(\w+)>")
+MEDIA_TYPES = {
+    **dict.fromkeys(("bpmn", "xes"), "application/xml"),
+    "csv": "text/csv",
+    "svg": "image/svg+xml",
+    "zip": "application/zip",
+}
 
 
 class Page(msgspec.Struct, Generic[Item]):
@@ -61,7 +53,7 @@ class Route:
     status: int = 200
     missing: str = ""  # the message of the 404 that a result of None becomes
     cursor: str = "id"  # the items' field that `before` refers to
-    sends: tuple[str, ...] = ()  # the media types of a function that returns a Response
+    sends: str = ""  # for a function that returns a file's content: its name, such as "{label}.svg"
 
     @property
     def method(self) -> str:
@@ -97,19 +89,16 @@ class Route:
         return {name: int if f"<int:{name}>" in self.rule else str for name in names}
 
     @cached_property
-    def files(self) -> dict[str, Any]:
-        return {n: self.hints[n] for n in self.takes.split() if self.hints[n] in _FILE_TYPES}
+    def upload(self) -> str | None:
+        """The parameter that takes files: a `log` is a path, and `files` are names and contents."""
+        return next((name for name in self.takes.split() if name in ("log", "files")), None)
 
     @property
-    def takes_log(self) -> bool:
-        return any(kind != list[FileStorage] for kind in self.files.values())
-
-    @property
-    def source(self) -> Literal["query", "form", "json"]:
-        return "query" if self.method in ("GET", "DELETE") else "form" if self.files else "json"
+    def in_query(self) -> bool:
+        return self.method in ("GET", "DELETE")
 
     @cached_property
-    def paging(self) -> Literal["before", "offset", "slice"] | None:
+    def paging(self) -> str | None:
         """The parameter by which the function turns pages; "slice" if it returns all at once."""
         if self.method != "GET" or get_origin(self.hints["return"]) is not list:
             return None
@@ -119,7 +108,7 @@ class Route:
 
     @cached_property
     def request_type(self) -> type[msgspec.Struct]:
-        fields = [self._field(name) for name in self.takes.split() if name not in self.files]
+        fields = [self._field(name) for name in self.takes.split() if name != self.upload]
         if self.settings:
             fields += [
                 (field.name, _in_json(field.type) | msgspec.UnsetType, msgspec.UNSET)

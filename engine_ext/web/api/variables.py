@@ -40,15 +40,14 @@ def _walk(value: Any, convert: _Convert) -> Any:
 
 
 def _read(variables: dict[str, Any]) -> dict[str, Any]:
-    text = msgspec.json.encode(variables).decode()
-    if '"$"' not in text:
+    if b'"$"' not in msgspec.json.encode(variables):
         return variables
     return {name: _read_one(name, value) for name, value in variables.items()}
 
 
 def _read_one(name: str, value: Any) -> Any:
     try:
-        return values.loads(msgspec.json.encode({name: value}).decode())[name]
+        return values.unpack({name: value})[name]
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError):
         raise InvalidInput(
             f'The variable {name!r} holds an object with the key "$" that is no valid typed value, '

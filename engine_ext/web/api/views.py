@@ -7,11 +7,12 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 from flask import Response, request
+from werkzeug.utils import secure_filename
 
 from engine_ext.core.errors import NotFound
 from engine_ext.web.access import requires
 from engine_ext.web.api.requests import read_arguments
-from engine_ext.web.api.routes import Page, Route
+from engine_ext.web.api.routes import MEDIA_TYPES, Page, Route
 from engine_ext.web.api.variables import to_wire
 from engine_ext.web.context import Site, user_name
 
@@ -26,7 +27,7 @@ def services_of(site: Site) -> dict[type, object]:
 
 
 def view_of(route: Route, service: object) -> Callable[..., Response]:
-    @requires(route.role, takes_log=route.takes_log)
+    @requires(route.role, takes_log=route.upload == "log")
     def view(**path: Any) -> Response:
         with ExitStack() as cleanup:
             arguments = path | read_arguments(route, cleanup)
@@ -35,8 +36,8 @@ def view_of(route: Route, service: object) -> Callable[..., Response]:
             if route.paging:
                 return _json(_page(route, service, arguments))
             result = route.function(service, **arguments)
-        if isinstance(result, Response):
-            return result
+        if route.sends:
+            return _download(route.sends.format(**arguments), result)
         if result is None and route.missing:
             raise NotFound(route.missing)
         if route.result_type is None:
@@ -68,3 +69,13 @@ def _page(route: Route, service: object, arguments: dict[str, Any]) -> Page[Any]
 
 def _json(result: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(to_wire(result)), status, mimetype="application/json")
+
+
+def _download(name: str, content: Any) -> Response:
+    """An attachment, so that a browser never shows a user's file as a page of ours."""
+    media_type = MEDIA_TYPES[name.rpartition(".")[2]]
+    response = Response(content, mimetype=media_type)
+    if isinstance(content, bytes):  # as it was uploaded, in the encoding that it declares itself
+        response.content_type = media_type
+    response.headers.set("Content-Disposition", "attachment", filename=secure_filename(name))
+    return response

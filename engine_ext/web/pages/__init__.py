@@ -36,7 +36,7 @@ def register(app: Flask) -> None:
         app.register_blueprint(blueprint)
     jinja = app.jinja_env
     jinja.trim_blocks = jinja.lstrip_blocks = True
-    jinja.filters.update({each.__name__: each for each in wording.FILTERS})
+    jinja.filters.update(wording.FILTERS)
     jinja.globals.update(
         Form=forms.Form,
         menu=layout.menu,

@@ -1,14 +1,10 @@
 """What an alarm sets off, the alarms that await approval, and what adapting has saved."""
 
-from typing import cast
-
 from flask import Blueprint, request
 from werkzeug import Response
 
-from engine_ext.adaptation.alarms import Status
 from engine_ext.adaptation.plan import Plan
 from engine_ext.core.errors import InvalidInput
-from engine_ext.prediction.policies import Costs
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.pages import forms, layout
@@ -39,9 +35,8 @@ def show(process: str) -> str:
     engine, offset = current_engine(), forms.position("offset") or 0
     adaptations = engine.adaptations
     counts = adaptations.counts(process)
-    status = cast(
-        Status | None, forms.text("status") or ("waiting" if counts["waiting"] else "all")
-    )
+    status = forms.text("status") or ("waiting" if counts["waiting"] else "all")
+    only = next((each for each in counts if each == status), None)
     return process_page(
         "adaptation.html",
         process,
@@ -50,9 +45,7 @@ def show(process: str) -> str:
         savings=adaptations.savings(process),
         counts=counts,
         status=status,
-        alarms=adaptations.alarms(
-            process, status=status if status in counts else None, limit=_ALARMS + 1, offset=offset
-        ),
+        alarms=adaptations.alarms(process, status=only, limit=_ALARMS + 1, offset=offset),
         offset=offset,
         page=_ALARMS,
         modes=MODES,
@@ -70,7 +63,7 @@ def form(process: str) -> str:
         process,
         adaptation=adaptation,
         plan=plan,
-        assumed=plan.costs(model.card.costs if model else Costs()),
+        assumed=plan.costs(model.card if model else None),
         variables=forms.variable_lines(plan.variables),
         labels=layout.labels_of(process),
         checkpoints=_checkpoints(process, plan),
@@ -124,7 +117,5 @@ def _checkpoints(process: str, plan: Plan) -> dict[str, str]:
     tasks = [each for each in layout.elements_of(process) if each.type.lower().endswith("task")]
     offered = {(t.id if t.id in plan.checkpoints else t.name): t.name for t in tasks}
     if not tasks:
-        offered = {
-            each.name: each.name for each in current_engine().mining.model(process).activities
-        }
+        offered = {t.name: t.name for t in current_engine().mining.model(process).activities}
     return offered | {name: name for name in plan.checkpoints if name not in offered}

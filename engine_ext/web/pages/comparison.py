@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from engine_ext.core.model import Element
 from engine_ext.diagrams import markup
@@ -13,16 +14,14 @@ _WIRING = ("incoming", "outgoing")
 _REFERENCES = ("id", "default")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     id: str
     name: str
     is_flow: bool
     content: tuple[object, ...]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     removed: list[Part]
     added: list[Part]
     changed: list[tuple[Part, Part]]

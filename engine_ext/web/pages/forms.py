@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from werkzeug import Response
 from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.model import Field
-from engine_ext.core.text import literal
+from engine_ext.core.text import literal, located, split_names
 from engine_ext.web.errors import status_of
 
 REFUSALS = (InvalidInput, Conflict, NotFound)
@@ -90,17 +91,15 @@ def chosen(name: str) -> str | None:
 
 def names(name: str) -> list[str]:
     """Of a field that lists them with commas."""
-    return [part.strip() for part in (text(name) or "").split(",") if part.strip()]
+    return split_names(text(name) or "")
 
 
 def number(name: str, label: str) -> float | None:
     if (typed := text(name)) is None:
         return None
-    try:
+    with suppress(ValueError):
         if math.isfinite(found := float(typed)):
             return found
-    except ValueError:
-        pass
     raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
 
 
@@ -133,14 +132,12 @@ def variables(name: str = "variables") -> dict[str, Any]:
         if not line.strip():
             continue
         variable, equals, value = (part.strip() for part in line.partition("="))
-        try:
+        with located(f"Line {place} of the variables, {line!r:.60}"):
             if not (variable and equals) or value.startswith("="):
                 raise InvalidInput("Write it as name = value.")
             if variable in found:
                 raise InvalidInput("That variable is given twice.")
             found[variable] = literal(value)
-        except InvalidInput as error:
-            raise InvalidInput(f"Line {place} of the variables, {line!r:.60}: {error}") from None
     return found
 
 
@@ -169,11 +166,8 @@ def _answer(field: Field, name: str) -> Any:
         case "integer":
             return whole(name, field.label)
         case "number":
-            return (
-                literal(typed)
-                if re.fullmatch(r"0|-?[1-9]\d*", typed)
-                else number(name, field.label)
-            )
+            is_whole = re.fullmatch(r"0|-?[1-9]\d*", typed)
+            return literal(typed) if is_whole else number(name, field.label)
         case "boolean":
             return typed == "true"
         case "date":

@@ -1,8 +1,7 @@
 """What all pages share: the menu, the frame of a process's pages, pictures and paging."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 from urllib.parse import quote, urlencode
 
@@ -11,18 +10,16 @@ from markupsafe import Markup
 
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.model import Element
+from engine_ext.core.text import time_unit
 from engine_ext.diagrams import Overlays, render_svg
-from engine_ext.diagrams.charts import bar_chart, line_chart
+from engine_ext.diagrams.charts import Bars, Lines, bar_chart, line_chart
 from engine_ext.runtime.processes import Process
 from engine_ext.web.context import current_engine
-from engine_ext.web.pages import wording
 
 PROCESS = "/process/<path:process>"
 PAGE = 50
 
 _SIZE: dict[str, Any] = {"width": 540, "height": 280}
-
-Lines = Mapping[str, Sequence[tuple[float | datetime, float | None]]]
 
 
 def menu() -> tuple[list[Process], int]:
@@ -49,8 +46,7 @@ def process_page(template: str, process: str, **shown: Any) -> str:
 
 def page_path() -> str:
     """A page that shows a refused form is not at the address to which that was sent."""
-    path: str = g.get("page_path") or quote(request.script_root + request.path)
-    return path
+    return str(g.get("page_path") or quote(request.script_root + request.path))
 
 
 def with_query(**changed: object) -> str:
@@ -93,13 +89,8 @@ def chart(lines: Lines, description: str, **options: Any) -> Markup:
     return Markup(line_chart(lines, y_title=description, **_SIZE | options))
 
 
-def bars(
-    labels: Sequence[str],
-    series: Mapping[str, Sequence[float | None]],
-    description: str,
-    **options: Any,
-) -> Markup:
-    return Markup(bar_chart(labels, series, y_title=description, stacked=True, **_SIZE | options))
+def bars(labels: Sequence[str], series: Bars, description: str, **options: Any) -> Markup:
+    return Markup(bar_chart(labels, series, y_title=description, **_SIZE | options))
 
 
 def ppi_chart(lines: Lines, description: str, is_time: bool, target: float | None) -> Markup:
@@ -107,7 +98,7 @@ def ppi_chart(lines: Lines, description: str, is_time: bool, target: float | Non
     size = 1
     if is_time:
         longest = max((y or 0 for points in lines.values() for _, y in points), default=0)
-        unit, size = wording.time_unit(max(longest, target or 0))
+        unit, size = time_unit(max(longest, target or 0))
         description += f", in {unit}s"
     scaled = {name: [(x, y and y / size) for x, y in points] for name, points in lines.items()}
     return chart(scaled, description, levels={} if target is None else {"Target": target / size})

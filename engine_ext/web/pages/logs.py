@@ -7,17 +7,17 @@ node can answer either request, and a file that is never imported is never store
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from flask import Blueprint, g, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import counted, read_settings
 from engine_ext.logs import LogOptions, LogPreview, preview_log
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.errors import status_of
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, layout
 from engine_ext.web.pages.layout import PROCESS, process_page
 from engine_ext.web.uploads import saved
 
@@ -109,10 +109,8 @@ def _import(path: Path, options: LogOptions) -> Response:
         key_prefix=forms.text("key_prefix") or "",
         by=user_name(),
     )
-    message = (
-        f"Imported {wording.counted(imported.cases, 'new case')} "
-        f"and {wording.counted(imported.events, 'event')}."
-    )
+    cases, events = counted(imported.cases, "new case"), counted(imported.events, "event")
+    message = f"Imported {cases} and {events}."
     if imported.extended or imported.unchanged:
         message += (
             f" Of known cases, {imported.extended:,} went on and {imported.unchanged:,} did not."
@@ -126,10 +124,7 @@ def _options() -> LogOptions:
     for name in ("timezone", "day_first", "date_format", "decimal", "encoding", "sheet"):
         given[name] = forms.text(name)
     given = {name: value for name, value in given.items() if value is not None}
-    try:
-        return msgspec.convert({**given, "where": _lines("where")}, LogOptions, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"A setting is wrong: {error}.") from None
+    return read_settings("A setting", {**given, "where": _lines("where")}, LogOptions)
 
 
 def _lines(name: str) -> list[str]:

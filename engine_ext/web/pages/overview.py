@@ -2,10 +2,10 @@
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from flask import Blueprint, render_template
+from msgspec import Struct
 
 from engine_ext.prediction.live.scoring import CaseAtRisk
 from engine_ext.prediction.live.trainings import Training
@@ -22,8 +22,7 @@ _SHOWN = 5
 _RECENT = timedelta(days=14)
 
 
-@dataclass
-class Standing:
+class Standing(Struct):
     process: Process
     cases: Counter[str]  # by status
     experiment: Report | None

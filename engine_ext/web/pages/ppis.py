@@ -8,6 +8,7 @@ from typing import Any
 
 from flask import Blueprint, request
 from markupsafe import Markup
+from msgspec.structs import asdict
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput
@@ -152,7 +153,7 @@ def _mean(figures: Iterable[Figures]) -> float | None:
 
 
 def _as_typed(ppi: Ppi) -> dict[str, Any]:
-    typed = {name: getattr(ppi, name) for name in ppi.__struct_fields__}
+    typed = asdict(ppi)
     typed["wait"] = wording.exact_span(ppi.wait)
     if isinstance(ppi.target, str) and ppi.fixed_target is not None:
         typed["target"] = wording.exact_span(ppi.target)

@@ -9,12 +9,13 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.text import counted, span
 from engine_ext.diagrams import Overlays, markup
 from engine_ext.runtime.migration import Move
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
 from engine_ext.web.errors import status_of
-from engine_ext.web.pages import forms, wording
+from engine_ext.web.pages import forms
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.experiments import latest_report
 from engine_ext.web.pages.layout import PROCESS, diagram, labels_of, process_page
@@ -130,7 +131,7 @@ def migrate(process: str) -> Response:
         by=user_name(),
     )
     if "move" in request.form and all(move.moved for move in moves):
-        message = f"Moved {wording.counted(len(moves), 'case')} from {source} to {target}."
+        message = f"Moved {counted(len(moves), 'case')} from {source} to {target}."
         return forms.done(message, ".show", process=process, version=target)
     return Response(migration(process, moves), mimetype="text/html")
 
@@ -180,7 +181,7 @@ def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Mark
     seconds = {each.name: each.work_seconds for each in model.activities + model.retired_activities}
     elements = engine.versions.definition(process, label).elements.values()
     heat = {each.id: seconds[each.name] for each in elements if seconds.get(each.name)}
-    notes = {key: wording.span(mean) for key, mean in heat.items()}
+    notes = {key: span(mean) for key, mean in heat.items()}
     return diagram(bpmn, Overlays(heat=heat, notes=notes))
 
 

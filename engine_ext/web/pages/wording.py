@@ -7,43 +7,12 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from engine_ext.core import text
 from engine_ext.core.durations import format_duration, parse_duration
+from engine_ext.core.text import counted, number, or_dash, span
+from engine_ext.core.text import percent as percent
 from engine_ext.web.context import current_engine
 
-NOTHING = "–"
-
-_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 _LONGEST_VALUE = 2000
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def percent(share: float | None) -> str:
-    return NOTHING if share is None else text.percent(share)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def time_unit(seconds: float) -> tuple[str, int]:
-    """The unit in which this much time reads best, with its length."""
-    return next((unit for unit in _UNITS if abs(seconds) >= 2 * unit[1]), _UNITS[-1])
-
-
-def span(length: float | timedelta | None, *, rough: bool = False) -> str:
-    """Seconds in one unit, such as `34.2 days`."""
-    if length is None:
-        return NOTHING
-    seconds = length.total_seconds() if isinstance(length, timedelta) else length
-    unit, size = time_unit(seconds)
-    amount = number(round(seconds / size) if rough else seconds / size)
-    return f"{amount} {unit}{'' if amount == '1' else 's'}"
 
 
 def exact_span(length: timedelta | str | None) -> str:
@@ -55,38 +24,31 @@ def exact_span(length: timedelta | str | None) -> str:
     return words if parse_duration(words) == length else f"PT{length.total_seconds():f}S"
 
 
-def measured(value: float | None, unit: str) -> str:
+def measured(value: float, unit: str) -> str:
     """A PPI's value."""
-    if unit == "seconds":
-        return span(value)
-    return percent(value) if unit == "missed_share" else number(value)
+    return (span if unit == "seconds" else percent if unit == "missed_share" else number)(value)
 
 
-def day(moment: date | None) -> str:
-    return f"{moment.day} {moment:%b %Y}" if moment else NOTHING
+def day(moment: date) -> str:
+    return f"{moment.day} {moment:%b %Y}"
 
 
-def when(moment: datetime | None) -> str:
+def when(moment: datetime) -> str:
     """The page's script turns it into the reader's time zone."""
-    if moment is None:
-        return NOTHING
     tag = Markup('<time datetime="{}" data-local>{}</time>')
     return tag.format(moment.isoformat(), _in_utc(moment))
 
 
-def ago(moment: datetime | None) -> str:
+def ago(moment: datetime) -> str:
     """Such as `3 days ago` or `in 5 hours`, and a date beyond a quarter."""
-    if moment is None:
-        return NOTHING
     passed = current_engine().clock.now() - moment
     if abs(passed) < timedelta(minutes=2):
         words = "just now" if passed >= timedelta(0) else "in a moment"
     elif abs(passed) > timedelta(days=92):
         words = day(moment)
     else:
-        words = ("{} ago" if passed > timedelta(0) else "in {}").format(
-            span(abs(passed), rough=True)
-        )
+        length = span(abs(passed), rough=True)
+        words = f"{length} ago" if passed > timedelta(0) else f"in {length}"
     tag = Markup('<time datetime="{}" title="{}">{}</time>')
     return tag.format(moment.isoformat(), _in_utc(moment), words)
 
@@ -131,6 +93,7 @@ def _in_utc(moment: datetime) -> str:
     return f"{day(moment)}, {moment:%H:%M} UTC"
 
 
-FILTERS: list[Callable[..., object]] = [
-    number, percent, counted, span, exact_span, measured, day, when, ago, later, value, sentence,
-]  # fmt: skip
+FILTERS: dict[str, Callable[..., object]] = {
+    **{f.__name__: or_dash(f) for f in (number, percent, span, measured, day, when, ago)},
+    **{f.__name__: f for f in (counted, exact_span, later, value, sentence)},
+}
