@@ -23,8 +23,8 @@ from engine_ext.prediction.scorer import Scorer
 from engine_ext.prediction.training import Settings, train
 from engine_ext.prediction.training.building import new_fitter
 from engine_ext.prediction.training.dataset import Dataset, prepare
-from engine_ext.prediction.training.export import Graph
-from engine_ext.prediction.training.fitting import Batch, Cases, Fitter
+from engine_ext.prediction.training.export import OnnxGraph
+from engine_ext.prediction.training.fitting import Batch, EncodedCases, Fitter
 from engine_ext.prediction.violation import Violation
 
 LATE = "ended_at > deadline"
@@ -43,7 +43,7 @@ def microseconds(*works: Callable[[], object]) -> list[float]:
 
 def member_graph(model: Model) -> bytes:
     """One member by itself, as lean as it can be: it reads a prefix and scores its last event."""
-    units, encoder, graph = model.card.units, model.encoder, Graph()
+    units, encoder, graph = model.card.units, model.encoder, OnnxGraph()
     outputs = 5 + len(encoder.schema.activities)
 
     def weights(*shape: int) -> np.ndarray:
@@ -98,7 +98,7 @@ def scoring(model: Model, trace: Trace, length: int) -> list[list[object]]:
 
 def prefix_batches(fitter: Fitter, random: np.random.Generator):
     """The same bootstrap samples as one sample per prefix, with a loss at its last event only."""
-    cases: Cases = fitter.cases
+    cases: EncodedCases = fitter.cases
     prefixes = copy(cases)
     prefixes.firsts = np.repeat(cases.firsts, cases.lengths)
     prefixes.lengths = np.concatenate([np.arange(length) + 1 for length in cases.lengths])

@@ -25,7 +25,7 @@ NOTES: dict[Status, str] = {
 }
 
 
-class Adaptation(Struct, frozen=True):
+class TunedPlan(Struct, frozen=True):
     """A process's plan, with what it comes to for the active model."""
 
     plan: Plan
@@ -46,7 +46,7 @@ class Adaptation(Struct, frozen=True):
         return self.policy is not None and prediction.alarms(self.policy)
 
 
-ADAPTATION = FormatWithActions("adaptation", Adaptation)
+ADAPTATION = FormatWithActions("adaptation", TunedPlan)
 
 
 def raise_alarm(

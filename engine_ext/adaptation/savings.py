@@ -32,7 +32,7 @@ class AlarmCount(Struct):
     count: int
 
 
-class Estimate(Struct):
+class Effect(Struct):
     value: float
     low: float
     high: float
@@ -52,10 +52,10 @@ class Savings(Struct):
     pending: int  # alarms that are too young to count, or whose outcome is open
     costs: Costs
     # The share of the adapted cases' violations that was prevented. -1 is "doubled, or worse".
-    effectiveness: Estimate | None = None
-    prevented: Estimate | None = None  # violations, in all
-    net_saving: Estimate | None = None  # their penalties, less the cost of the adaptations
-    saving_per_adaptation: Estimate | None = None
+    effectiveness: Effect | None = None
+    prevented: Effect | None = None  # violations, in all
+    net_saving: Effect | None = None  # their penalties, less the cost of the adaptations
+    saving_per_adaptation: Effect | None = None
     confidence: float = CONFIDENCE
 
     def __str__(self) -> str:
@@ -98,8 +98,8 @@ def estimate(alarms: Sequence[AlarmCount], costs: Costs) -> Savings:
     )
     spent = adapted.cases * costs.adaptation
     net = [n * costs.penalty - spent for n in (prevented.value, prevented.low, prevented.high)]
-    savings.prevented, savings.net_saving = prevented, Estimate(*net)
-    savings.saving_per_adaptation = Estimate(*(amount / adapted.cases for amount in net))
+    savings.prevented, savings.net_saving = prevented, Effect(*net)
+    savings.saving_per_adaptation = Effect(*(amount / adapted.cases for amount in net))
     return savings
 
 
@@ -144,5 +144,5 @@ def _effects(tables: Sequence[Numbers]) -> tuple[Numbers, Numbers]:
     return prevented, (prevented / np.maximum(prevented + remaining, 1e-9)).clip(-1, 1)
 
 
-def _estimate(value: float, low: float, high: float) -> Estimate:
-    return Estimate(float(value), float(min(low, value)), float(max(high, value)))
+def _estimate(value: float, low: float, high: float) -> Effect:
+    return Effect(float(value), float(min(low, value)), float(max(high, value)))

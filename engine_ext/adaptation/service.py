@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import ActionRunner, Handler, commands_for
 from engine_ext.adaptation.alarms import Alarm, AlarmStore, Grounds, Status
-from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, Adaptation, raise_alarm
+from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, TunedPlan, raise_alarm
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.adaptation.savings import Savings, estimate
 from engine_ext.adaptation.timers import DeadlineTimers
@@ -85,7 +85,7 @@ class Adaptations:
         self._versions.before_deployment(_check_diagram)
         self._versions.on_activation(self._adopt)
 
-    def configure(self, process: str, *, by: str | None = None, **settings: Any) -> Adaptation:
+    def configure(self, process: str, *, by: str | None = None, **settings: Any) -> TunedPlan:
         """Replaces the process's plan. `settings` are the fields of `Plan`."""
         plan = make_plan(settings)
         self._processes.get(process)
@@ -103,7 +103,7 @@ class Adaptations:
             self._processes.put(process, ADAPTATION, None)
             self._audit.record("remove adaptation", by=by, process=process)
 
-    def get(self, process: str) -> Adaptation | None:
+    def get(self, process: str) -> TunedPlan | None:
         return self._processes.setting(process, ADAPTATION)
 
     def handler(
@@ -182,7 +182,7 @@ class Adaptations:
         step.act(NOTES[status])
         return alarm
 
-    def _put(self, process: str, plan: Plan, by: str | None) -> Adaptation:
+    def _put(self, process: str, plan: Plan, by: str | None) -> TunedPlan:
         registry = self._registry
         with self._db.transaction():
             self._processes.lock(process)
@@ -198,9 +198,9 @@ class Adaptations:
         if adaptation := self.get(process):
             self._tune(process, adaptation.plan, model)
 
-    def _tune(self, process: str, plan: Plan, model: Model | None) -> Adaptation:
+    def _tune(self, process: str, plan: Plan, model: Model | None) -> TunedPlan:
         costs = plan.costs(model.card if model else None)
-        adaptation = Adaptation(plan, costs, plan.tune(model) if model else None)
+        adaptation = TunedPlan(plan, costs, plan.tune(model) if model else None)
         self._processes.put(process, ADAPTATION, adaptation)
         self._timers.set_all(process)
         return adaptation

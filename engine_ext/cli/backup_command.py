@@ -1,5 +1,3 @@
-"""`engine-ext backup`"""
-
 import click
 
 from engine_ext.cli.options import database_option, json_option, print_result

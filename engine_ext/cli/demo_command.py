@@ -1,5 +1,3 @@
-"""`engine-ext demo`."""
-
 import shlex
 
 import click
@@ -11,11 +9,11 @@ from rich.tree import Tree
 
 from engine_ext.cli.options import console, json_option, print_json, progress
 from engine_ext.core.text import percent
-from engine_ext.mining.model import Model
+from engine_ext.mining.model import ProcessModel
 from engine_ext.simulation.demo import Demo, run_demo
-from engine_ext.simulation.demo.helicopter import Routing
-from engine_ext.simulation.demo.orders import Mining
-from engine_ext.simulation.demo.permits import Adaptation
+from engine_ext.simulation.demo.helicopter import RoutingStory
+from engine_ext.simulation.demo.orders import MiningStory
+from engine_ext.simulation.demo.permits import AdaptationStory
 
 _WIDTH = 80
 _BAR = 40
@@ -64,7 +62,7 @@ def _bars(rows: list[tuple[str, float, str]], colour: str) -> Table:
     return grid
 
 
-def _routing(routing: Routing) -> list[RenderableType]:
+def _routing(routing: RoutingStory) -> list[RenderableType]:
     rows, begin = [], 1
     for stretch in routing.traffic:
         share = stretch.shares["B"]
@@ -87,7 +85,7 @@ def _routing(routing: Routing) -> list[RenderableType]:
     ]
 
 
-def _adaptation(story: Adaptation) -> list[RenderableType]:
+def _adaptation(story: AdaptationStory) -> list[RenderableType]:
     late = {"Without adaptation": story.late_without, "With adaptation": story.late_with}
     most, due = max(*late.values(), 1), max(story.due, 1)
     return [
@@ -104,7 +102,7 @@ def _adaptation(story: Adaptation) -> list[RenderableType]:
     ]
 
 
-def _mining(mining: Mining) -> list[RenderableType]:
+def _mining(mining: MiningStory) -> list[RenderableType]:
     model = mining.model
     noticed = [
         Text(f"Order {each.case:,}: ") + Text(f"{each.change.summary}.", "bold")
@@ -118,7 +116,7 @@ def _mining(mining: Mining) -> list[RenderableType]:
     ]
 
 
-def _paths(model: Model, name: str, seen: set[str]) -> Tree:
+def _paths(model: ProcessModel, name: str, seen: set[str]) -> Tree:
     """The mined graph from this activity on."""
     activity = next(each for each in model.activities if each.name == name)
     who = f", by {', '.join(activity.participants)}" if activity.participants else ""

@@ -1,5 +1,3 @@
-"""`engine-ext deploy`"""
-
 from pathlib import Path
 
 import click

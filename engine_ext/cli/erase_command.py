@@ -1,5 +1,3 @@
-"""`engine-ext erase`"""
-
 import click
 
 from engine_ext.cli.engines import open_existing, trust_option

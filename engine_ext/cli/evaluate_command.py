@@ -1,5 +1,3 @@
-"""`engine-ext evaluate`."""
-
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ from engine_ext.cli.options import PATH, console, json_option, print_json, print
 from engine_ext.cli.prediction_common import cost_options, print_summary, read_for
 from engine_ext.core.text import percent
 from engine_ext.logs import LogOptions
-from engine_ext.prediction.card import Report
+from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Costs
@@ -66,7 +64,7 @@ def command(
     say(f"\nCharts are in {plots}" if plots else "\nAdd --plots FOLDER for charts.")
 
 
-def _print_details(report: Report) -> None:
+def _print_details(report: Evaluation) -> None:
     print_table(
         "Quality by checkpoint, before the outcome shows",
         ("Events seen", "Cases", "Violations", "AUC", "MCC", ""),

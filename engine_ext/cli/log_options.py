@@ -15,7 +15,10 @@ _COLUMNS = {
     "instance": "The column that ties a start row to its complete row.",
     "branch": "The column with the parallel branch.",
 }
-_FLAGS = [
+log_options = option_group(
+    "options",
+    LogOptions,
+    [name for name in LogOptions.__struct_fields__ if name != "attributes"],
     *(click.option(f"--{role}", metavar="COLUMN", help=text) for role, text in _COLUMNS.items()),
     click.option(
         "--where",
@@ -35,8 +38,4 @@ _FLAGS = [
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--encoding", help="The encoding of a CSV file, such as cp1250."),
     click.option("--sheet", help="The sheet of a workbook."),
-]
-_FIELDS = [name for name in LogOptions.__struct_fields__ if name != "attributes"]
-
-
-log_options = option_group("options", LogOptions, _FIELDS, *_FLAGS)
+)

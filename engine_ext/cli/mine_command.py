@@ -1,5 +1,3 @@
-"""`engine-ext mine`: discovers the process in an event log."""
-
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path

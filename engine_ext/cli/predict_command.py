@@ -1,5 +1,3 @@
-"""`engine-ext predict`."""
-
 import csv
 import sys
 from collections.abc import Iterable, Iterator

@@ -11,7 +11,7 @@ from engine_ext.core.durations import format_duration
 from engine_ext.core.events import Trace
 from engine_ext.core.text import listed, percent
 from engine_ext.logs import LogOptions, read_log
-from engine_ext.prediction.card import Report
+from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Costs
 from engine_ext.prediction.respelling import Respeller
@@ -54,7 +54,7 @@ def read_for(model: Model, log: Path, options: LogOptions) -> Iterator[Trace]:
             click.echo(f"Note: {what}: {listed(sorted(names), 10)}", err=True)
 
 
-def print_summary(report: Report) -> None:
+def print_summary(report: Evaluation) -> None:
     qualities = {"before the outcome shows": report.open, "all": report.pooled}
     print_table(
         f"Quality on {report.cases:,} cases, {report.violations:,} of them violations",

@@ -1,5 +1,3 @@
-"""`engine-ext simulate`."""
-
 from collections import Counter
 from functools import partial
 from pathlib import Path

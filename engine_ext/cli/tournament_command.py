@@ -1,5 +1,3 @@
-"""`engine-ext tournament`."""
-
 from pathlib import Path
 from typing import Any
 

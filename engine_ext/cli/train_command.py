@@ -1,5 +1,3 @@
-"""`engine-ext train`."""
-
 from pathlib import Path
 from typing import Any, get_args
 

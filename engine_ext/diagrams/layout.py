@@ -56,7 +56,7 @@ def add_layout(root: Xml, pinned: Mapping[str, Cell] | None = None) -> None:
     drawing, top = _Drawing(), 80.0
     processes = list(children(root, "bpmn:process"))
     for process in processes:
-        drawing.insert(_Scope(process, pinned or {}).draw(), (160, top))
+        drawing.insert(_Container(process, pinned or {}).draw(), (160, top))
         top = drawing.extent.bottom + 2 * _PADDING
     shown = processes[0].get("id", "") if processes else ""
     diagram = append(root, "bpmndi:BPMNDiagram", {"id": f"_{shown}_diagram"})
@@ -96,7 +96,7 @@ def _closed_up(cells: dict[str, Cell]) -> dict[str, Cell]:
     return {key: (bisect_left(columns, x), bisect_left(rows, y)) for key, (x, y) in cells.items()}
 
 
-class _Scope:
+class _Container:
     """The nodes and flows directly inside one process or subprocess."""
 
     def __init__(self, container: Xml, pinned: Mapping[str, Cell]) -> None:
@@ -116,7 +116,9 @@ class _Scope:
             and (target := flow.get("targetRef", "")) in self.nodes
         }
         self.inner = {
-            key: _Scope(node, pinned).draw() for key, node in self.nodes.items() if _has_nodes(node)
+            key: _Container(node, pinned).draw()
+            for key, node in self.nodes.items()
+            if _has_nodes(node)
         }
         links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
         self.cells = place(

@@ -12,7 +12,7 @@ from engine_ext.diagrams.geometry import FONT_SIZE, Box, Point, text_width
 from engine_ext.diagrams.layout import add_layout
 from engine_ext.diagrams.markup import Xml, children, local_name, qualified
 from engine_ext.diagrams.pen import FONT, INK, PAPER, Pen, at, rectangle, safe, tag
-from engine_ext.diagrams.shapes import Edge, Shape
+from engine_ext.diagrams.shapes import Connector, Shape
 
 _MARGIN = 32
 _BETWEEN_PLANES = 40
@@ -82,7 +82,7 @@ def render_svg(bpmn: bytes, overlays: Overlays | None = None) -> str:
     )
 
 
-def _read(plane: Xml, elements: Mapping[str, Xml]) -> Iterator[Shape | Edge]:
+def _read(plane: Xml, elements: Mapping[str, Xml]) -> Iterator[Shape | Connector]:
     for placement in plane.iterchildren(qualified("bpmndi:*")):
         reference = placement.get("bpmnElement", "").rpartition(":")[2]
         if not reference or (element := elements.get(reference)) is None:
@@ -93,7 +93,8 @@ def _read(plane: Xml, elements: Mapping[str, Xml]) -> Iterator[Shape | Edge]:
         if box := _bounds(placement):
             yield Shape(element, placement, box, name, label)
         elif len(points) > 1:
-            yield Edge(element, points, name, label, elements.get(element.get("sourceRef", "?")))
+            source = elements.get(element.get("sourceRef", "?"))
+            yield Connector(element, points, name, label, source)
 
 
 def _name(element: Xml, elements: Mapping[str, Xml]) -> str:
@@ -121,7 +122,7 @@ def _bounds(holder: Xml) -> Box | None:
     return None
 
 
-def _extent(items: list[Shape | Edge]) -> Box:
+def _extent(items: list[Shape | Connector]) -> Box:
     boxes = [caption for item in items if (caption := item.caption)]
     for item in items:
         boxes += [item.box] if isinstance(item, Shape) else [Box(*p, 0, 0) for p in item.points]
@@ -135,7 +136,7 @@ class _Painter:
         self._heat = {key: heat for key, heat in overlays.heat.items() if 0 <= heat < math.inf}
         self._hottest = max(self._heat.values(), default=0) or 1
 
-    def paint(self, items: list[Shape | Edge], width: float) -> str:
+    def paint(self, items: list[Shape | Connector], width: float) -> str:
         # A wide diagram is shrunk to fit its page, and its badges must stay legible.
         scale = min(max(width / 1100, 1), 1.8)
         ordered = sorted(items, key=self._depth)
@@ -147,7 +148,7 @@ class _Painter:
         badges = (self._badges(item, scale) for item in ordered if isinstance(item, Shape))
         return "".join((*map(self._element, ordered), *captions, *badges))
 
-    def _element(self, item: Shape | Edge) -> str:
+    def _element(self, item: Shape | Connector) -> str:
         key, pen = item.element.get("id", ""), self._pen(item)
         problem = self._overlays.problems.get(key)
         return tag(
@@ -159,7 +160,7 @@ class _Painter:
             stroke_dasharray="5 4" if pen is _REMOVED else None,
         )
 
-    def _pen(self, item: Shape | Edge) -> Pen:
+    def _pen(self, item: Shape | Connector) -> Pen:
         key, overlays = item.element.get("id", ""), self._overlays
         ends = {item.element.get("sourceRef"), item.element.get("targetRef")}
         if key in overlays.problems:
@@ -178,9 +179,9 @@ class _Painter:
             return Pen(paper=f"#{bytes(mixed).hex()}")
         return Pen()
 
-    def _depth(self, item: Shape | Edge) -> tuple[bool, float]:
+    def _depth(self, item: Shape | Connector) -> tuple[bool, float]:
         """What holds others is drawn first. A coloured flow covers those that share its line."""
-        if isinstance(item, Edge) or item.kind == "group":
+        if isinstance(item, Connector) or item.kind == "group":
             return True, self._pen(item).ink != INK
         return False, -item.box.width * item.box.height
 

@@ -55,7 +55,7 @@ class Shape(Struct, frozen=True):
         return drawers.get(family(self.element), _artifact)(self, pen)
 
 
-class Edge(Struct, frozen=True):
+class Connector(Struct, frozen=True):
     element: Xml
     points: list[Point]
     name: str

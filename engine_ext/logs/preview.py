@@ -14,7 +14,7 @@ from engine_ext.logs import keys
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.reading import Format, open_log, read_log, read_table
 from engine_ext.logs.table_reader import table_roles
-from engine_ext.logs.xes_events import XesMeaning
+from engine_ext.logs.xes_events import Attribute, XesDecoder
 from engine_ext.logs.xes_reader import parse_traces
 
 _EXAMPLES = 5
@@ -40,9 +40,9 @@ def preview_log(path: str | PathLike[str], options: LogOptions | None = None) ->
     cells: Mapping[str, Iterable[Any]]
     with open_log(Path(path)) as (kind, blocks):
         if kind == "xes":
-            meaning = XesMeaning(options)
+            decoder = XesDecoder(options)
             cells = _xes_cells(blocks)
-            roles = meaning.roles | {"case": keys.CASE + meaning.case_key}
+            roles = decoder.roles | {"case": keys.CASE + decoder.case_key}
         else:
             table = read_table(kind, blocks, options)
             cells, roles = table.columns, table_roles(table, options)
@@ -55,7 +55,7 @@ def preview_log(path: str | PathLike[str], options: LogOptions | None = None) ->
     return LogPreview(kind, columns, None)
 
 
-class _NoMeaning(XesMeaning):
+class _TextDecoder(XesDecoder):
     """Takes every attribute as text, so that a log without the usual ones can be shown."""
 
     def __init__(self) -> None:
@@ -66,13 +66,13 @@ class _NoMeaning(XesMeaning):
     def event(self, *roles_and_data: Any) -> Event:
         return Event("", "", None, data=roles_and_data[-1])
 
-    def data(self, attributes: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
+    def data(self, attributes: list[Attribute], *filters: Any) -> dict[str, Any]:
         return {key: text for _, key, text in attributes}
 
 
 def _xes_cells(blocks: Iterator[bytes]) -> dict[str, list[str]]:
     cells: dict[str, list[str]] = {}
-    for _, events, attributes in islice(parse_traces(blocks, _NoMeaning(), True), _TRACES):
+    for _, events, attributes in islice(parse_traces(blocks, _TextDecoder(), True), _TRACES):
         for data in ({keys.CASE + k: v for k, v in attributes.items()}, *(e.data for e in events)):
             for name, text in data.items():
                 cells.setdefault(name, []).append(text)

@@ -1,6 +1,6 @@
 """What XES attributes mean, whichever way they were parsed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ ParsedTrace = tuple[str, list[Event], dict[str, Any]]  # name, events, attribute
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-class XesMeaning:
+class XesDecoder:
     """Its methods raise ValueError with the cause; the parser knows the place."""
 
     def __init__(self, options: LogOptions) -> None:
@@ -69,9 +69,18 @@ class XesMeaning:
             event.branch = branch
         return event
 
-    def data(self, attributes: Iterable[Attribute]) -> dict[str, Any]:
+    def trace(self, attributes: list[Attribute], events: list[Event], every: bool) -> ParsedTrace:
+        name = {key: text for _, key, text in attributes}.get(self.case_key, "")
+        return name, events, self.data(attributes, [self.case_key], every)
+
+    def data(
+        self, attributes: list[Attribute], roles: Container[str], every: bool
+    ) -> dict[str, Any]:
+        """The attributes that play no role: every one, or only our own."""
         data = {}
         for tag, key, text in attributes:
+            if key in roles or not (every or key.startswith(keys.OURS)):
+                continue
             read = self._readers.get(tag)
             if read is None:
                 data[key] = text

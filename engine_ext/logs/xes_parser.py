@@ -5,8 +5,7 @@ from xml.parsers import expat
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event
-from engine_ext.logs import keys
-from engine_ext.logs.xes_events import Attribute, ParsedTrace, XesMeaning
+from engine_ext.logs.xes_events import Attribute, ParsedTrace, XesDecoder
 
 MAX_DEPTH = 100
 MAX_TAG_BYTES = 2**25
@@ -16,8 +15,8 @@ _VALUE_TAGS = frozenset({"string", "date", "float", "int", "boolean", "id"})
 
 
 class XesParser:
-    def __init__(self, meaning: XesMeaning, with_attributes: bool) -> None:
-        self._meaning = meaning
+    def __init__(self, decoder: XesDecoder, with_attributes: bool) -> None:
+        self._decoder = decoder
         self._with_attributes = with_attributes
         self._parser = expat.ParserCreate()
         self._parser.StartElementHandler = self._open
@@ -100,21 +99,11 @@ class XesParser:
         if self._depth == 2 and self._event is not None:
             self._event_line = self._opened_at
             texts = {key: text for _, key, text in self._event}
-            role_keys = self._meaning.role_keys
+            role_keys = self._decoder.role_keys
             parts: list[Any] = [texts.get(key, "") for key in role_keys]
-            parts.append(self._data(self._event, role_keys))
-            self._events.append(self._meaning.event(*parts))
+            parts.append(self._decoder.data(self._event, role_keys, self._with_attributes))
+            self._events.append(self._decoder.event(*parts))
             self._event, self._event_line = None, 0
         elif self._depth == 1 and self._trace is not None:
-            case_key = self._meaning.case_key
-            name = {key: text for _, key, text in self._trace}.get(case_key, "")
-            self._done.append((name, self._events, self._data(self._trace, (case_key,))))
+            self._done.append(self._decoder.trace(self._trace, self._events, self._with_attributes))
             self._trace, self._trace_end = None, self._parser.CurrentByteIndex
-
-    def _data(self, attributes: list[Attribute], role_keys: tuple[str, ...]) -> dict[str, Any]:
-        return self._meaning.data(
-            attribute
-            for attribute in attributes
-            if (self._with_attributes or attribute[1].startswith(keys.OURS))
-            and attribute[1] not in role_keys
-        )

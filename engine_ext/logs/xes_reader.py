@@ -7,7 +7,7 @@ from engine_ext.core.events import Trace
 from engine_ext.logs.cases import CaseBuilder
 from engine_ext.logs.columns import unique
 from engine_ext.logs.options import EVENT_FIELDS, LogOptions
-from engine_ext.logs.xes_events import ParsedTrace, XesMeaning
+from engine_ext.logs.xes_events import ParsedTrace, XesDecoder
 from engine_ext.logs.xes_parser import TRACE_END, XesParser
 from engine_ext.logs.xes_scanner import XesScanner
 
@@ -15,15 +15,15 @@ _LONGEST_RUN = 2**22
 
 
 def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
-    meaning = XesMeaning(options)
-    builder = CaseBuilder(options, meaning.roles)
+    decoder = XesDecoder(options)
+    builder = CaseBuilder(options, decoder.roles)
     uses: dict[str, int] = {}
     named = {field: getattr(options, role) for role, field in EVENT_FIELDS.items()}
     unseen = {field: key for field, key in named.items() if key}
-    parsed = parse_traces(blocks, meaning, builder.needs_attributes)
+    parsed = parse_traces(blocks, decoder, builder.needs_attributes)
     for number, (name, events, attributes) in enumerate(parsed, 1):
         if not name and options.case:
-            raise InvalidInput(f"Trace {number} has no attribute {meaning.case_key!r}.")
+            raise InvalidInput(f"Trace {number} has no attribute {decoder.case_key!r}.")
         case = unique(name or str(number), uses)
         for event in events:
             event.case = case
@@ -37,11 +37,11 @@ def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
 
 
 def parse_traces(
-    blocks: Iterator[bytes], meaning: XesMeaning, with_attributes: bool
+    blocks: Iterator[bytes], decoder: XesDecoder, with_attributes: bool
 ) -> Iterator[ParsedTrace]:
     """Cuts the file after whole traces, and gives the parser what the scanner cannot take."""
-    parser = XesParser(meaning, with_attributes)
-    scanner = XesScanner(meaning, with_attributes)
+    parser = XesParser(decoder, with_attributes)
+    scanner = XesScanner(decoder, with_attributes)
     rest = b""
     for block in blocks:
         rest += block

@@ -13,7 +13,7 @@ from engine_ext.mining.branches import split_branches
 from engine_ext.mining.concurrency import NOISE, alternating, reversals
 from engine_ext.mining.heuristics import components, undirected
 from engine_ext.mining.model import START, Pair
-from engine_ext.mining.observations import Case
+from engine_ext.mining.observations import Variant
 
 _DEEPEST = 20  # blocks within blocks
 _TOGETHER = 0.6  # the least share of a block's runs in which several branches take part
@@ -27,7 +27,7 @@ class Branch(NamedTuple):
 Block = list[Branch]
 
 
-def find_blocks(cases: Sequence[Case], depth: int = _DEEPEST) -> list[Block]:
+def find_blocks(cases: Sequence[Variant], depth: int = _DEEPEST) -> list[Block]:
     beside = undirected(alternating(cases, reversals(cases))) if depth else {}
     free = {task for case in cases for task in case} - beside.keys()
     blocks = []
@@ -52,20 +52,20 @@ def parallel_pairs(blocks: list[Block]) -> Iterator[Pair]:
             yield from parallel_pairs(branch.blocks)
 
 
-def runs_of(tasks: set[str], cases: Sequence[Case]) -> list[Case]:
+def runs_of(tasks: set[str], cases: Sequence[Variant]) -> list[Variant]:
     """Each unbroken stretch of these tasks."""
     return [run for case in cases for inside, run in _stretches(case, tasks) if inside]
 
 
-def project(cases: Sequence[Case], tasks: Set[str]) -> list[Case]:
+def project(cases: Sequence[Variant], tasks: Set[str]) -> list[Variant]:
     return [tuple(filter(tasks.__contains__, case)) for case in cases]
 
 
-def _stretches(case: Case, tasks: set[str]) -> list[tuple[bool, Case]]:
+def _stretches(case: Variant, tasks: set[str]) -> list[tuple[bool, Variant]]:
     return [(inside, tuple(run)) for inside, run in groupby(case, tasks.__contains__)]
 
 
-def _enclosed(group: set[str], cases: Sequence[Case]) -> set[str]:
+def _enclosed(group: set[str], cases: Sequence[Variant]) -> set[str]:
     """Tasks that mostly interrupt the group, other than to begin it again."""
     variants = Counter(cases)
     openers = Counter(next(filter(group.__contains__, case), START) for case in cases)
@@ -83,10 +83,10 @@ def _enclosed(group: set[str], cases: Sequence[Case]) -> set[str]:
     return {task for task, balance in votes.items() if balance > 0}
 
 
-def _continuations(members: set[str], cases: Sequence[Case]) -> set[str]:
+def _continuations(members: set[str], cases: Sequence[Variant]) -> set[str]:
     """Tasks that follow the block just when it took a certain alternative: they belong to it."""
-    runs: list[Case] = []
-    followed: dict[str, list[Case]] = defaultdict(list)
+    runs: list[Variant] = []
+    followed: dict[str, list[Variant]] = defaultdict(list)
     for case in cases:
         stretches = _stretches(case, members)
         runs += (run for inside, run in stretches if inside)
@@ -102,7 +102,7 @@ def _continuations(members: set[str], cases: Sequence[Case]) -> set[str]:
     }
 
 
-def _run_together(branches: list[set[str]], runs: list[Case]) -> bool:
+def _run_together(branches: list[set[str]], runs: list[Variant]) -> bool:
     """Alternatives in a loop also come in any order, but mostly alone."""
     several = [not any(branch.issuperset(run) for branch in branches) for run in runs]
     if not any(several):

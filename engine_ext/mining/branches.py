@@ -12,12 +12,12 @@ from itertools import combinations
 from engine_ext.mining.concurrency import NOISE, Beside, alternating, reversals
 from engine_ext.mining.heuristics import components, neighbours, reachable, undirected
 from engine_ext.mining.model import START, Pair
-from engine_ext.mining.observations import Case
+from engine_ext.mining.observations import Variant
 
 _SURE = 3  # times
 
 
-def split_branches(members: set[str], runs: list[Case]) -> list[set[str]]:
+def split_branches(members: set[str], runs: list[Variant]) -> list[set[str]]:
     beside = _overlaps(runs)
     triggers = _triggers(runs, beside)
     occurrences = Counter(task for run in runs for task in (START, *run))
@@ -36,7 +36,7 @@ def split_branches(members: set[str], runs: list[Case]) -> list[set[str]]:
     )
 
 
-def _overlaps(runs: list[Case]) -> Beside:
+def _overlaps(runs: list[Variant]) -> Beside:
     """A few reversals count too, unless they are noise between a task and its trigger."""
     swapped = reversals(runs)
     clear = {pair for pair, (rarer, both) in swapped.items() if rarer >= max(_SURE, NOISE * both)}
@@ -49,7 +49,7 @@ def _overlaps(runs: list[Case]) -> Beside:
     )
 
 
-def _triggers(runs: list[Case], beside: Beside) -> Counter[Pair]:
+def _triggers(runs: list[Variant], beside: Beside) -> Counter[Pair]:
     triggers: Counter[Pair] = Counter()
     for run, count in Counter(runs).items():
         for place, task in enumerate(run):
@@ -91,7 +91,7 @@ def _untangled(links: list[Pair], beside: Beside) -> Iterator[Pair]:
             yield a, b
 
 
-def _alternatives(firsts: list[str], runs: list[Case]) -> list[Pair]:
+def _alternatives(firsts: list[str], runs: list[Variant]) -> list[Pair]:
     """First tasks that exclude each other begin the same branch."""
     present = {task: {n for n, run in enumerate(runs) if task in run} for task in firsts}
 

@@ -13,7 +13,7 @@ from engine_ext.mining.retirement import Absence
 _Dated = tuple[int, Change]
 
 
-class _Step(NamedTuple):
+class _Stage(NamedTuple):
     time: int
     action: Action
     evidence: str
@@ -35,26 +35,26 @@ def changes(graph: Graph) -> list[Change]:
     return [change for _, change in reversed(dated)]
 
 
-def _steps(graph: Graph, pair: Pair) -> Iterator[_Step]:
+def _steps(graph: Graph, pair: Pair) -> Iterator[_Stage]:
     evidence = "Only tasks of parallel branches come between them."
     if edge := graph.observed.get(pair):
         evidence = f"Taken {counted(edge.count, 'time')} in all; confidence {edge.confidence:.3f}."
     return _life(graph.first_seen(pair), evidence, graph.absences.get(pair, []))
 
 
-def _life(first: int, evidence: str, absences: list[Absence]) -> Iterator[_Step]:
-    yield _Step(first, "added", evidence)
+def _life(first: int, evidence: str, absences: list[Absence]) -> Iterator[_Stage]:
+    yield _Stage(first, "added", evidence)
     for absence in absences:
         # An absence is dated by the visits of the source, which may precede a slow first arrival.
-        yield _Step(max(absence.retired, first + 1), "retired", absence.evidence)
+        yield _Stage(max(absence.retired, first + 1), "retired", absence.evidence)
         if absence.returned is not None:
-            yield _Step(max(absence.returned, first + 2), "returned", "Seen again.")
+            yield _Stage(max(absence.returned, first + 2), "returned", "Seen again.")
 
 
-def _task_changes(graph: Graph, steps: list[tuple[_Step, Pair]]) -> Iterator[_Dated]:
+def _task_changes(graph: Graph, steps: list[tuple[_Stage, Pair]]) -> Iterator[_Dated]:
     ways_in: dict[str, set[str]] = defaultdict(set)
     absences: dict[str, list[Absence]] = defaultdict(list)
-    closed: dict[str, _Step] = {}
+    closed: dict[str, _Stage] = {}
     for step, (source, task) in steps:
         if source == task:
             continue
@@ -85,7 +85,9 @@ def _ran(graph: Graph, task: str, after: int, before: int) -> bool:
     )
 
 
-def _gateway_changes(graph: Graph, steps: list[tuple[_Step, Pair]], side: Side) -> Iterator[_Dated]:
+def _gateway_changes(
+    graph: Graph, steps: list[tuple[_Stage, Pair]], side: Side
+) -> Iterator[_Dated]:
     branches: dict[str, set[str]] = defaultdict(set)
     known = set()
     way = "on" if side == "split" else "in"
@@ -95,7 +97,7 @@ def _gateway_changes(graph: Graph, steps: list[tuple[_Step, Pair]], side: Side) 
             branches[task].discard(other)
             if len(branches[task]) == 1:
                 evidence = f"The only way {way} that is left is {min(branches[task])}."
-                yield _dated(graph, _Step(step.time, "retired", evidence), "gateway", task, side)
+                yield _dated(graph, _Stage(step.time, "retired", evidence), "gateway", task, side)
             continue
         branches[task].add(other)
         if len(branches[task]) == 2:
@@ -104,7 +106,7 @@ def _gateway_changes(graph: Graph, steps: list[tuple[_Step, Pair]], side: Side) 
             how = "run in parallel" if gateway.kind == "and" else "are alternatives"
             action: Action = "returned" if task in known else "added"
             known.add(task)
-            change = _Step(step.time, action, f"{one} and {another} {how}.")
+            change = _Stage(step.time, action, f"{one} and {another} {how}.")
             yield _dated(graph, change, "gateway", task, side)
 
 
@@ -118,6 +120,6 @@ def _participant_changes(graph: Graph) -> Iterator[_Dated]:
                 yield _dated(graph, step, "participant", task, name)
 
 
-def _dated(graph: Graph, step: _Step, what: Part, task: str, subject: str | None) -> _Dated:
+def _dated(graph: Graph, step: _Stage, what: Part, task: str, subject: str | None) -> _Dated:
     date = graph.seen.date(step.time)
     return step.time, Change(date, step.action, what, task, subject, step.evidence)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine_ext.mining.model import END, START, Pair
-from engine_ext.mining.observations import Case
+from engine_ext.mining.observations import Variant
 
 Beside = Mapping[str, Set[str]]  # the tasks that run in parallel with each; a defaultdict
 
@@ -24,7 +24,7 @@ _ENOUGH_RUNS = 8
 _PAIRS_AT_ONCE = 2_000
 
 
-def reversals(cases: Sequence[Case]) -> dict[Pair, tuple[int, int]]:
+def reversals(cases: Sequence[Variant]) -> dict[Pair, tuple[int, int]]:
     """For tasks that still come in both orders: the cases with the rarer order, and with either."""
     tasks = sorted({task for case in cases for task in case})
     numbers = {task: number for number, task in enumerate(tasks)}
@@ -80,7 +80,9 @@ def _stale(order: Flags, other: Flags) -> Flags:
     return stale
 
 
-def alternating(cases: Sequence[Case], swapped: Mapping[Pair, tuple[int, int]]) -> Iterator[Pair]:
+def alternating(
+    cases: Sequence[Variant], swapped: Mapping[Pair, tuple[int, int]]
+) -> Iterator[Pair]:
     """Of the reversals, the neighbours that swap places too often for it to be noise."""
     follows = Counter(chain.from_iterable(map(pairwise, cases)))
     for (a, b), (rarer, both) in swapped.items():
@@ -90,7 +92,7 @@ def alternating(cases: Sequence[Case], swapped: Mapping[Pair, tuple[int, int]]) 
             yield a, b
 
 
-def _met_both_ways(cases: Iterable[Case], numbers: Mapping[str, int]) -> Flags:
+def _met_both_ways(cases: Iterable[Variant], numbers: Mapping[str, int]) -> Flags:
     earlier = [0] * len(numbers)  # a bit for each task
     for case in cases:
         occurrences, passed = Counter(case), 0
@@ -104,7 +106,7 @@ def _met_both_ways(cases: Iterable[Case], numbers: Mapping[str, int]) -> Flags:
     return met & met.T
 
 
-def causes(case: Case, beside: Beside) -> Iterator[Pair]:
+def causes(case: Variant, beside: Beside) -> Iterator[Pair]:
     """Each task with those that came just before it, not counting what ran beside them.
 
     Of several causes, as before a join, the latest comes first.
@@ -125,7 +127,7 @@ def causes(case: Case, beside: Beside) -> Iterator[Pair]:
                 break
 
 
-def causal_links(cases: Sequence[Case], beside: Beside) -> dict[Pair, Counter[int]]:
+def causal_links(cases: Sequence[Variant], beside: Beside) -> dict[Pair, Counter[int]]:
     """How often each link occurs in each case, by the case's place."""
     links: dict[Pair, Counter[int]] = defaultdict(Counter)
     links_of = cache(lambda case: list(causes(case, beside)))

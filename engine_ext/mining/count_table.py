@@ -14,9 +14,9 @@ class CountTable:
 
     The first column counts, and a row whose count falls to 0 is dropped.
 
-    >>> tally = CountTable(np.add, np.maximum)
-    >>> tally.add(np.array([7, 3, 7]), np.array([1, 1, 1]), np.array([20, 30, 10]))
-    >>> list(tally)
+    >>> table = CountTable(np.add, np.maximum)
+    >>> table.add(np.array([7, 3, 7]), np.array([1, 1, 1]), np.array([20, 30, 10]))
+    >>> list(table)
     [(3, 1, 30), (7, 2, 20)]
     """
 

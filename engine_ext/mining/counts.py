@@ -18,7 +18,7 @@ RECENT_CASES = 500  # the finished cases that are kept whole
 LONGEST_PATH = 500  # the activities kept of one case
 DAY = 86_400_000  # times are milliseconds since 1970
 
-# The parts of the tallies' keys, in bits.
+# The parts of the count tables' keys, in bits.
 TASK_BITS, PERIOD_BITS, PERSON_BITS, WORD_BITS = 12, 10, 32, 17
 FIRST_DAY = -719_168  # just before the year 1, and divisible by 64
 

@@ -18,8 +18,8 @@ from engine_ext.mining.model import (
     Conformance,
     Edge,
     Gateway,
-    Model,
     Pair,
+    ProcessModel,
     RetiredEdge,
     Side,
     Thresholds,
@@ -52,11 +52,11 @@ class Discovery:
         return {pair: relation.count for pair, relation in relations if _between_tasks(pair)}
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> ProcessModel:
         graph, runs = self.graph, self._seen.occurrences
         pairs = sorted(self.follows, key=lambda pair: -self.follows[pair])
         tasks = sorted(self._seen.tasks, key=lambda task: -runs[task])
-        return Model(
+        return ProcessModel(
             cases=runs[START],
             events=sum(runs[task] for task in tasks),
             activities=[self._activity(task) for task in tasks if task not in graph.retired_tasks],

@@ -22,7 +22,7 @@ class Graph:
     def __init__(self, seen: Observations, thresholds: Thresholds) -> None:
         self.seen = seen
         self.thresholds = thresholds
-        self.absences = retirement.silent_edges(seen) if thresholds.retirement == "sound" else {}
+        self.absences = retirement.absent_edges(seen) if thresholds.retirement == "sound" else {}
 
         self.blocks = find_blocks(seen.recent)
         self.concurrent = set(parallel_pairs(self.blocks))
@@ -85,11 +85,11 @@ class Graph:
         return tasks
 
     def _retire_links(self, links: dict[Pair, Counter[int]]) -> None:
-        silent = retirement.silent_links(self.seen, links)
+        absent = retirement.absent_links(self.seen, links)
         for pair, cases in links.items():
             gone = self.gone(pair)
-            if pair in silent:
-                self.absences[pair] = silent[pair]
+            if pair in absent:
+                self.absences[pair] = absent[pair]
             elif gone and self.seen.recent_ends[max(cases)] > gone.retired:
                 del self.absences[pair]
 
@@ -102,7 +102,7 @@ class Graph:
                 if seen.count(source, task) >= seen.occurrences[source] / 10
                 or self._linked(source, task) > self._runs[source] / 10
             ]
-            if len(usual) > 1 and (absence := retirement.silent_task(seen, task, usual)):
+            if len(usual) > 1 and (absence := retirement.absent_task(seen, task, usual)):
                 for source in sources:
                     if not self.gone((source, task)):
                         self._retire((source, task), absence)

@@ -25,11 +25,11 @@ _BATCH = 30_000  # events; large enough to spread the cost of merging, small eno
 _Path = list[tuple[int, int]]  # the times and tasks of an open case
 
 
-class _Header(msgspec.Struct):
+class _FormatTag(msgspec.Struct):
     miner_format: int
 
 
-class _State(_Header):
+class _State(_FormatTag):
     tasks: dict[str, int]
     people: list[str | None]
     cases: dict[str, int]
@@ -197,7 +197,7 @@ def _events(trace: Trace) -> Iterator[Event]:
 def _decode(saved: bytes) -> _State:
     try:
         raw = zlib.decompress(saved)
-        if (found := msgspec.msgpack.decode(raw, type=_Header).miner_format) > FORMAT:
+        if (found := msgspec.msgpack.decode(raw, type=_FormatTag).miner_format) > FORMAT:
             raise InvalidInput(
                 f"The miner's state has format {found}, and this release reads up to {FORMAT}. "
                 "Upgrade engine-ext."

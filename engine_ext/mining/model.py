@@ -9,7 +9,7 @@ from engine_ext.core.errors import InvalidInput
 
 START, END = "[start]", "[end]"
 Pair = tuple[str, str]
-Rule = Literal["sound", "paper", "never"]
+RetirementRule = Literal["sound", "paper", "never"]
 Side = Literal["split", "join"]
 GatewayKind = Literal["xor", "and", "mixed"]
 Action = Literal["added", "retired", "returned"]
@@ -27,7 +27,7 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     parallel: float = 0.1  # heuristic 4
     obsolete: float = 0.99  # heuristic 5, under the paper's rule
     share: float = 0.05  # of a task's recent runs; keeps an edge that is too young for the above
-    retirement: Rule = "sound"
+    retirement: RetirementRule = "sound"
 
     def __post_init__(self) -> None:
         if self.retirement not in ("sound", "paper", "never"):
@@ -76,7 +76,7 @@ class Gateway(Struct):
     parallelism: float  # heuristic 4, the highest of any two branches
 
 
-class Model(Struct):
+class ProcessModel(Struct):
     """The process as it runs now. Counts cover all of its history."""
 
     cases: int

@@ -15,7 +15,7 @@ from engine_ext.mining.blocks import Block, Branch, project, runs_of
 from engine_ext.mining.graph import Graph
 from engine_ext.mining.heuristics import connect
 from engine_ext.mining.model import END, START, Pair
-from engine_ext.mining.observations import Case
+from engine_ext.mining.observations import Variant
 
 
 class Net(Struct):
@@ -31,7 +31,11 @@ def build_net(graph: Graph) -> Net:
 
 
 def _nest(
-    graph: Graph, tasks: set[str], blocks: list[Block], flows: Mapping[Pair, int], cases: list[Case]
+    graph: Graph,
+    tasks: set[str],
+    blocks: list[Block],
+    flows: Mapping[Pair, int],
+    cases: list[Variant],
 ) -> Net:
     net = Net({}, places={task: task for task in sorted(tasks)})
     for block in _without_retired(blocks, tasks):
@@ -55,7 +59,9 @@ def _without_retired(blocks: list[Block], tasks: set[str]) -> Iterator[Block]:
             yield from _without_retired(left[0].blocks, tasks)
 
 
-def _flows(graph: Graph, net: Net, edges: Mapping[Pair, int], cases: list[Case]) -> dict[Pair, int]:
+def _flows(
+    graph: Graph, net: Net, edges: Mapping[Pair, int], cases: list[Variant]
+) -> dict[Pair, int]:
     """The graph's edges between the net's nodes, and the steps that recent cases often took."""
     place = {START: START, END: END, **net.places}
 
@@ -95,5 +101,5 @@ def _inside(branch: frozenset[str], block: set[str], flows: Mapping[Pair, int]) 
     return inside
 
 
-def _steps(case: Case) -> Iterator[Pair]:
+def _steps(case: Variant) -> Iterator[Pair]:
     return pairwise((START, *case, END))

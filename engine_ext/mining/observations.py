@@ -13,7 +13,7 @@ from engine_ext.mining import counts as packed
 from engine_ext.mining.count_table import differs
 from engine_ext.mining.model import END, START, Pair
 
-Case = tuple[str, ...]
+Variant = tuple[str, ...]
 
 
 def label(activity: str) -> str:
@@ -56,7 +56,7 @@ class Observations:
         self.period_ends: list[int] = np.minimum(ends, self.latest).tolist()
         self.relations = self._relations(counts)
         whole = [case for case in reversed(counts.recent) if len(case[2]) < packed.LONGEST_PATH]
-        self.recent: list[Case] = [tuple(self._names[t] for t in path) for _, _, path in whole]
+        self.recent: list[Variant] = [tuple(self._names[t] for t in path) for _, _, path in whole]
         self.recent_ends = [end for end, _, _ in whole]  # ascending
         self.incoming: defaultdict[str, dict[str, Relation]] = defaultdict(dict)
         self.outgoing: defaultdict[str, dict[str, Relation]] = defaultdict(dict)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from engine_ext.mining.heuristics import neighbours
 from engine_ext.mining.model import END, START, Conformance
 from engine_ext.mining.net import Net
-from engine_ext.mining.observations import Case
+from engine_ext.mining.observations import Variant
 
 
 class _Marking(NamedTuple):
@@ -21,24 +21,26 @@ class _Marking(NamedTuple):
     branches: tuple["_Marking", ...] = ()  # if the node is a block
 
 
-class _Move(NamedTuple):
+class _Firing(NamedTuple):
     marking: _Marking
     tokens: int
     forced: int
 
 
-class _Game:
+class _TokenGame:
     def __init__(self, net: Net) -> None:
         self._net = net
         self._onward = neighbours(net.flows)
-        self._blocks = {name: [_Game(each) for each in nets] for name, nets in net.blocks.items()}
+        self._blocks = {
+            name: [_TokenGame(each) for each in nets] for name, nets in net.blocks.items()
+        }
         self.move = cache(self._move)
         self.allowed = cache(self._allowed)
 
-    def _move(self, marking: _Marking, task: str) -> _Move:
+    def _move(self, marking: _Marking, task: str) -> _Firing:
         node = END if task == END else self._net.places.get(task)
         if node is None:
-            return _Move(marking, 1, 1)
+            return _Firing(marking, 1, 1)
         games = self._blocks.get(node, [])
         tokens = forced = 0
         if node != marking.node or not games:
@@ -52,9 +54,9 @@ class _Game:
                 inner = game.move(branches[number], task)
                 branches[number] = inner.marking
                 tokens, forced = tokens + inner.tokens, forced + inner.forced
-        return _Move(_Marking(node, tuple(branches)), tokens, forced)
+        return _Firing(_Marking(node, tuple(branches)), tokens, forced)
 
-    def _join(self, marking: _Marking) -> list[_Move]:
+    def _join(self, marking: _Marking) -> list[_Firing]:
         games = self._blocks.get(marking.node, [])
         return [game.move(at, END) for game, at in zip(games, marking.branches, strict=True)]
 
@@ -68,8 +70,8 @@ class _Game:
         return frozenset().union(*tasks)
 
 
-def replay(net: Net, cases: Mapping[Case, int]) -> Conformance:
-    game = _Game(net)
+def replay(net: Net, cases: Mapping[Variant, int]) -> Conformance:
+    game = _TokenGame(net)
     tokens = forced = fitting = 0
     # The prefixes that fit, as a tree.
     children: dict[int, dict[str, int]] = defaultdict(dict)

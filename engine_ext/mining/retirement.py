@@ -29,7 +29,7 @@ def current(absences: list[Absence] | None) -> Absence | None:
     return absences[-1] if absences and absences[-1].returned is None else None
 
 
-def silent_edges(seen: Observations) -> dict[Pair, list[Absence]]:
+def absent_edges(seen: Observations) -> dict[Pair, list[Absence]]:
     """By the sound rule."""
     absences: dict[Pair, list[Absence]] = {}
     ends = seen.period_ends
@@ -42,7 +42,7 @@ def silent_edges(seen: Observations) -> dict[Pair, list[Absence]]:
     return absences
 
 
-def silent_task(seen: Observations, task: str, sources: Collection[str]) -> Absence | None:
+def absent_task(seen: Observations, task: str, sources: Collection[str]) -> Absence | None:
     """The same rule on all the ways to a task together, each of which may be too rare to tell."""
     taken: Counter[int] = Counter()
     for edge in seen.incoming[task].values():
@@ -59,7 +59,7 @@ def _horizon(seen: Observations, edges: Iterable[Relation]) -> int:
     return bisect_right(seen.period_ends, seen.latest - lag)
 
 
-def silent_links(
+def absent_links(
     seen: Observations, links: Mapping[Pair, Counter[int]]
 ) -> dict[Pair, list[Absence]]:
     """The same rule on the recent cases, for edges that parallel work hides from the counts."""

@@ -22,7 +22,7 @@ from engine_ext.ppis import summaries
 from engine_ext.ppis.checking import make_ppi, ppis_in
 from engine_ext.ppis.definition import Ppi, as_number
 from engine_ext.ppis.store import ValueStore
-from engine_ext.ppis.summaries import PERIOD_DAYS, Period, Preview, Summary
+from engine_ext.ppis.summaries import PERIOD_DAYS, PeriodName, Preview, Summary
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.hooks import Hooks
 from engine_ext.runtime.processes import Processes, ProcessSettings
@@ -88,7 +88,7 @@ class Ppis:
         defined = self._find(process, name)
         days = self._values.days(process, defined.number)
         length = cast(
-            Period, one_of("period", period or summaries.fitting_period(days), PERIOD_DAYS)
+            PeriodName, one_of("period", period or summaries.fitting_period(days), PERIOD_DAYS)
         )
         versions = summaries.figures(days, None)
         for each in versions:

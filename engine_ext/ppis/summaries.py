@@ -12,9 +12,9 @@ from msgspec import Struct
 from engine_ext.core.events import Trace
 from engine_ext.ppis.definition import Measurement, Ppi
 
-Period = Literal["day", "week", "month", "quarter", "year"]
+PeriodName = Literal["day", "week", "month", "quarter", "year"]
 
-PERIOD_DAYS: dict[Period, int] = {"day": 1, "week": 7, "month": 31, "quarter": 92, "year": 366}
+PERIOD_DAYS: dict[PeriodName, int] = {"day": 1, "week": 7, "month": 31, "quarter": 92, "year": 366}
 _MOST_PERIODS = 60
 _EPOCH = date(1970, 1, 1)
 
@@ -51,7 +51,7 @@ class Summary(Struct):
     """A case counts for the period in which it started, so open ones show where slow ones hide."""
 
     ppi: Ppi
-    period: Period
+    period: PeriodName
     versions: list[Figures]
     periods: list[Figures]
     complete: bool  # False while earlier cases are still being measured
@@ -78,26 +78,26 @@ class Preview(Struct):
 
 def preview(ppi: Ppi, traces: Iterable[Trace]) -> Preview:
     samples = [Sample(int(t.case), t.key, t.version, ppi.read(t)) for t in traces][::-1]
-    readings = [sample.reading for sample in samples]
-    values = [reading.value for reading in readings if reading.value is not None]
+    found = [sample.reading for sample in samples]
+    values = [each.value for each in found if each.value is not None]
     return Preview(
         ppi,
         samples,
         measured=len(values),
         mean=fmean(values) if values else None,
         median=median(values) if values else None,
-        missed=sum(bool(reading.missed) for reading in readings),
-        problem=next((reading.problem for reading in readings if reading.problem), None),
+        missed=sum(bool(each.missed) for each in found),
+        problem=next((each.problem for each in found if each.problem), None),
     )
 
 
-def fitting_period(days: Sequence[DailyTotals]) -> Period:
+def fitting_period(days: Sequence[DailyTotals]) -> PeriodName:
     numbers = [totals.day for totals in days] or [0]
     span = max(numbers) - min(numbers)
     return next((key for key, n in PERIOD_DAYS.items() if span < n * _MOST_PERIODS), "year")
 
 
-def figures(days: Iterable[DailyTotals], period: Period | None) -> list[Figures]:
+def figures(days: Iterable[DailyTotals], period: PeriodName | None) -> list[Figures]:
     groups = defaultdict(list)
     for totals in days:
         groups[period and _first_day(totals.day, period), totals.version].append(totals)
@@ -121,7 +121,7 @@ def figures(days: Iterable[DailyTotals], period: Period | None) -> list[Figures]
     return found
 
 
-def _first_day(days_since_1970: int, period: Period) -> date:
+def _first_day(days_since_1970: int, period: PeriodName) -> date:
     day = _EPOCH + timedelta(days_since_1970)
     if period == "day":
         return day

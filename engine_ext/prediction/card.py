@@ -27,7 +27,7 @@ class RemainingTime(Struct, frozen=True):
     coverage: float  # how often the interval held the truth; it aims at 0.8
 
 
-class Report(Struct, frozen=True):
+class Evaluation(Struct, frozen=True):
     """A model's quality on cases whose outcome is known. A case's last event is never counted
     as a prediction of its outcome."""
 
@@ -46,7 +46,7 @@ class Report(Struct, frozen=True):
     from_training_period: int = 0  # cases that the model may have learned from
 
 
-class Period(Struct, frozen=True):
+class Cohort(Struct, frozen=True):
     cases: int
     events: int
     violations: int
@@ -61,12 +61,12 @@ class Card(Struct, frozen=True):
     units: int
     seed: int
     updates: int
-    fit: Period
-    validation: Period  # the latest cases
+    fit: Cohort
+    validation: Cohort  # the latest cases
     skipped_cases: dict[str, int]  # by reason
     variables: list[str]
     left_out: dict[str, str]  # variable: reason
     costs: Costs
     policy: Policy
-    quality: Report  # on the validation cases, before the model learned from them too
+    quality: Evaluation  # on the validation cases, before the model learned from them too
     ignored: tuple[str, ...] = ()  # those that were left out on request

@@ -2,10 +2,10 @@
 
 from engine_ext.core.text import percent
 from engine_ext.diagrams.charts import line_chart
-from engine_ext.prediction.card import CostRow, Report
+from engine_ext.prediction.card import CostRow, Evaluation
 
 
-def quality_chart(report: Report) -> str:
+def quality_chart(report: Evaluation) -> str:
     qualities = report.by_checkpoint.items()
     return line_chart(
         {
@@ -18,7 +18,7 @@ def quality_chart(report: Report) -> str:
     )
 
 
-def calibration_chart(report: Report) -> str:
+def calibration_chart(report: Evaluation) -> str:
     return line_chart(
         {
             "Observed": [(each.predicted, each.observed) for each in report.calibration],
@@ -58,7 +58,7 @@ def cost_chart(rows: list[CostRow]) -> str:
     )
 
 
-def all_charts(report: Report) -> dict[str, str]:
+def all_charts(report: Evaluation) -> dict[str, str]:
     """By file name."""
     charts = {
         "quality.svg": quality_chart(report),

@@ -44,7 +44,7 @@ class Feature(IntEnum):
     WEEK_COSINE = 11
 
 
-class Column(Struct, frozen=True, array_like=True):
+class NumericInput(Struct, frozen=True, array_like=True):
     """One numeric input: (asinh((reading - minus) / unit) - center) / spread."""
 
     reading: int
@@ -65,7 +65,7 @@ class Schema(Struct, frozen=True):
     words: dict[str, list[str]]
     moments: list[str]
     numbers: list[str]
-    columns: list[Column] = []
+    columns: list[NumericInput] = []
     optional: list[int] = []  # readings whose absence is an input of its own
 
     @property
@@ -73,7 +73,7 @@ class Schema(Struct, frozen=True):
         return sorted({*self.words, *self.moments, *self.numbers})
 
 
-class Memory(NamedTuple):
+class EncoderState(NamedTuple):
     """What the encoder keeps of a case between two events. It is never changed in place."""
 
     tokens: list[int]
@@ -119,14 +119,14 @@ class Encoder:
         self.vocabulary += len(words) + 1
         return {word: token for token, word in enumerate([None, *words], first)}
 
-    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> Memory:
+    def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> EncoderState:
         tokens = [UNKNOWN] * EVENT_TOKENS + [table[None] for _, table in self._words.values()]
         readings = [0.0] * len(Feature) + [nan] * len(self._readers)
         readings[Feature.TIME] = readings[Feature.CASE_START] = as_seconds(started)
         self._write(attributes, tokens, readings)
-        return Memory(tokens, readings, {}, {})
+        return EncoderState(tokens, readings, {}, {})
 
-    def advance(self, memory: Memory, event: Event) -> Memory:
+    def advance(self, memory: EncoderState, event: Event) -> EncoderState:
         tokens, readings = memory.tokens.copy(), memory.readings.copy()
         activity, branch, participant = event.activity, event.branch or None, event.participant
         tokens[:EVENT_TOKENS] = (
@@ -154,7 +154,7 @@ class Encoder:
             cos(day / 7),
         )
         self._write(event.data, tokens, readings)
-        return Memory(
+        return EncoderState(
             tokens,
             readings,
             {**memory.branch_times, branch: time},
@@ -168,12 +168,12 @@ class Encoder:
             if words := self._words.get(name):
                 tokens[words[0]] = words[1].get(as_word(value), UNKNOWN)
 
-    def walk(self, trace: Trace) -> list[Memory]:
+    def walk(self, trace: Trace) -> list[EncoderState]:
         """The memory after each of the case's activities."""
         memory = self.begin(trace.attributes, trace.started)
         return [memory := self.advance(memory, event) for event in trace.activities]
 
-    def rows(self, memories: Sequence[Memory]) -> Encoded:
+    def rows(self, memories: Sequence[EncoderState]) -> Encoded:
         readings = np.array([memory.readings for memory in memories])
         values = readings.take(self._reading, 1) - readings.take(self._minus, 1)
         values = (np.arcsinh(values / self._unit) - self._center) / self._spread

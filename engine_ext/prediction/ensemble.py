@@ -20,7 +20,7 @@ _BATCH_EVENTS = 1024
 _FEW_EVENTS = 8  # up to here, single steps beat the LSTM nodes' fixed cost
 
 
-class Hidden(NamedTuple):
+class LstmState(NamedTuple):
     """The LSTM state of all members: two arrays of members × cases × units."""
 
     output: Floats
@@ -44,14 +44,17 @@ class Ensemble:
         self._step = open_session(step)
         self._sequence = open_session(sequence)
         for session in (self._step, self._sequence):
-            if [port.name for port in session.get_inputs()] != [*Encoded._fields, *Hidden._fields]:
+            if [port.name for port in session.get_inputs()] != [
+                *Encoded._fields,
+                *LstmState._fields,
+            ]:
                 raise CorruptModel("The model's network takes other inputs than an ensemble does.")
         tokens, numbers, _, cell = (port.shape for port in self._step.get_inputs())
         self.sizes = tokens[-1], numbers[-1], self._step.get_outputs()[0].shape[-1]
         zeros = np.zeros(cell, np.float32)
-        self.blank = Hidden(zeros, zeros)  # the state before a case's first event
+        self.blank = LstmState(zeros, zeros)  # the state before a case's first event
 
-    def advance(self, rows: Encoded, hidden: Hidden) -> tuple[Floats, Hidden]:
+    def advance(self, rows: Encoded, hidden: LstmState) -> tuple[Floats, LstmState]:
         """The output for the last of one case's next events."""
         tokens, numbers = rows
         if len(tokens) == 1:
@@ -70,7 +73,7 @@ class Ensemble:
         scores = np.empty((len(rows.tokens), self.sizes[-1]), np.float32)
         firsts = np.cumsum(lengths) - lengths
         for cases in _batches(lengths):
-            hidden = Hidden(*(zeros.repeat(len(cases), 1) for zeros in self.blank))
+            hidden = LstmState(*(zeros.repeat(len(cases), 1) for zeros in self.blank))
             longest = lengths[cases].max()
             for first in range(0, longest, _BATCH_EVENTS):
                 # A short case is padded with its first event, which changes nothing before that.
@@ -82,10 +85,12 @@ class Ensemble:
         return scores
 
 
-def _run(session: Any, tokens: Tokens, numbers: Floats, hidden: Hidden) -> tuple[Floats, Hidden]:
+def _run(
+    session: Any, tokens: Tokens, numbers: Floats, hidden: LstmState
+) -> tuple[Floats, LstmState]:
     feed = {"tokens": tokens, "numbers": numbers, "output": hidden.output, "cell": hidden.cell}
     scores, output, cell = session.run(["scores", "next_output", "next_cell"], feed)
-    return scores, Hidden(output, cell)
+    return scores, LstmState(output, cell)
 
 
 def _batches(lengths: Indices) -> Iterator[Indices]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
-from engine_ext.prediction.card import CostRow, PolicyCost, RemainingTime, Report
+from engine_ext.prediction.card import CostRow, Evaluation, PolicyCost, RemainingTime
 from engine_ext.prediction.encoding import Encoder, Floats
 from engine_ext.prediction.ensemble import (
     LATEST,
@@ -20,7 +20,7 @@ from engine_ext.prediction.ensemble import (
     Ensemble,
 )
 from engine_ext.prediction.model import Model
-from engine_ext.prediction.policies import RELIABILITIES, Costs, Flags, Reliability, Scored
+from engine_ext.prediction.policies import RELIABILITIES, Costs, Flags, Reliability, ScoredCases
 from engine_ext.prediction.truth import NOT_YET, Example, Truth, label_finished, label_unfinished
 
 STUDY_COSTS = (0.05, 0.1, 0.25, 0.4, 0.6, 0.85)
@@ -35,7 +35,7 @@ def evaluate(
     costs: Costs | None = None,
     *,
     progress: Callable[[float], None] | None = None,
-) -> Report:
+) -> Evaluation:
     """Scores the cases whose outcome is known.
 
     Every policy is tuned on the model's validation cases, never on these, and none may raise an
@@ -43,7 +43,7 @@ def evaluate(
     """
     cases = list(traces)
     examples = known_outcomes(model, cases)
-    truth = Truth.of(examples, model.inputs, model.watcher)
+    truth = Truth.of(examples, model.inputs, model.violation)
     scores = score(model.encoder, model.ensemble, examples, progress)
     costs = costs or model.card.costs
     scored = with_scores(truth, scores)
@@ -94,9 +94,9 @@ def score(
     return np.concatenate(parts)
 
 
-def with_scores(truth: Truth, scores: Floats) -> Scored:
+def with_scores(truth: Truth, scores: Floats) -> ScoredCases:
     in_doubt = np.isnan(truth.shown)
-    return Scored(
+    return ScoredCases(
         truth.lengths,
         truth.violated,
         np.where(in_doubt, scores[:, PROBABILITY], truth.shown),
@@ -105,7 +105,7 @@ def with_scores(truth: Truth, scores: Floats) -> Scored:
     )
 
 
-def report(truth: Truth, scores: Floats, validation: Scored, costs: Costs) -> Report:
+def report(truth: Truth, scores: Floats, validation: ScoredCases, costs: Costs) -> Evaluation:
     scored = with_scores(truth, scores)
     violated, counted = scored.per_event(scored.violated), scored.open & ~scored.last
 
@@ -116,7 +116,7 @@ def report(truth: Truth, scores: Floats, validation: Scored, costs: Costs) -> Re
     followed = truth.next_activity != NOT_YET
     hits = np.count_nonzero(scores[:, NEXT] == truth.next_activity)
     checkpoints = np.unique(scored.checkpoint[counted])[:_CHECKPOINTS_SHOWN].tolist()
-    return Report(
+    return Evaluation(
         cases=len(truth.lengths),
         violations=int(truth.violated.sum()),
         open=quality(counted),
@@ -130,7 +130,7 @@ def report(truth: Truth, scores: Floats, validation: Scored, costs: Costs) -> Re
     )
 
 
-def cost_row(scored: Scored, validation: Scored, costs: Costs) -> CostRow:
+def cost_row(scored: ScoredCases, validation: ScoredCases, costs: Costs) -> CostRow:
     policies = []
     for kind in ("never", "always", "static", "reliability", "threshold"):
         policy = validation.tune(costs, kind)

@@ -15,10 +15,10 @@ from msgspec import Struct
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction import storage
-from engine_ext.prediction.encoding import END, Encoder, Floats, Memory
-from engine_ext.prediction.ensemble import NEXT, Ensemble, Hidden
-from engine_ext.prediction.policies import Costs, Policy, PolicyKind, Scored
-from engine_ext.prediction.violation import OutcomeState, Violation, Watcher
+from engine_ext.prediction.encoding import END, Encoder, EncoderState, Floats
+from engine_ext.prediction.ensemble import NEXT, Ensemble, LstmState
+from engine_ext.prediction.policies import Costs, Policy, PolicyKind, ScoredCases
+from engine_ext.prediction.violation import OutcomeState, OutcomeWatcher, Violation
 
 _LIKELIEST = 3
 _CHUNK_CASES = 512
@@ -57,9 +57,9 @@ class CaseState(NamedTuple):
 
     seen: int
     fingerprint: int  # of the events seen, as the model saw them
-    memory: Memory
-    standing: OutcomeState
-    hidden: Hidden
+    memory: EncoderState
+    outcome_state: OutcomeState
+    hidden: LstmState
 
 
 class Model:
@@ -80,7 +80,7 @@ class Model:
             violation = Violation.parse(inputs.expression)
         self.violation = violation
         self.encoder = Encoder(inputs.schema)
-        self.watcher = Watcher(violation, inputs.finality)
+        self.watcher = OutcomeWatcher(violation, inputs.finality)
         self.ensemble = Ensemble(self.files[storage.STEP], self.files[storage.SEQUENCE])
         self._next_names = [*inputs.schema.activities, END]
         sizes = self.encoder.slots, self.encoder.width, NEXT + len(self._next_names)
@@ -103,7 +103,7 @@ class Model:
         return self.card.policy
 
     @cached_property
-    def validation(self) -> Scored:
+    def validation(self) -> ScoredCases:
         return storage.load_validation(self.files)
 
     def tune(self, costs: Costs, kind: PolicyKind = "threshold") -> Policy:
@@ -122,8 +122,8 @@ class Model:
             for trace in chunk:
                 steps = zip(trace.activities, self.watcher.walk(trace), rows, strict=False)
                 predictions = [
-                    self._prediction(seen, event, standing, *row)
-                    for seen, (event, standing, row) in enumerate(steps, 1)
+                    self._prediction(seen, event, outcome_state, *row)
+                    for seen, (event, outcome_state, row) in enumerate(steps, 1)
                 ]
                 yield trace, predictions
 
@@ -136,11 +136,11 @@ class Model:
         """The prediction after some more activities of a case, usually one."""
         if not events:
             raise InvalidInput("A case can be scored only after an activity.")
-        seen, fingerprint, memory, standing, hidden = state
+        seen, fingerprint, memory, outcome_state, hidden = state
         memories = []
         for event in events:
             memories.append(memory := self.encoder.advance(memory, event))
-            standing = self.watcher.advance(standing, event)
+            outcome_state = self.watcher.advance(outcome_state, event)
         rows = self.encoder.rows(memories)
         fingerprint = zlib.crc32(
             np.concatenate((rows[0], rows[1].view(np.int32)), 1).data, fingerprint
@@ -150,8 +150,8 @@ class Model:
         figures = scores.tolist()
         order = (-scores[NEXT:]).argsort(kind="stable")[:_LIKELIEST].tolist()
         likeliest = [(self._next_names[at], figures[NEXT + at]) for at in order]
-        prediction = self._prediction(seen, events[-1], standing, figures[:NEXT], likeliest)
-        return prediction, CaseState(seen, fingerprint, memory, standing, hidden)
+        prediction = self._prediction(seen, events[-1], outcome_state, figures[:NEXT], likeliest)
+        return prediction, CaseState(seen, fingerprint, memory, outcome_state, hidden)
 
     def rebuild(self, trace: Trace) -> tuple[Prediction, CaseState]:
         """The prediction and the state after the last of a case's activities so far."""
@@ -167,12 +167,12 @@ class Model:
         self,
         seen: int,
         event: Event,
-        standing: OutcomeState,
+        outcome_state: OutcomeState,
         figures: list[float],
         likeliest: list[tuple[str, float]],
     ) -> Prediction:
         probability, votes, soonest, remaining, latest = figures
-        outcome, timed = standing.outcome, self.inputs.timed
+        outcome, timed = outcome_state.outcome, self.inputs.timed
         if outcome is not None:
             probability = votes = float(outcome)
         return Prediction(
@@ -183,6 +183,6 @@ class Model:
             remaining if timed else None,
             (min(soonest, remaining), max(latest, remaining)) if timed else None,
             outcome,
-            standing.deadline,
+            outcome_state.deadline,
             outcome is None and self.inputs.marks(event),
         )

@@ -107,7 +107,7 @@ Policy = Never | Always | Static | Reliability | Threshold
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredCases:
     """Cases with known outcomes, and the scores at their checkpoints, one case after the other."""
 
     lengths: Indices  # per case, at least 1

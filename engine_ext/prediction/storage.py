@@ -15,7 +15,7 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.events import Event
 from engine_ext.prediction.card import Card
 from engine_ext.prediction.encoding import Schema
-from engine_ext.prediction.policies import Scored
+from engine_ext.prediction.policies import ScoredCases
 from engine_ext.prediction.violation import Finality
 
 FORMAT = 1
@@ -81,7 +81,7 @@ def read_card(content: bytes) -> Card:
     return replace(card, ignored=card.ignored or ignored)
 
 
-def dump_validation(scored: Scored) -> bytes:
+def dump_validation(scored: ScoredCases) -> bytes:
     return to_json(
         _Validation(
             scored.lengths.tolist(),
@@ -93,9 +93,9 @@ def dump_validation(scored: Scored) -> bytes:
     )
 
 
-def load_validation(files: Mapping[str, bytes]) -> Scored:
+def load_validation(files: Mapping[str, bytes]) -> ScoredCases:
     stored = from_json(files[VALIDATION], VALIDATION, _Validation)
-    return Scored(
+    return ScoredCases(
         np.array(stored.lengths, np.intp),
         np.array(stored.violated, bool),
         np.array(stored.probability),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import nan
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +11,7 @@ from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.prediction.policies import Flags, Indices, Numbers
 from engine_ext.prediction.storage import Inputs
-from engine_ext.prediction.violation import Violation, Watcher
+from engine_ext.prediction.violation import OutcomeWatcher, Violation
 
 NOT_YET = -1  # the next activity of an unfinished case's last event
 UNSEEN = -2  # a next activity that the model does not know
@@ -48,7 +48,7 @@ def label_finished(violation: Violation, traces: Iterable[Trace]) -> list[Exampl
     return examples
 
 
-def label_unfinished(watcher: Watcher, traces: Iterable[Trace]) -> list[Example]:
+def label_unfinished(watcher: OutcomeWatcher, traces: Iterable[Trace]) -> list[Example]:
     """The running and cancelled cases whose outcome has shown. They are often the slowest."""
     outcomes = ((trace, watcher.latest(trace).outcome) for trace in traces if not finished(trace))
     return [Example(trace, outcome) for trace, outcome in outcomes if outcome is not None]
@@ -64,7 +64,8 @@ class Truth(Struct, frozen=True):
     remaining: Numbers  # in seconds, or NaN
 
     @classmethod
-    def of(cls, examples: Sequence[Example], inputs: Inputs, watcher: Watcher) -> "Truth":
+    def of(cls, examples: Sequence[Example], inputs: Inputs, violation: Violation | None) -> Self:
+        watcher = OutcomeWatcher(violation, inputs.finality)
         places = {name: place for place, name in enumerate(inputs.schema.activities)}
         lengths, overdue, following = [], [], []
         shown: list[bool | None] = []
@@ -75,9 +76,9 @@ class Truth(Struct, frozen=True):
             ended = trace.ended if finished(trace) else None
             lengths.append(len(events))
             deadline = None
-            for standing in watcher.walk(trace):
-                shown.append(standing.outcome)
-                deadline = standing.deadline
+            for state in watcher.walk(trace):
+                shown.append(state.outcome)
+                deadline = state.deadline
             overdue.append((ended - deadline).total_seconds() if ended and deadline else nan)
             marked += map(inputs.marks, events)
             following += [places.get(event.activity, UNSEEN) for event in events[1:]]

@@ -149,7 +149,7 @@ class OutcomeState(NamedTuple):
     outcome: bool | None  # whether it violated; None while that is in doubt
 
 
-class Watcher:
+class OutcomeWatcher:
     """Follows a case event by event, and tells when its outcome has shown."""
 
     def __init__(self, violation: Violation | None, finality: Finality) -> None:
@@ -165,8 +165,8 @@ class Watcher:
         variables = self._relevant(attributes)
         return OutcomeState(variables, started, (), self._due(variables, started), None)
 
-    def advance(self, standing: OutcomeState, event: Event) -> OutcomeState:
-        variables, started, activities, deadline, outcome = standing
+    def advance(self, state: OutcomeState, event: Event) -> OutcomeState:
+        variables, started, activities, deadline, outcome = state
         written = self._relevant(event.data)
         if written or started is None:
             variables, started = variables | written, started or event.time
@@ -183,10 +183,10 @@ class Watcher:
         return OutcomeState(variables, started, activities, deadline, outcome)
 
     def walk(self, trace: Trace) -> Iterator[OutcomeState]:
-        """The standing after each of the case's activities."""
-        standing = self.begin(trace.attributes, trace.started)
+        """The state after each of the case's activities."""
+        state = self.begin(trace.attributes, trace.started)
         for event in trace.activities:
-            yield (standing := self.advance(standing, event))
+            yield (state := self.advance(state, event))
 
     def latest(self, trace: Trace) -> OutcomeState:
         return reduce(self.advance, trace.activities, self.begin(trace.attributes, trace.started))

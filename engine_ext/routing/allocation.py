@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Literal
 
@@ -29,12 +30,12 @@ class Allocator:
         self._undecided = [version for version in self._in_play if version not in beaten]
         if findings.doubt:
             self._undecided.append(0)  # the guardrail still needs cases to compare with
-        self._estimates: dict[tuple[int, ...], dict[int, Estimate]] = {}
+        self._estimates = lru_cache(_MOST_CELLS_KEPT)(self._estimates_in)
 
     def shares(self, context: Sequence[ContextValue], routed: int) -> tuple[list[float], Basis]:
         """Each version's chance of getting the experiment's case of this number, and why."""
         plan, winner = self._plan, self._findings.winner
-        estimates = self._estimates_for(context)
+        estimates = self._estimates(tuple(map(Segments.of, self._findings.segments, context)))
         basis: Basis
         if len(estimates) == 1:
             wanted, basis = dict.fromkeys(estimates, 1.0), "guardrail"
@@ -54,18 +55,11 @@ class Allocator:
             basis = "cap"
         return shares, basis
 
-    def _estimates_for(self, context: Sequence[ContextValue]) -> dict[int, Estimate]:
-        belief, segments = self._findings.belief, self._findings.segments
-        if belief is None:
+    def _estimates_in(self, cell: tuple[int, ...]) -> dict[int, Estimate]:
+        if (belief := self._findings.belief) is None:
             return dict.fromkeys(self._in_play, Estimate(0.0, 1.0))
-        cell = tuple(map(Segments.of, segments, context))
-        found = self._estimates.get(cell)
-        if found is None:
-            estimates = belief.estimates(features_of(segments, cell))
-            found = {version: estimates[version] for version in self._in_play}
-            if len(self._estimates) < _MOST_CELLS_KEPT:
-                self._estimates[cell] = found
-        return found
+        estimates = belief.estimates(features_of(self._findings.segments, cell))
+        return {version: estimates[version] for version in self._in_play}
 
     def _best_given(self, winner: int, estimates: dict[int, Estimate]) -> int:
         """The winner, unless another is clearly better in this segment, or since a change."""

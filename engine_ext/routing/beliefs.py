@@ -44,13 +44,6 @@ def chances_of_best(estimates: Mapping[int, Estimate], boldness: float = 1.0) ->
     return dict(zip(estimates, _chances(tuple(estimates.values()), boldness), strict=True))
 
 
-def to_the_highest(scores: Mapping[int, float]) -> dict[int, float]:
-    """Ties share evenly."""
-    top = max(scores.values())
-    ties = sum(score == top for score in scores.values())
-    return {version: (score == top) / ties for version, score in scores.items()}
-
-
 @lru_cache(maxsize=1024)
 def _chances(estimates: tuple[Estimate, ...], boldness: float) -> list[float]:
     if len(estimates) == 2:

@@ -27,11 +27,11 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
         """A guardrail with a target asks only whether the target was met."""
         return not self.weight and self.ppi.target is not None
 
-    def value_of(self, reading: Measurement) -> float | None:
+    def value_of(self, measured: Measurement) -> float | None:
         """What the ledger holds for a case."""
-        if not self.by_target or reading.value is None:
-            return reading.value
-        return None if reading.target is None else reading.value - reading.target
+        if not self.by_target or measured.value is None:
+            return measured.value
+        return None if measured.target is None else measured.value - measured.target
 
     @property
     def clock_offset(self) -> float | None:

@@ -40,7 +40,7 @@ def _prior_precision(level: float, trend: float, wiggle: float, memory: float) -
 _PRECISION = _prior_precision(level=0.4, trend=1.2, wiggle=0.8, memory=0.85)
 
 
-class Outlook(Struct, frozen=True):
+class Forecast(Struct, frozen=True):
     """One PPI's reward, per version and per case."""
 
     mean: Floats  # per version
@@ -62,7 +62,7 @@ class HazardModel:
         self._into_band = self._age - _EDGES[self._band]
         self._group = self._version * (_BANDS + 1) + self._band
 
-    def outlook(self, weight: Floats) -> Outlook:
+    def forecast(self, weight: Floats) -> Forecast:
         """`weight` says how much each case counts; 0 forgets it."""
         is_open = self._rewards.open
         weight = weight * (self._settled | is_open)
@@ -94,7 +94,7 @@ class HazardModel:
         mean = (total + _MODEL_WORTH * onward[:, 0]) / (cases.sum(axis=1) + _MODEL_WORTH)
         surprise = weight * (expected - mean[self._version])
         unusual = (self._reward - band_reward.ravel()[self._group]) * (settled > 0)
-        return Outlook(mean, variance, surprise, weight * information, unusual)
+        return Forecast(mean, variance, surprise, weight * information, unusual)
 
     def _sums(self, values: Floats) -> Floats:
         """By version and band."""

@@ -48,7 +48,7 @@ class Traffic(Struct):
     shares: dict[str, float]
 
 
-class Estimates(Struct):
+class TrailPoint(Struct):
     """The first PPI as it looked at one time."""
 
     at: datetime
@@ -76,7 +76,7 @@ class Results(Struct, kw_only=True):
     as_of: datetime
     versions: list[VersionResult]  # the incumbent first
     traffic: list[Traffic]
-    trail: list[Estimates]
+    trail: list[TrailPoint]
     segments: list[SegmentResult]
     mann_whitney: list[MannWhitney]  # once the experiment has stopped and no case is open
 
@@ -88,7 +88,7 @@ class Results(Struct, kw_only=True):
 def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: bool) -> Results:
     tables = _Tables(analysis)
     now, versions = datetime.fromtimestamp(analysis.now, UTC), tables.versions()
-    point = Estimates(now, {each.label: each.ppis[0].estimate for each in versions})
+    point = TrailPoint(now, {each.label: each.ppis[0].estimate for each in versions})
     is_final = stopped and not any(version.open for version in versions)
     return Results(
         as_of=now,
@@ -100,14 +100,14 @@ def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: b
     )
 
 
-def _extended(trail: list[Estimates], point: Estimates) -> list[Estimates]:
+def _extended(trail: list[TrailPoint], point: TrailPoint) -> list[TrailPoint]:
     """The last point is always the present one. Earlier ones thin out as time goes by."""
     if len(trail) > 1 and trail[-1].at - trail[-2].at <= (point.at - trail[0].at) / _TRAIL_POINTS:
         trail = trail[:-1]
     return [*(trail[::2] if len(trail) >= _TRAIL_POINTS else trail), point]
 
 
-class _Sample:
+class _PpiValues:
     """One PPI's values, sorted once for all the groups of cases that are estimated."""
 
     def __init__(self, analysis: InterimAnalysis, index: int, weights: Floats) -> None:
@@ -148,7 +148,7 @@ class _Tables:
             group = (version + 1) * len(analysis.evidence.features) + cell
             weights = np.bincount(cell, routed)[cell] / np.bincount(group)[group]
         self._samples = [
-            _Sample(analysis, index, weights) for index in range(len(analysis.outcomes))
+            _PpiValues(analysis, index, weights) for index in range(len(analysis.outcomes))
         ]
 
     def versions(self) -> list[VersionResult]:

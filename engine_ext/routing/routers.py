@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from engine_ext.ppis.rewards import Floats
-from engine_ext.routing.beliefs import Belief, Estimate, chances_of_best, to_the_highest
+from engine_ext.routing.beliefs import Belief, Estimate, chances_of_best
 from engine_ext.routing.evidence import Evidence
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
@@ -84,7 +84,10 @@ class LTAvgR(Router, frozen=True, tag="ltavgr"):
 
 
 def _optimistic(estimates: Mapping[int, Estimate], alpha: float) -> dict[int, float]:
-    return to_the_highest({v: mean + alpha * error for v, (mean, error) in estimates.items()})
+    """All to the highest upper bound. Ties share evenly."""
+    bounds = {version: mean + alpha * error for version, (mean, error) in estimates.items()}
+    best = [version for version, bound in bounds.items() if bound == max(bounds.values())]
+    return {version: (version in best) / len(best) for version in bounds}
 
 
 def _regression(evidence: Evidence, cases: int | None = None, shrinkage: float = 1.0) -> Belief:

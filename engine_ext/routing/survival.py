@@ -9,9 +9,9 @@ from msgspec import Meta
 
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.beliefs import Belief, Estimate, chances_of_best
-from engine_ext.routing.changes import Pace, outdated
+from engine_ext.routing.change_points import Pace, outdated
 from engine_ext.routing.evidence import Evidence
-from engine_ext.routing.hazards import HazardModel, Outlook
+from engine_ext.routing.hazards import Forecast, HazardModel
 from engine_ext.routing.ledger import Flags
 from engine_ext.routing.routers import Positive, Router
 
@@ -60,15 +60,15 @@ def _long_run_rewards(evidence: Evidence, history: int) -> tuple[Floats, Floats,
     weight[:past] *= min(1.0, max(history / max(past, 1), _TRACE_OF_HISTORY))
     models = [(part.weight, HazardModel(evidence, part)) for part in evidence.parts]
     for _ in range(_MOST_CHANGES):
-        outlook = _mixed([(share, model.outlook(weight)) for share, model in models])
-        spread = _spread(outlook)
+        forecast = _mixed([(share, model.forecast(weight)) for share, model in models])
+        spread = _spread(forecast)
         # A few very poor cases are no change, so each case's say is limited.
-        score = (outlook.unusual / spread).clip(-2.5, 2.5)
+        score = (forecast.unusual / spread).clip(-2.5, 2.5)
         old = outdated(evidence, score, (score != 0).astype(np.float64))
         if not old.any():
             break
         weight[old] = 0
-    return *_by_context(evidence, outlook, spread), spread
+    return *_by_context(evidence, forecast, spread), spread
 
 
 def _current_cases(evidence: Evidence) -> Flags:
@@ -83,10 +83,10 @@ def _current_cases(evidence: Evidence) -> Flags:
     return kept
 
 
-def _mixed(parts: list[tuple[float, Outlook]]) -> Outlook:
+def _mixed(parts: list[tuple[float, Forecast]]) -> Forecast:
     if len(parts) == 1:
         return parts[0][1]
-    return Outlook(
+    return Forecast(
         np.sum([share * part.mean for share, part in parts], axis=0),
         np.sum([share**2 * part.variance for share, part in parts], axis=0),
         np.sum([share * part.surprise for share, part in parts], axis=0),
@@ -95,19 +95,21 @@ def _mixed(parts: list[tuple[float, Outlook]]) -> Outlook:
     )
 
 
-def _spread(outlook: Outlook) -> float:
+def _spread(forecast: Forecast) -> float:
     """The standard deviation of one case's reward, with a first guess worth two cases."""
-    information = np.minimum(outlook.information, 1)
-    squares = outlook.surprise**2 / np.maximum(information, 0.25)
+    information = np.minimum(forecast.information, 1)
+    squares = forecast.surprise**2 / np.maximum(information, 0.25)
     return float(np.sqrt((squares.sum() + 1) / (information.sum() + 2)))
 
 
-def _by_context(evidence: Evidence, outlook: Outlook, spread: float) -> tuple[Floats, Floats]:
+def _by_context(evidence: Evidence, forecast: Forecast, spread: float) -> tuple[Floats, Floats]:
     """Adds each segment's effect, shrunk toward none."""
     size = evidence.features.shape[1]
     if size == 1:
-        return outlook.mean[:, None], outlook.variance[:, None, None]
-    gram, totals = evidence.moments(outlook.information > 0, outlook.information, outlook.surprise)
+        return forecast.mean[:, None], forecast.variance[:, None, None]
+    gram, totals = evidence.moments(
+        forecast.information > 0, forecast.information, forecast.surprise
+    )
     # Centring within each version leaves its overall mean to the hazard model.
     cases = gram[:, 0, 0] + 1
     mix = gram[:, 0, 1:] / cases[:, None]
@@ -121,6 +123,6 @@ def _by_context(evidence: Evidence, outlook: Outlook, spread: float) -> tuple[Fl
     centring = np.concatenate([-mix[:, None, :], np.broadcast_to(identity, doubt.shape)], axis=1)
     coefficients = (centring @ effects[..., None])[..., 0]
     covariance = spread**2 * centring @ doubt @ centring.transpose(0, 2, 1)
-    coefficients[:, 0] += outlook.mean
-    covariance[:, 0, 0] += outlook.variance
+    coefficients[:, 0] += forecast.mean
+    covariance[:, 0, 0] += forecast.variance
     return coefficients, covariance

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.expressions import compile_expression
-from engine_ext.simulation.tables import Entry
+from engine_ext.simulation.toml_entries import Entry
 
 LONGEST_SPAN = timedelta(days=36525)
 

@@ -10,7 +10,7 @@ from engine_ext.core.model import Wait
 from engine_ext.core.text import suggestion
 from engine_ext.runtime.records import TASK_KINDS, Case
 from engine_ext.simulation.draws import LONGEST_SPAN, Draw, Situation, luck
-from engine_ext.simulation.scenario import Behaviour, Rule, Scenario
+from engine_ext.simulation.scenario import Behaviour, Scenario, TaskTable
 from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator
 
 
@@ -77,7 +77,7 @@ class Play:
                 self._check_rule(rule, [label])
         return processes[0]
 
-    def _check_rule(self, rule: Rule, labels: list[str]) -> None:
+    def _check_rule(self, rule: TaskTable, labels: list[str]) -> None:
         elements = [e for label in labels for e in self._definitions[label].elements.values()]
         if not any(map(rule.covers, elements)):
             known = dict.fromkeys(element.id for element in elements)

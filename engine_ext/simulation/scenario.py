@@ -22,7 +22,7 @@ from engine_ext.simulation.draws import (
     read_number,
     read_span,
 )
-from engine_ext.simulation.tables import Entry
+from engine_ext.simulation.toml_entries import Entry
 
 EXAMPLES = ("helicopter", "permit", "orders")
 MAX_CASES = 1_000_000
@@ -49,7 +49,7 @@ class Behaviour(Struct, frozen=True):
     writes: Mapping[str, Draw] = {}
 
 
-class Rule(Struct, frozen=True):
+class TaskTable(Struct, frozen=True):
     """One [tasks.…] table."""
 
     pattern: str
@@ -66,10 +66,10 @@ class Rule(Struct, frozen=True):
         return self.names(element) or (is_task and fnmatchcase(element.id, self.pattern))
 
 
-class Variant(Struct, frozen=True):
+class VersionTable(Struct, frozen=True):
     files: tuple[Path, ...]
     from_case: int | None  # when it is deployed and made active, if not at the start
-    rules: tuple[Rule, ...]
+    rules: tuple[TaskTable, ...]
 
 
 class Scenario(Struct, frozen=True):
@@ -78,8 +78,8 @@ class Scenario(Struct, frozen=True):
     unit: timedelta
     arrivals: Callable[[Situation], timedelta]
     context: Mapping[str, Draw]
-    versions: Mapping[str, Variant]
-    rules: tuple[Rule, ...]
+    versions: Mapping[str, VersionTable]
+    rules: tuple[TaskTable, ...]
     ppi: Mapping[str, Any] | None  # the arguments of `engine.ppis.define`
     experiment: Mapping[str, Any]  # further arguments of `engine.experiments.start`
     history: int  # cases that the first version runs alone before an experiment
@@ -164,7 +164,7 @@ def _read_variables(entry: Entry) -> dict[str, Draw]:
     return {name: read_draw(draw) for name, draw in entry.table().items()}
 
 
-def _read_variant(entry: Entry, folder: Path) -> Variant:
+def _read_variant(entry: Entry, folder: Path) -> VersionTable:
     table = entry.table(("files", "from_case", "tasks"))
     listed = entry.require("files")
     names = [listed] if isinstance(listed.value, str) else list(listed.items())
@@ -175,13 +175,13 @@ def _read_variant(entry: Entry, folder: Path) -> Variant:
     if not files:
         raise listed.error("name at least one BPMN file.")
     from_case = table["from_case"].whole_number(1, MAX_CASES) if "from_case" in table else None
-    return Variant(files, from_case, _read_rules(entry))
+    return VersionTable(files, from_case, _read_rules(entry))
 
 
-def _read_rules(holder: Entry) -> tuple[Rule, ...]:
+def _read_rules(holder: Entry) -> tuple[TaskTable, ...]:
     rules = []
     for pattern, entry in holder.get("tasks", {}).table().items():
         table = entry.table([*_READERS, "set"])
         draws = {name: _READERS[name](draw) for name, draw in table.items() if name != "set"}
-        rules.append(Rule(pattern, entry, draws, _read_variables(entry.get("set", {}))))
+        rules.append(TaskTable(pattern, entry, draws, _read_variables(entry.get("set", {}))))
     return tuple(rules)

@@ -3,7 +3,7 @@ from datetime import date, timedelta
 import pytest
 
 from engine_ext import InvalidInput, InvalidModel, NotFound
-from engine_ext.adaptation.deciding import ADAPTATION, Adaptation
+from engine_ext.adaptation.deciding import ADAPTATION, TunedPlan
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.prediction.policies import Costs
 from tests.runtime import models
@@ -125,5 +125,5 @@ def test_the_draw_keeps_to_the_share_and_depends_on_the_seed():
 
 def test_a_variable_keeps_its_type_from_the_diagram_to_the_database():
     plan = plan_in({"adaptation.variables.due": "2030-01-31"}, [])
-    stored = ADAPTATION.dumps(Adaptation(plan, Costs(), None))
+    stored = ADAPTATION.dumps(TunedPlan(plan, Costs(), None))
     assert ADAPTATION.loads(stored).plan.variables == {"due": date(2030, 1, 31)}

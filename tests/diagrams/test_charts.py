@@ -29,7 +29,7 @@ def test_a_chart_has_no_script_or_style_and_keeps_text_as_text(svg):
 def test_bars_are_as_high_as_their_values():
     root = etree.fromstring(bar_chart(["a", "b", "c"], {"cases": [1, None, 4]}))
     bars = [float(bar.get("height")) for bar in root.iterfind(".//{*}rect[@rx]")]
-    assert bars == [pytest.approx(bars[1] / 4), bars[1]]
+    assert bars == [pytest.approx(bars[2] / 4), 0, bars[2]] and bars[2] > 0
 
 
 def test_dates_and_shares_are_spelled_out():

@@ -1,12 +1,12 @@
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.logs import LogOptions, preview_log, read_log
-from engine_ext.logs.xes_events import XesMeaning
+from engine_ext.logs.xes_events import XesDecoder
 from engine_ext.logs.xes_parser import XesParser
 from engine_ext.logs.xes_reader import parse_traces
 from engine_ext.logs.xes_scanner import XesScanner
@@ -102,7 +102,7 @@ def test_other_xml_is_refused(tmp_path):
 
 
 def test_the_scanner_takes_what_common_tools_write():
-    ((name, (event,), _),) = XesScanner(XesMeaning(LogOptions()), True).scan(PLAIN.strip().encode())
+    ((name, (event,), _),) = XesScanner(XesDecoder(LogOptions()), True).scan(PLAIN.strip().encode())
     assert (name, event.activity, event.time) == ("1", "a", utc(2024, 3, 1, 9))
 
 
@@ -133,11 +133,14 @@ HIDDEN = st.sampled_from([f"<!--{PLAIN * 3}-->", f"<![CDATA[{PLAIN * 3}]]>", f"<
 
 @settings(max_examples=300)
 @given(st.lists(TRACES | TRACES | HIDDEN, max_size=8), st.integers(20, 300), st.booleans())
+@example(
+    [xes_trace("1", xes_event("a", more='<string key="engine:kind" value="x"/>'))] * 3, 20, False
+)
 def test_scanning_changes_nothing_wherever_the_file_is_cut(traces, size, with_attributes):
     content = xes_log(*traces).encode()
     blocks = (content[start : start + size] for start in range(0, len(content), size))
-    by_parser = XesParser(XesMeaning(LogOptions()), with_attributes).feed(content, last=True)
-    assert list(parse_traces(blocks, XesMeaning(LogOptions()), with_attributes)) == by_parser
+    by_parser = XesParser(XesDecoder(LogOptions()), with_attributes).feed(content, last=True)
+    assert list(parse_traces(blocks, XesDecoder(LogOptions()), with_attributes)) == by_parser
 
 
 def test_memory_does_not_follow_the_number_of_events(tmp_path):

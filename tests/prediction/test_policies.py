@@ -11,7 +11,7 @@ from engine_ext.prediction.policies import (
     Costs,
     Never,
     Reliability,
-    Scored,
+    ScoredCases,
     Static,
     Threshold,
 )
@@ -21,7 +21,7 @@ def scored(*cases):
     """Each case is (violated, [score at each checkpoint; None once the outcome has shown])."""
     scores = [score for _, row in cases for score in row]
     filled = np.array([1.0 if score is None else score for score in scores])
-    return Scored(
+    return ScoredCases(
         np.array([len(row) for _, row in cases]),
         np.array([violated for violated, _ in cases]),
         filled,

@@ -7,7 +7,7 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.prediction import storage
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.storage import CorruptModel
-from engine_ext.prediction.training.export import Graph
+from engine_ext.prediction.training.export import OnnxGraph
 from tests.prediction.parcels import parcels, write_csv
 
 
@@ -34,7 +34,7 @@ def test_a_network_that_cannot_run_is_refused_despite_its_checksum(model):
 
 
 def test_a_foreign_network_is_refused(model):
-    graph = Graph()
+    graph = OnnxGraph()
     foreign = graph.serialize({"x": [1]}, {"y": (graph("Relu", "x"), [1])})
     with pytest.raises(CorruptModel, match="other inputs"):
         Model(storage.seal(model.files | {storage.SEQUENCE: foreign}))

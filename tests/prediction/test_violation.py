@@ -7,7 +7,7 @@ from engine_ext.prediction.training.cases import learn_finality
 from engine_ext.prediction.training.dataset import prepare
 from engine_ext.prediction.training.settings import Settings
 from engine_ext.prediction.truth import label_finished
-from engine_ext.prediction.violation import Finality, Violation, Watcher
+from engine_ext.prediction.violation import Finality, OutcomeWatcher, Violation
 from tests.prediction.parcels import DAY, START, parcels
 
 CLAIM = Trace(
@@ -48,7 +48,7 @@ def test_expressions(text, missed):
 
 @pytest.mark.parametrize("text", ["ended_at > deadline", "deadline < ended_at", "duration > P2D"])
 def test_a_passed_deadline_shows_the_outcome(text):
-    standings = list(Watcher(Violation.parse(text), Finality()).walk(CLAIM))
+    standings = list(OutcomeWatcher(Violation.parse(text), Finality()).walk(CLAIM))
     assert [standing.outcome for standing in standings] == [None, True, True]
     assert standings[0].deadline == START + 2 * DAY
 
@@ -63,7 +63,7 @@ def test_an_extended_deadline_puts_the_outcome_back_in_doubt():
         *CLAIM.events[:2],
         Event("1", "Extend", START + 4 * DAY, data={"deadline": "2031-01-01"}),
     ]
-    watcher = Watcher(Violation.parse("ended_at > deadline"), Finality())
+    watcher = OutcomeWatcher(Violation.parse("ended_at > deadline"), Finality())
     assert [s.outcome for s in watcher.walk(replace(CLAIM, events=events))] == [None, True, None]
 
 

@@ -66,7 +66,7 @@ def test_json_is_the_same_for_the_same_seed(tmp_path):
 
 def test_one_version_is_simply_played(tmp_path):
     write_scenario(tmp_path, HEAD + "tasks.review.duration = 3")
-    assert "3.0 days" in simulate(tmp_path, "--cases", 3).output
+    assert " 3 days" in simulate(tmp_path, "--cases", 3).output
     assert "a router needs two" in simulate(tmp_path, "--router", "split").output
 
 

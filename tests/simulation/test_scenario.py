@@ -7,7 +7,7 @@ import pytest
 from engine_ext.core.errors import InvalidInput
 from engine_ext.simulation.draws import Situation, luck, read_draw
 from engine_ext.simulation.simulator import EPOCH
-from engine_ext.simulation.tables import Entry
+from engine_ext.simulation.toml_entries import Entry
 from tests.simulation.helpers import HEAD, days, traces_of, write_scenario
 
 

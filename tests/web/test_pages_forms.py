@@ -8,7 +8,7 @@ from flask import Flask
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Field
-from engine_ext.core import text
+from engine_ext.core.text import percent, span
 from engine_ext.web.pages import forms, wording
 
 
@@ -86,9 +86,9 @@ def test_a_wrong_answer_is_refused_by_its_label(name, text, label):
 
 
 def test_figures_read_as_words():
-    spans = [text.span(seconds) for seconds in (1, 150, 86_400, 34.25 * 86_400 + 1)]
+    spans = [span(seconds) for seconds in (1, 150, 86_400, 34.25 * 86_400 + 1)]
     assert spans == ["1 second", "2.5 minutes", "24 hours", "34.3 days"]
-    shares = [text.percent(share) for share in (0, 0.0001, 0.5, 0.9999, 1)]
+    shares = [percent(share) for share in (0, 0.0001, 0.5, 0.9999, 1)]
     assert shares == ["0%", "<0.1%", "50%", ">99.9%", "100%"]
 
 

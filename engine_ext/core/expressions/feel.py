@@ -21,7 +21,7 @@ from engine_ext.core.expressions.nodes import (
     Now,
     Path,
 )
-from engine_ext.core.expressions.tokens import Reader
+from engine_ext.core.expressions.tokens import Lexer
 
 _KEYWORDS = {"and", "or", "not", "in", "between", "instance", "if", "then", "else"}
 _KEYWORDS |= {"for", "return", "some", "every", "satisfies", "function", "true", "false", "null"}
@@ -44,7 +44,7 @@ _TYPE = _any_of(frozenset(TYPES))
 
 def parse(text: str, *, strict: bool = False, names: Collection[str] = ()) -> ast.expr:
     """`strict` refuses Python's spellings. `names` may hold keywords: `Years in business`."""
-    parser = _Parser(text, strict, names)
+    parser = _FeelParser(text, strict, names)
     node = parser.expression()
     parser.expect_end()
     return node
@@ -52,7 +52,7 @@ def parse(text: str, *, strict: bool = False, names: Collection[str] = ()) -> as
 
 def parse_tests(text: str, *, names: Collection[str] = (), alias: str = INPUT) -> ast.expr:
     """A decision table's cell: `< 10`, `[1..5]`, `"a", "b"`, `not(3)` or `? > limit`."""
-    parser = _Parser(text, True, names, alias)
+    parser = _FeelParser(text, True, names, alias)
     if parser.token.text == "not" and parser.peek().text == "(":
         parser.take(), parser.take()
         node = _either(parser.listed(parser.unary_test, ")"))
@@ -85,7 +85,7 @@ def _compared(symbol: str, left: ast.expr, right: ast.expr) -> ast.expr:
     return Apply(feel.COMPARISONS[symbol], left, right, looks_up=quick)
 
 
-class _Parser(Reader):
+class _FeelParser(Lexer):
     def __init__(self, text: str, strict: bool, names: Collection[str], alias: str = INPUT) -> None:
         super().__init__(text)
         self._alias = alias
@@ -344,11 +344,11 @@ def _tested(value: ast.expr, tests: list[ast.expr]) -> ast.expr:
     return Let([subject], [value], Junction(True, tests)) if tests[1:] else tests[0]
 
 
-_FORMS: dict[str, Callable[[_Parser, str], ast.expr]] = {
-    **dict.fromkeys(("(", "[", "]"), _Parser._bracketed),
-    **dict.fromkeys(("for", "some", "every"), _Parser._loop),
-    "{": _Parser._context,
-    "if": _Parser._conditional,
-    "@": _Parser._temporal,
-    INPUT: _Parser._input,
+_FORMS: dict[str, Callable[[_FeelParser, str], ast.expr]] = {
+    **dict.fromkeys(("(", "[", "]"), _FeelParser._bracketed),
+    **dict.fromkeys(("for", "some", "every"), _FeelParser._loop),
+    "{": _FeelParser._context,
+    "if": _FeelParser._conditional,
+    "@": _FeelParser._temporal,
+    INPUT: _FeelParser._input,
 }

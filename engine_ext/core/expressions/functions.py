@@ -92,8 +92,7 @@ def format_value(value: Any, specification: str = "") -> str:
 class _Formatter(string.Formatter):
     """`str.format`, without its own way into attributes."""
 
-    def __init__(self) -> None:
-        self._length = 0
+    _length = 0
 
     def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
         if "." in field_name or "[" in field_name:

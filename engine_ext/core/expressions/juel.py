@@ -15,7 +15,7 @@ from engine_ext.core.expressions.functions import Function
 from engine_ext.core.expressions.limits import Refused, check_number
 from engine_ext.core.expressions.nodes import Apply, IsSet, NameOrNull, Now
 from engine_ext.core.expressions.operators import NUMBERS, Binary, describe
-from engine_ext.core.expressions.tokens import Reader
+from engine_ext.core.expressions.tokens import Lexer
 
 OPENING = re.compile(r"(?<!\\)[$#]\{")
 
@@ -163,7 +163,7 @@ def parse(text: str) -> ast.expr:
     while opening := OPENING.search(text, position):
         if opening.start() > position:
             parts.append(ast.Constant(text[position : opening.start()]))
-        parser = _Parser(text, opening.end())
+        parser = _JuelParser(text, opening.end())
         parts.append(parser.expression())
         if parser.token.text == "=":
             raise SyntaxError("'=' assigns; compare with '=='")
@@ -184,7 +184,7 @@ def _junction(kind: ast.boolop, values: list[ast.expr]) -> ast.expr:
     return ast.BoolOp(kind, [*map(_as_boolean, values)]) if values[1:] else values[0]
 
 
-class _Parser(Reader):
+class _JuelParser(Lexer):
     def expression(self) -> ast.expr:
         node = self.nested(
             lambda: _junction(ast.Or(), self.separated(self._conjunction, "||", "or"))

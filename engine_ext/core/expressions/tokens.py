@@ -29,7 +29,7 @@ class Lexeme(NamedTuple):
     start: int
 
 
-class Reader:
+class Lexer:
     """Reads on demand, so that text after an embedded expression is never taken for code."""
 
     def __init__(self, text: str, start: int = 0) -> None:

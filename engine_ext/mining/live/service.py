@@ -16,7 +16,7 @@ from engine_ext.mining.differences import Paths, differences
 from engine_ext.mining.discovery import Discovery
 from engine_ext.mining.live.follower import Follower
 from engine_ext.mining.live.store import MinerStore
-from engine_ext.mining.model import Change, Conformance, Difference, Model, Thresholds
+from engine_ext.mining.model import Change, Conformance, Difference, ProcessModel, Thresholds
 from engine_ext.mining.process_map import View
 from engine_ext.runtime.hooks import Hooks
 from engine_ext.runtime.processes import Processes
@@ -51,7 +51,7 @@ class Mining:
             self._versions.get(process, version)  # other systems' versions need no diagram
         return found
 
-    def model(self, process: str, version: str | None = None) -> Model:
+    def model(self, process: str, version: str | None = None) -> ProcessModel:
         return self.discover(process, version).model
 
     def changes(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from engine_ext.core.text import percent
 from engine_ext.prediction import metrics
-from engine_ext.prediction.card import Report
+from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.metrics import CalibrationBin, Quality
 from engine_ext.prediction.policies import Flags, Numbers
 
@@ -54,7 +54,7 @@ def settled_prefix(known: Sequence[int], unknown: Sequence[int]) -> int:
     return int(doubt.argmin()) + 1
 
 
-def measure(model: int, card: Report, cases: Sequence[Observed], pending: int) -> LiveQuality:
+def measure(model: int, card: Evaluation, cases: Sequence[Observed], pending: int) -> LiveQuality:
     """`pending` counts the cases of the same age whose outcome is not known yet."""
     cases = [case for case in cases if case.probabilities]
     used = [case for case in cases if case.weight]
@@ -94,7 +94,7 @@ def pooled(totals: Numbers, lengths: Numbers, weights: Numbers) -> tuple[float, 
 
 
 def _drift(
-    card: Report,
+    card: Evaluation,
     violated: Flags,
     probability: Numbers,
     lengths: Numbers,

@@ -20,7 +20,7 @@ from engine_ext.prediction.live.targets import OutcomeTracker, Target
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.scorer import Scorer
 from engine_ext.prediction.training.settings import Settings
-from engine_ext.prediction.violation import Finality, Watcher
+from engine_ext.prediction.violation import Finality, OutcomeWatcher
 from engine_ext.runtime.processes import Processes
 from engine_ext.work.audit import Audit
 
@@ -194,7 +194,7 @@ class Registry:
         with suppress(storage.CorruptModel):  # scoring reports that; followers must go on
             finality = storage.from_json(content, storage.INPUTS, storage.Inputs).finality
         violation = target.violation()
-        return OutcomeTracker(target, violation, Watcher(violation, finality))
+        return OutcomeTracker(target, violation, OutcomeWatcher(violation, finality))
 
 
 def open_model(files: Mapping[str, bytes], target: Target) -> Model:

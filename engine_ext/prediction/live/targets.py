@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.ppis.definition import Ppi, final_variables
-from engine_ext.prediction.violation import Violation, Watcher
+from engine_ext.prediction.violation import OutcomeWatcher, Violation
 
 _DAY = 86_400
 
@@ -51,7 +51,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 class OutcomeTracker:
     """Tells from a case's history when it is due, and how it has turned out."""
 
-    def __init__(self, target: Target, violation: Violation, watcher: Watcher) -> None:
+    def __init__(self, target: Target, violation: Violation, watcher: OutcomeWatcher) -> None:
         self._ppi = None if target.expression else target.ppi
         self._violation = violation
         self._watcher = watcher

@@ -54,7 +54,7 @@ class TrainingStore:
         number: int | None = self._db.value(
             """INSERT INTO trainings (process, request, status, requested_at, requested_by)
                VALUES (?, ?, 'queued', ?, ?) ON CONFLICT DO NOTHING RETURNING id""",
-            (process, _REQUEST.dumps(request), self._now(), by),
+            (process, _REQUEST.dumps(request), to_micros(self._clock.now()), by),
         )
         return number
 
@@ -91,10 +91,7 @@ class TrainingStore:
         result = status, message.replace("\0", ""), model, int(activated), compared
         sql = """UPDATE trainings SET status = ?, message = ?, model = ?, activated = ?,
                      comparison = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL"""
-        return self._db.execute(sql, (*result, self._now(), training)) > 0
-
-    def _now(self) -> int:
-        return to_micros(self._clock.now())
+        return self._db.execute(sql, (*result, to_micros(self._clock.now()), training)) > 0
 
 
 def _training(row: Sequence[Any]) -> Training:

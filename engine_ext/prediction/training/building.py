@@ -7,17 +7,16 @@ import numpy as np
 import torch
 
 from engine_ext.prediction import evaluation, storage
-from engine_ext.prediction.card import Card, Period
+from engine_ext.prediction.card import Card, Cohort
 from engine_ext.prediction.encoding import Encoder, Schema
 from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training.dataset import Dataset
 from engine_ext.prediction.training.export import Exporter
-from engine_ext.prediction.training.fitting import Cases, Fitter
+from engine_ext.prediction.training.fitting import EncodedCases, Fitter
 from engine_ext.prediction.training.network import Network
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import Example, Truth
-from engine_ext.prediction.violation import Watcher
 
 MAX_VALIDATION_CASES = 5000
 _MEMBERS_PER_THREAD = 20
@@ -28,10 +27,10 @@ HIDE_CODE = 0.5  # else the network learns cases by their codes, and neglects th
 def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
     encoder = Encoder(dataset.inputs.schema)
     violation = dataset.violation
-    truth = Truth.of(dataset.examples, dataset.inputs, Watcher(violation, dataset.inputs.finality))
+    truth = Truth.of(dataset.examples, dataset.inputs, violation)
     # A callable is not stored, so its model has to tell a passed deadline by itself.
     in_doubt = np.isnan(truth.shown) | (violation.expression is None)
-    cases = Cases(encoder.encode(example.trace for example in dataset.examples), truth, in_doubt)
+    rows = encoder.encode(example.trace for example in dataset.examples)
     network = Network(
         members=settings.members,
         units=settings.units,
@@ -41,7 +40,7 @@ def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
         hiding=_hiding(encoder.schema),
         generator=torch.Generator().manual_seed(settings.seed),
     )
-    return Fitter(network, cases, dataset.split, settings.seed)
+    return Fitter(network, EncodedCases(rows, truth, in_doubt), dataset.split, settings.seed)
 
 
 @contextmanager
@@ -71,7 +70,7 @@ def build(
         return exporter.step(), exporter.sequence()
 
     held_out = later[:: -(-len(later) // MAX_VALIDATION_CASES)]
-    truth = Truth.of(held_out, inputs, Watcher(violation, inputs.finality))
+    truth = Truth.of(held_out, inputs, violation)
     scores = evaluation.score(encoder, Ensemble(*graphs()), held_out)
     files = {
         storage.INPUTS: storage.to_json(inputs),
@@ -109,8 +108,8 @@ def _hiding(schema: Schema) -> list[float]:
     return [0, HIDE_WORD, HIDE_WORD, *variables]  # never the activity
 
 
-def _period(examples: Sequence[Example]) -> Period:
-    return Period(
+def _period(examples: Sequence[Example]) -> Cohort:
+    return Cohort(
         cases=len(examples),
         events=sum(len(example.trace.activities) for example in examples),
         violations=sum(example.violated for example in examples),

@@ -11,7 +11,7 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.prediction.truth import Example, finished, label_finished
 from engine_ext.prediction.values import as_moment
-from engine_ext.prediction.violation import Finality, Violation, Watcher
+from engine_ext.prediction.violation import Finality, OutcomeWatcher, Violation
 
 MIN_CASES = 30
 MIN_PER_OUTCOME = 5
@@ -119,7 +119,7 @@ def learn_finality(
         return Finality(hidden=hidden)
 
     def holds(answer: bool) -> bool:
-        watcher = Watcher(violation, Finality(answer, not answer, hidden))
+        watcher = OutcomeWatcher(violation, Finality(answer, not answer, hidden))
         confirmed = 0
         for trace, violated in examples:
             if watcher.latest(trace).outcome is not None:

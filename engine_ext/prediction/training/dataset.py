@@ -13,7 +13,7 @@ from engine_ext.prediction.training.leaks import find_leaks
 from engine_ext.prediction.training.schema import learn_schema
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import Example, finished, label_finished, label_unfinished
-from engine_ext.prediction.violation import Finality, Violation, Watcher
+from engine_ext.prediction.violation import Finality, OutcomeWatcher, Violation
 
 VALIDATION_SHARE = 0.2
 _SAMPLE_CASES = 5000
@@ -53,7 +53,7 @@ def prepare(
     cases.check_enough(examples, violation, skipped | {"outcome unknown": done - len(examples)})
 
     leaks, finality = _hindsight(violation, examples, settings)
-    unfinished = label_unfinished(Watcher(violation, finality), usable)
+    unfinished = label_unfinished(OutcomeWatcher(violation, finality), usable)
     places = {id(trace): place for place, trace in enumerate(usable)}
     examples = sorted(examples + unfinished, key=lambda example: places[id(example.trace)])
     skipped["outcome unknown"] = len(usable) - len(examples)
@@ -82,12 +82,12 @@ def _hindsight(
     sample = _sample(examples)
     leaks = {name: why for name, why in find_leaks(sample).items() if not matches(name, keep)}
     finality = cases.learn_finality(violation, examples, tuple(sorted(leaks)))
-    if _known_at_once(Watcher(violation, finality), sample):
+    if _known_at_once(OutcomeWatcher(violation, finality), sample):
         # As in `cost > budget`, where the log wrote both on the case.
         decisive = {name for name in named - leaks.keys() if not matches(name, keep)}
         leaks |= dict.fromkeys(sorted(decisive), "the violation is computed from it")
         finality = cases.learn_finality(violation, examples, tuple(sorted(leaks)))
-        if _known_at_once(Watcher(violation, finality), sample):
+        if _known_at_once(OutcomeWatcher(violation, finality), sample):
             raise InvalidInput(
                 f"Whether {violation.description!r} holds is known at every case's first event, "
                 "so there is nothing to predict."
@@ -95,7 +95,7 @@ def _hindsight(
     return leaks, finality
 
 
-def _known_at_once(watcher: Watcher, examples: Sequence[Example]) -> bool:
+def _known_at_once(watcher: OutcomeWatcher, examples: Sequence[Example]) -> bool:
     """Whether no violation is still in doubt after its case's first activity."""
     return all(
         next(watcher.walk(trace)).outcome is not None for trace, violated in examples if violated

@@ -14,7 +14,7 @@ from engine_ext.prediction.training.network import HEADS, Network
 Shape = Sequence[int | str]
 
 
-class Graph:
+class OnnxGraph:
     """Builds a graph from calls such as `graph("MatMul", name, array)`."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Exporter:
 
     def step(self) -> bytes:
         """One event of one case, from the state that the last step left."""
-        graph, weights, units = Graph(), self.weights, self.units
+        graph, weights, units = OnnxGraph(), self.weights, self.units
         inputs = graph(
             "Reshape", self._inputs(graph, "tokens", "numbers"), [self.members, 1, units]
         )
@@ -95,7 +95,7 @@ class Exporter:
 
     def sequence(self) -> bytes:
         """Steps × cases of events, from a state. The scores have one row for each."""
-        graph, weights, members, units = Graph(), self.weights, self.members, self.units
+        graph, weights, members, units = OnnxGraph(), self.weights, self.members, self.units
         tokens = graph("Reshape", "tokens", [-1, self.slots])
         flat = self._inputs(graph, tokens, graph("Reshape", "numbers", [-1, self.width]))
         shape = graph("Concat", graph("Shape", "tokens", end=2), [members * units], axis=0)
@@ -126,7 +126,7 @@ class Exporter:
         return self._serialize(graph, ["steps", "cases"], "events", scores, output, cell)
 
     def _serialize(
-        self, graph: Graph, given: Shape, rows: int | str, scores: str, output: str, cell: str
+        self, graph: OnnxGraph, given: Shape, rows: int | str, scores: str, output: str, cell: str
     ) -> bytes:
         """Both graphs have the same ports. The last axis of `given` is the cases."""
         state = [self.members, given[-1], self.units]
@@ -138,7 +138,7 @@ class Exporter:
         }
         return graph.serialize(events | {"output": state, "cell": state}, outputs)
 
-    def _inputs(self, graph: Graph, tokens: str, numbers: str) -> str:
+    def _inputs(self, graph: OnnxGraph, tokens: str, numbers: str) -> str:
         """Events × (members · units): all members' first layers side by side."""
         embedding, dense, bias = (
             np.concatenate(self.weights[name], 1) for name in ("embedding", "dense", "dense_bias")
@@ -156,7 +156,7 @@ class Exporter:
         heads[:, -1, : 1 + HEADS] += (intercept, 0, soonest, 0, latest)
         return heads
 
-    def _scores(self, graph: Graph, heads: str) -> str:
+    def _scores(self, graph: OnnxGraph, heads: str) -> str:
         """From members × events × heads to the columns that `ensemble.py` names."""
         sizes = [1, 1, HEADS - 1, self.classes]
         logit, raw, times, following = graph.many(4, "Split", heads, sizes, axis=2)

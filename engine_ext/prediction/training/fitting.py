@@ -31,7 +31,7 @@ PATIENCE = 6  # rounds
 MIN_GAIN = 0.001
 AVERAGED_UPDATES = 40
 CATCH_UP = 0.5  # further updates on all cases, as a share of those before
-_JUDGED_CASES = 1000
+_VALIDATION_CASES = 1000
 
 
 class Batch(NamedTuple):
@@ -56,7 +56,7 @@ def _graded(truth: Truth) -> Numbers:
     return graded
 
 
-class Cases:
+class EncodedCases:
     """The encoded events of all cases, and what to learn at each."""
 
     def __init__(self, rows: Encoded, truth: Truth, in_doubt: Flags) -> None:
@@ -120,7 +120,7 @@ class Fitter:
     The first `split` cases are fitted. The later ones say when to stop.
     """
 
-    def __init__(self, network: Network, cases: Cases, split: int, seed: int) -> None:
+    def __init__(self, network: Network, cases: EncodedCases, split: int, seed: int) -> None:
         self.network, self.cases = network, cases
         self.average = deepcopy(network).eval().requires_grad_(False)
         self.updates = 0
@@ -131,10 +131,10 @@ class Fitter:
         total = len(cases.lengths)
         self.samples = self._bootstrap(0, split)
         self._later_samples = self._bootstrap(split, total)
-        judged = split + self._random.permutation(total - split)[:_JUDGED_CASES]
-        judged = judged[cases.lengths[judged].argsort(kind="stable")]
-        parts = np.array_split(judged, -(-len(judged) // (2 * BATCH)))
-        self._judged = [cases.batch(part[None]) for part in parts]
+        chosen = split + self._random.permutation(total - split)[:_VALIDATION_CASES]
+        chosen = chosen[cases.lengths[chosen].argsort(kind="stable")]
+        parts = np.array_split(chosen, -(-len(chosen) // (2 * BATCH)))
+        self._validation = [cases.batch(part[None]) for part in parts]
 
     def fit(self, max_updates: int, progress: Callable[[float], None]) -> None:
         """Until the validation cases stop improving; then goes back to the best weights."""
@@ -175,12 +175,12 @@ class Fitter:
                     mean.lerp_(weights, share)
 
     def validation_loss(self) -> float:
-        return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._judged)
+        return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._validation)
 
     def calibrate(self, cases: int) -> Calibration:
         """On the ensemble's mean outputs, for this many validation cases."""
         parts = []
-        for batch in self._judged:
+        for batch in self._validation:
             scores, doubt, timed = self._mean_scores(batch), batch.in_doubt, batch.remaining > 0
             outcomes = scores[doubt][:, 0], batch.violated[doubt].round()
             parts.append((*outcomes, scores[timed][:, 1:HEADS], batch.remaining[timed]))

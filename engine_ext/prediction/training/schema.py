@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
-from engine_ext.prediction.encoding import Column, Encoder, Feature, Schema
+from engine_ext.prediction.encoding import Encoder, Feature, NumericInput, Schema
 from engine_ext.prediction.values import as_moment, as_number, as_word, known
 
 MAX_ACTIVITIES = 1000
@@ -147,7 +147,7 @@ def _differences(schema: Schema) -> Iterator[tuple[int, int, float]]:
 def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
     encoder = Encoder(schema)
     readings = np.concatenate([[m.readings for m in encoder.walk(trace)] for trace in traces])
-    columns: dict[bytes, Column] = {}  # by their values, which drops duplicates
+    columns: dict[bytes, NumericInput] = {}  # by their values, which drops duplicates
     for reading, minus, share in _differences(schema):
         values = readings[:, reading] - readings[:, minus]
         values = values[~np.isnan(values)]
@@ -157,7 +157,9 @@ def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
         values = np.arcsinh(values / unit)
         spread = float(values.std())
         if spread > 1e-6 or reading == Feature.POSITION:  # the network needs one column at least
-            column = Column(int(reading), int(minus), unit, float(values.mean()), spread or 1.0)
+            column = NumericInput(
+                int(reading), int(minus), unit, float(values.mean()), spread or 1.0
+            )
             if reading == Feature.CASE_START:
                 # The date lets the network tell old habits from new ones. Every future case
                 # counts as one of the latest, so that no trend is carried forward.

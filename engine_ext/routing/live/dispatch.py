@@ -12,7 +12,7 @@ from engine_ext.core.values import own_copy
 from engine_ext.db import Database
 from engine_ext.routing.allocation import Allocator, draw, pick
 from engine_ext.routing.context import context_of
-from engine_ext.routing.live.store import EXPERIMENT, Decision, Experiment, ExperimentStore
+from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore, RoutingDecision
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.hooks import Choice, Hooks, NewCase, Record
@@ -98,7 +98,7 @@ class Dispatcher:
 
     def _decide(
         self, experiment: Experiment, variables: Mapping[str, Any], now: datetime
-    ) -> Decision:
+    ) -> RoutingDecision:
         plan, kept = experiment.plan, self._allocators.get(experiment.process)
         if kept is None or kept[0] is not experiment:
             kept = experiment, Allocator(plan, experiment.findings)
@@ -108,7 +108,7 @@ class Dispatcher:
         shares, basis = kept[1].shares(context, number)
         # With the time, cases that share a number on two nodes still draw apart.
         version = pick(shares, draw(plan.seed, (number, now - experiment.started_at)))
-        return Decision(experiment.id, number, version, shares, basis, now, context)
+        return RoutingDecision(experiment.id, number, version, shares, basis, now, context)
 
     def _usual_version(self, process: str) -> str:
         ids, active = self._experiments.ids(process), self._processes.get(process).active

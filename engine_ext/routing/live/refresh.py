@@ -31,7 +31,7 @@ _SOON = timedelta(seconds=1)
 _REFRESHES_PER_AGE = 200  # while nothing happens but open cases growing older
 
 
-class _Reader:
+class _LedgerLoader:
     """Keeps a ledger in step with the stored rows, reading each of them once."""
 
     def __init__(self, store: ExperimentStore, experiment: Experiment) -> None:
@@ -76,7 +76,7 @@ class Refresher:
     _stop: Callable[[str, str], object]
 
     def __post_init__(self) -> None:
-        self._readers: dict[int, _Reader] = {}
+        self._loaders: dict[int, _LedgerLoader] = {}
         self._busy = threading.Lock()
         self._followers.follow(_FOLLOWER)(self._follow)
         self._jobs.register(
@@ -100,15 +100,15 @@ class Refresher:
             return now + _SOON
         with self._busy:
             experiment = self._experiments.get(number)
-            reader = self._readers.get(number)
-            if reader is None or reader.has_erased_cases():
-                reader = self._readers[number] = _Reader(self._experiments, experiment)
-            if not reader.catch_up():
+            loader = self._loaders.get(number)
+            if loader is None or loader.has_erased_cases():
+                loader = self._loaders[number] = _LedgerLoader(self._experiments, experiment)
+            if not loader.catch_up():
                 return now + _SOON
             results = self._experiments.results(number)
-            if reader.last_analysed != (reader.ledger.changes, experiment.revision, now):
+            if loader.last_analysed != (loader.ledger.changes, experiment.revision, now):
                 analysis = InterimAnalysis(
-                    experiment.plan, reader.ledger, experiment.findings, now.timestamp()
+                    experiment.plan, loader.ledger, experiment.findings, now.timestamp()
                 )
                 updated = _learned(experiment, analysis, now)
                 results = results_of(analysis, results, stopped=experiment.status == "stopped")
@@ -116,10 +116,10 @@ class Refresher:
                     self._processes.lock(experiment.process)
                     if not self._experiments.save(updated, results):
                         return now
-                    self._act(experiment, updated, reader.ledger.size - reader.ledger.past)
-                reader.last_analysed = (reader.ledger.changes, experiment.revision + 1, now)
+                    self._act(experiment, updated, loader.ledger.size - loader.ledger.past)
+                loader.last_analysed = (loader.ledger.changes, experiment.revision + 1, now)
             if experiment.status == "stopped" and not results.open:
-                del self._readers[number]
+                del self._loaders[number]
         pause = max(_SOON, (now - experiment.started_at) / _REFRESHES_PER_AGE)
         return now + pause if results.open else None
 

@@ -9,7 +9,7 @@ from engine_ext.core.text import percent
 from engine_ext.routing.calibration import FEWEST_CASES
 from engine_ext.routing.context import OTHER
 from engine_ext.routing.ledger import ContextValue
-from engine_ext.routing.live.store import Decision, Experiment, Status
+from engine_ext.routing.live.store import Experiment, RoutingDecision, Status
 from engine_ext.routing.plan import Goal
 from engine_ext.routing.results import Results, VersionResult
 
@@ -82,7 +82,7 @@ def report_of(experiment: Experiment, results: Results) -> Report:
     )
 
 
-def explanation_of(experiment: Experiment, decision: Decision) -> Explanation:
+def explanation_of(experiment: Experiment, decision: RoutingDecision) -> Explanation:
     plan = experiment.plan
     label, chance = plan.versions[decision.version], decision.shares[decision.version]
     basis = {

@@ -41,7 +41,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     cases_at_verdict: int | None = None
 
 
-class Decision(NamedTuple):
+class RoutingDecision(NamedTuple):
     experiment: int
     number: int
     version: int
@@ -108,16 +108,16 @@ class ExperimentStore:
         )
         return 0 if last is None else last + 1
 
-    def decision(self, case_id: int) -> Decision | None:
+    def decision(self, case_id: int) -> RoutingDecision | None:
+        columns = ", ".join(RoutingDecision._fields)
         row = self._db.row(
-            f"SELECT {', '.join(Decision._fields)} FROM experiment_decisions WHERE case_id = ?",
-            (case_id,),
+            f"SELECT {columns} FROM experiment_decisions WHERE case_id = ?", (case_id,)
         )
         if row is None:
             return None
         experiment, number, version, shares, basis, started, context = row
         started_at = from_micros(started)
-        return Decision(
+        return RoutingDecision(
             experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
         )
 

@@ -18,9 +18,9 @@ class Demo(Struct):
     database: str
     began: datetime
     ended: datetime
-    routing: helicopter.Routing
-    adaptation: permits.Adaptation
-    mining: orders.Mining
+    routing: helicopter.RoutingStory
+    adaptation: permits.AdaptationStory
+    mining: orders.MiningStory
 
 
 def run_demo(

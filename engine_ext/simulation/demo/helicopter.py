@@ -6,7 +6,7 @@ from engine_ext.simulation.playing import Play
 from engine_ext.simulation.rehearsal import Stretch, traffic_of
 
 
-class Routing(Struct):
+class RoutingStory(Struct):
     cases: dict[str, int]
     satisfaction: dict[str, float | None]  # the mean, from 1 to 5
     traffic: list[Stretch]
@@ -14,12 +14,12 @@ class Routing(Struct):
     cases_at_verdict: int | None
 
 
-def story(play: Play) -> Routing:
+def story(play: Play) -> RoutingStory:
     engine = play.simulator.engine
     report = engine.experiments.report(play.process)
     versions = [trace.version for trace in engine.log.traces(play.process)]
     means = engine.ppis.summary(play.process, "satisfaction").versions
-    return Routing(
+    return RoutingStory(
         {version.label: version.cases for version in report.versions},
         {str(figures.version): figures.mean for figures in means},
         traffic_of([versions], list(play.scenario.versions), stretches=5),

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from engine_ext.mining.model import Change, Model
+from engine_ext.mining.model import Change, ProcessModel
 from engine_ext.simulation.playing import Play
 
 
@@ -11,13 +11,13 @@ class Retirement(Struct):
     case: int  # the orders that had arrived by then
 
 
-class Mining(Struct):
-    model: Model
+class MiningStory(Struct):
+    model: ProcessModel
     changed_at_case: int | None
     retirements: list[Retirement]  # of tasks and participants, oldest first
 
 
-def story(play: Play) -> Mining:
+def story(play: Play) -> MiningStory:
     engine = play.simulator.engine
     starts = [trace.started for trace in engine.log.traces(play.process) if trace.started]
     retirements = [
@@ -26,4 +26,4 @@ def story(play: Play) -> Mining:
         if change.time and change.action == "retired" and change.what in ("task", "participant")
     ]
     changed_at = play.scenario.versions["after"].from_case
-    return Mining(engine.mining.model(play.process), changed_at, retirements)
+    return MiningStory(engine.mining.model(play.process), changed_at, retirements)

@@ -14,7 +14,7 @@ from engine_ext.simulation.simulator import Progress, Simulator
 _ASKING = timedelta(days=10)
 
 
-class Adaptation(Struct):
+class AdaptationStory(Struct):
     cases: int
     running: int
     scored: int
@@ -44,13 +44,13 @@ def prepare(play: Play, end: datetime) -> None:
     play.simulator.at(end - _ASKING, partial(configure, mode="ask"))
 
 
-def story(play: Play, begin: datetime, progress: Progress | None) -> Adaptation:
+def story(play: Play, begin: datetime, progress: Progress | None) -> AdaptationStory:
     engine, now = play.simulator.engine, play.simulator.clock.now()
     traces = list(engine.log.traces(play.process))
     twins = _without_adaptation(play, begin, traces, progress)
     alarms = engine.adaptations.counts(play.process)
     due = [place for place, trace in enumerate(traces) if trace.attributes["deadline"] < now]
-    return Adaptation(
+    return AdaptationStory(
         cases=len(traces),
         running=sum(trace.ended is None for trace in traces),
         scored=sum(bool(engine.models.risks(int(trace.case))) for trace in traces),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from lxml.etree import _Element
 from msgspec import Struct
@@ -47,7 +48,7 @@ class Compiler:
     def __init__(self, sources: Iterable[Source], names: Collection[str], trusted: bool) -> None:
         self._names = names
         self._trusted = trusted
-        self._attempts: dict[tuple[Source, Language], Expression | str] = {}
+        self._attempt = cache(self._compile_as)
         self._order: tuple[Language, ...] = ("feel", "python")
         if any(map(self._is_python, sources)):
             self._order = ("python", "feel")
@@ -59,19 +60,18 @@ class Compiler:
             self._attempt(source, "python"), str
         )
 
-    def _attempt(self, source: Source, language: Language) -> Expression | str:
-        if (source, language) not in self._attempts:
-            try:
-                self._attempts[source, language] = compile_cell(
-                    source.text,
-                    language,
-                    tested=source.tested,
-                    trusted=self._trusted,
-                    names=self._names,
-                )
-            except InvalidInput as error:
-                self._attempts[source, language] = str(error)
-        return self._attempts[source, language]
+    def _compile_as(self, source: Source, language: Language) -> Expression | str:
+        """The expression, or what is wrong with it."""
+        try:
+            return compile_cell(
+                source.text,
+                language,
+                tested=source.tested,
+                trusted=self._trusted,
+                names=self._names,
+            )
+        except InvalidInput as error:
+            return str(error)
 
     def compile(self, source: Source) -> Expression:
         if _GROUPED_NUMBER.fullmatch(source.text):

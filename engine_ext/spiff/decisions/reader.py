@@ -8,7 +8,7 @@ from lxml.etree import _Element
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.spiff.decisions.cells import Compiler, Source
 from engine_ext.spiff.decisions.decision import Decision, LiteralExpression, Logic
-from engine_ext.spiff.decisions.table_reader import TableReader
+from engine_ext.spiff.decisions.table_parser import TableParser
 
 MAX_REQUIRED = 200
 
@@ -20,7 +20,7 @@ def read_decisions(
     root: _Element, file: str, *, trusted: bool = False
 ) -> tuple[dict[str, Decision], list[Problem]]:
     """The decisions that can run, by id, and the problems of those that cannot."""
-    reader = _Reader(root, file, trusted)
+    reader = _DmnReader(root, file, trusted)
     return reader.read(), reader.problems
 
 
@@ -29,7 +29,7 @@ def _variable_of(element: _Element) -> str | None:
     return None if variable is None else variable.get("name")
 
 
-class _Reader:
+class _DmnReader:
     def __init__(self, root: _Element, file: str, trusted: bool) -> None:
         self.problems: list[Problem] = []
         self._root = root
@@ -92,7 +92,7 @@ class _Reader:
 
     def _read_logic(self, decision: _Element, variable: str) -> Logic:
         if (table := decision.find("{*}decisionTable")) is not None:
-            return TableReader(table, variable, self._names, self._trusted, self._report).read()
+            return TableParser(table, variable, self._names, self._trusted, self._report).read()
         if source := Source.of(decision.find("{*}literalExpression")):
             compiler = Compiler([source], self._names, self._trusted)
             return LiteralExpression(variable, compiler.compile(source))

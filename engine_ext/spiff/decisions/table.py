@@ -90,7 +90,7 @@ class _Matcher:
         return value
 
 
-class Table(Struct, frozen=True):
+class DecisionTable(Struct, frozen=True):
     policy: str
     aggregation: str | None
     outputs: tuple[Output, ...]

@@ -10,6 +10,7 @@ from werkzeug.security import check_password_hash, generate_password_hash
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.text import one_of
 from engine_ext.db import Database
 from engine_ext.work.audit import Audit
 
@@ -30,7 +31,7 @@ class User(Struct, frozen=True):
     role: Role
 
     def __post_init__(self) -> None:
-        _check_role(self.role)
+        one_of("role", self.role, ROLES)
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -73,7 +74,7 @@ class Users:
         name = clean_name("A user's name", name)
         if "/" in name or not name.strip("."):  # it stands in URLs
             raise InvalidInput("A user's name cannot hold a slash, or dots alone.")
-        _check_role(role)
+        one_of("role", role, ROLES)
         row = {
             "name": name,
             "folded_name": fold(name),
@@ -95,7 +96,7 @@ class Users:
 
     def set_role(self, name: str, role: Role, *, by: str | None = None) -> Account:
         """It holds at once, for the user's sessions and tokens too."""
-        _check_role(role)
+        one_of("role", role, ROLES)
         with self._db.transaction():
             if role != "administrator":
                 self._keep_an_administrator(name)
@@ -161,8 +162,3 @@ class Users:
 
 def _account(name: str, role: Role, password_hash: str | None, created_at: int) -> Account:
     return Account(name, role, password_hash is not None, from_micros(created_at))
-
-
-def _check_role(role: str) -> None:
-    if role not in ROLES:
-        raise InvalidInput(f"The role must be one of {', '.join(ROLES)}, not {role!r}.")

@@ -20,10 +20,10 @@ from engine_ext.web.context import Site, user_name
 def services_of(site: Site) -> dict[type, object]:
     """Everything whose methods a route may name, by its class."""
     engine = site.engine
-    holders = (site, site.accounts, engine, engine.posting, engine.experiments)
+    holders = (site.accounts, engine, engine.posting, engine.experiments)
     offered = [one for holder in holders for name, one in vars(holder).items() if name[0] != "_"]
     services = [getattr(one, "__self__", one) for one in offered]  # such as `engine.migrate`
-    return {type(service): service for service in services}
+    return {type(service): service for service in (engine, site.accounts, *services)}
 
 
 def view_of(route: Route, service: object) -> Callable[..., Response]:

@@ -1,30 +1,16 @@
 """The admin pages. Each module serves one group of them, by calling the engine's own methods."""
 
+from importlib import import_module
+
 from flask import Blueprint, Flask
 from flask_bootstrap import Bootstrap5
 
 from engine_ext.diagrams.charts import COLOURS
-from engine_ext.web.pages import (
-    account,
-    adaptation,
-    cases,
-    experiments,
-    forms,
-    layout,
-    logs,
-    mining,
-    operations,
-    overview,
-    ppis,
-    predictions,
-    tasks,
-    versions,
-    wording,
-)
+from engine_ext.web.pages import forms, layout, wording
 
 _GROUPS = (
-    overview, versions, ppis, experiments, cases, tasks, predictions, adaptation, mining, logs,
-    operations, account,
+    "overview", "versions", "ppis", "experiments", "cases", "tasks", "predictions", "adaptation",
+    "mining", "logs", "operations", "account",
 )  # fmt: skip
 
 
@@ -32,8 +18,9 @@ def register(app: Flask) -> None:
     app.config["BOOTSTRAP_SERVE_LOCAL"] = True
     Bootstrap5(app)
     files = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
-    for blueprint in (files, *(group.blueprint for group in _GROUPS)):
-        app.register_blueprint(blueprint)
+    app.register_blueprint(files)
+    for group in _GROUPS:
+        app.register_blueprint(import_module(f"{__name__}.{group}").blueprint)
     jinja = app.jinja_env
     jinja.trim_blocks = jinja.lstrip_blocks = True
     jinja.filters.update(wording.FILTERS)

@@ -21,18 +21,18 @@ class Part(Struct, frozen=True):
     content: tuple[object, ...]
 
 
-class Comparison(Struct, frozen=True):
+class VersionDiff(Struct, frozen=True):
     removed: list[Part]
     added: list[Part]
     changed: list[tuple[Part, Part]]
     other_files: bool  # whether decision tables or called processes differ
 
 
-def compare(old: Definition, new: Definition) -> Comparison:
+def compare(old: Definition, new: Definition) -> VersionDiff:
     """Elements pair by id, as in a migration, and flows by their ends. Layout does not count."""
     before, after = _parts(old), _parts(new)
     kept = [(part, after[key]) for key, part in before.items() if key in after]
-    return Comparison(
+    return VersionDiff(
         [part for key, part in before.items() if key not in after],
         [part for key, part in after.items() if key not in before],
         [(was, now) for was, now in kept if was.content != now.content],

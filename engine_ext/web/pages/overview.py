@@ -22,7 +22,7 @@ _SHOWN = 5
 _RECENT = timedelta(days=14)
 
 
-class Standing(Struct):
+class ProcessSummary(Struct):
     process: Process
     cases: Counter[str]  # by status
     experiment: Report | None
@@ -52,7 +52,7 @@ class Standing(Struct):
 @requires("viewer")
 def home() -> str:
     engine = current_engine()
-    standings = [_standing(process) for process in menu()[0]]
+    standings = [_summary(process) for process in menu()[0]]
     risks = [(each.process, case) for each in standings for case in each.riskiest]
     return render_template(
         "overview.html",
@@ -77,10 +77,10 @@ def changes() -> str:
     return render_template("changes.html", changes=latest)
 
 
-def _standing(process: Process) -> Standing:
+def _summary(process: Process) -> ProcessSummary:
     engine = current_engine()
     trainings = engine.models.trainings(process.id, limit=1)
-    return Standing(
+    return ProcessSummary(
         process,
         cases_by_status(process.id),
         latest_report(process.id),

@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Blueprint, request
 
-from engine_ext.prediction.card import Report
+from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.live.quality import LiveQuality
 from engine_ext.web.access import requires
 from engine_ext.web.context import current_engine, user_name
@@ -98,7 +98,7 @@ def retrain(process: str) -> str:
     return "Retraining is scheduled." if every else "The model is no longer retrained."
 
 
-def _charts(report: Report, live: LiveQuality | None) -> dict[str, Any]:
+def _charts(report: Evaluation, live: LiveQuality | None) -> dict[str, Any]:
     ranking = [(step, quality.auc) for step, quality in report.by_checkpoint.items()]
     bins = {"When trained": report.calibration, "On live cases": live.calibration if live else []}
     lines = {

@@ -17,16 +17,16 @@ from engine_ext.spiff.decisions.table import (
     MULTIPLE_HIT,
     SINGLE_HIT,
     Cell,
+    DecisionTable,
     Input,
     Output,
     Rule,
-    Table,
 )
 
 MAX_CELLS = 200_000
 MAX_LABEL = 40
 
-Report = Callable[[_Element, str], None]
+Complain = Callable[[_Element, str], None]
 
 _INPUT_VARIABLE = "{http://camunda.org/schema/1.0/dmn}inputVariable"
 _TEXTS = re.compile(r'"[^"\\]*"(?:\s*,\s*"[^"\\]*")*')
@@ -45,9 +45,14 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 }
 
 
-class TableReader:
+class TableParser:
     def __init__(
-        self, table: _Element, variable: str, names: Collection[str], trusted: bool, report: Report
+        self,
+        table: _Element,
+        variable: str,
+        names: Collection[str],
+        trusted: bool,
+        report: Complain,
     ) -> None:
         self._table = table
         self._variable = variable
@@ -66,7 +71,7 @@ class TableReader:
         self._compiler = Compiler(filter(None, sources), names, trusted)
         self._cells: dict[tuple[Input, Source], Cell] = {}
 
-    def read(self) -> Table:
+    def read(self) -> DecisionTable:
         stated = self._table.get("hitPolicy")
         policy = (stated or "UNIQUE").upper().replace("_", " ")
         aggregation = self._table.get("aggregation", "").upper() if policy == "COLLECT" else ""
@@ -77,7 +82,7 @@ class TableReader:
         # Tables made for SpiffWorkflow state no policy and end with a row that matches anything.
         # Under UNIQUE no other row could ever fire, so it can only mean "otherwise".
         otherwise = rules.pop() if not stated and rules and not rules[-1].cells else None
-        return Table(policy, aggregation or None, outputs, tuple(rules), otherwise)
+        return DecisionTable(policy, aggregation or None, outputs, tuple(rules), otherwise)
 
     def _check(self, policy: str, aggregation: str, outputs: tuple[Output, ...]) -> None:
         policies = (*SINGLE_HIT, *MULTIPLE_HIT)
