@@ -63,26 +63,20 @@ class Choice(Struct):
 class CaseView(Protocol):
     """A case in the middle of a step."""
 
-    @property
-    def id(self) -> int: ...
-    @property
-    def process(self) -> str: ...
-    @property
-    def version(self) -> str | None: ...
-    @property
-    def key(self) -> str | None: ...
-    @property
-    def origin(self) -> Origin: ...
+    id: int
+    process: str
+    version: str | None
+    key: str | None
+    origin: Origin
+    now: datetime
+    settings: ProcessSettings
+
     @property
     def status(self) -> Status: ...
     @property
     def started_at(self) -> datetime: ...
     @property
     def ended_at(self) -> datetime | None: ...
-    @property
-    def now(self) -> datetime: ...
-    @property
-    def settings(self) -> ProcessSettings: ...
 
     @property
     def variables(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from engine_ext.core.errors import EngineError, Unavailable
 from engine_ext.engine import Engine
 from engine_ext.web import access, api, browser, errors, pages
 from engine_ext.web.accounts import Accounts
-from engine_ext.web.context import HostLogin, Site, current_engine
+from engine_ext.web.context import HostLogin, Site, engine
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def keep_worker_running(engine: Engine, *apps: Flask) -> None:
 def health() -> dict[str, str]:
     """200 while this node reaches its database, else 503."""
     try:
-        current_engine().processes.list()
+        engine.processes.list()
     except EngineError as error:
         raise Unavailable(str(error)) from error
     return {"status": "ok"}

@@ -1,9 +1,11 @@
 """What a view can ask for: the engine, the accounts and the user of its request."""
 
 from collections.abc import Callable
+from typing import cast
 
 from flask import current_app, g, request
 from msgspec import Struct
+from werkzeug.local import LocalProxy
 
 from engine_ext.engine import Engine
 from engine_ext.web.accounts import Accounts, User
@@ -32,8 +34,7 @@ def current_site() -> Site:
     return site
 
 
-def current_engine() -> Engine:
-    return current_site().engine
+engine = cast(Engine, LocalProxy(lambda: current_site().engine))  # that of the present request
 
 
 def current_accounts() -> Accounts:

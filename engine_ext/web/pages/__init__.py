@@ -20,7 +20,7 @@ def register(app: Flask) -> None:
     files = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
     app.register_blueprint(files)
     for group in _GROUPS:
-        app.register_blueprint(import_module(f"{__name__}.{group}").blueprint)
+        app.register_blueprint(import_module(f"{__name__}.{group}").pages)
     jinja = app.jinja_env
     jinja.trim_blocks = jinja.lstrip_blocks = True
     jinja.filters.update(wording.FILTERS)

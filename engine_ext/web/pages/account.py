@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Any, cast
 
-from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
+from flask import abort, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from engine_ext.core.errors import Conflict, InvalidInput
@@ -12,14 +12,15 @@ from engine_ext.web.access import can, log_in, log_out, public, requires
 from engine_ext.web.accounts import ROLES, Role, Throttled
 from engine_ext.web.context import current_accounts, current_site, user_name
 from engine_ext.web.errors import status_of
+from engine_ext.web.pages.forms import Pages
 
-blueprint = Blueprint("account", __name__)
+pages = Pages("account", __name__)
 
 # A path on this server. Browsers read "//" and "/\" as the start of another one.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-@blueprint.route("/login", methods=["GET", "POST"])
+@pages.route("/login", methods=["GET", "POST"])
 @public
 def login() -> ResponseReturnValue:
     _need_own_login()
@@ -33,7 +34,7 @@ def login() -> ResponseReturnValue:
     return redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else f"{request.script_root}/")
 
 
-@blueprint.post("/logout")
+@pages.post("/logout")
 @requires("viewer")
 def logout() -> ResponseReturnValue:
     _need_own_login()
@@ -41,7 +42,7 @@ def logout() -> ResponseReturnValue:
     return redirect(url_for(".login"))
 
 
-@blueprint.route("/setup", methods=["GET", "POST"])
+@pages.route("/setup", methods=["GET", "POST"])
 @public
 def setup() -> ResponseReturnValue:
     _need_own_login()
@@ -57,7 +58,7 @@ def setup() -> ResponseReturnValue:
     return redirect(f"{request.script_root}/")
 
 
-@blueprint.route("/password", methods=["GET", "POST"])
+@pages.route("/password", methods=["GET", "POST"])
 @requires("viewer")
 def password() -> ResponseReturnValue:
     _need_own_login()
@@ -73,7 +74,7 @@ def password() -> ResponseReturnValue:
     return redirect(f"{request.script_root}/")
 
 
-@blueprint.route("/users", methods=["GET", "POST"])
+@pages.route("/users", methods=["GET", "POST"])
 @requires("administrator")
 def users() -> ResponseReturnValue:
     if request.method != "POST":
@@ -85,7 +86,7 @@ def users() -> ResponseReturnValue:
     return redirect(url_for(".users"))
 
 
-@blueprint.route("/tokens", methods=["GET", "POST"])
+@pages.route("/tokens", methods=["GET", "POST"])
 @requires("viewer")
 def tokens() -> ResponseReturnValue:
     only = _only_tokens_of()
@@ -104,7 +105,7 @@ def tokens() -> ResponseReturnValue:
     return _tokens_page(created=created)  # no redirect: the secret must not pass through a cookie
 
 
-@blueprint.post("/tokens/<int:token_id>/revoke")
+@pages.post("/tokens/<int:token_id>/revoke")
 @requires("viewer")
 def revoke_token(token_id: int) -> ResponseReturnValue:
     current_accounts().tokens.revoke(token_id, user=_only_tokens_of(), by=user_name())

@@ -1,16 +1,16 @@
 """What an alarm sets off, the alarms that await approval, and what adapting has saved."""
 
-from flask import Blueprint, request
+from flask import request
 from werkzeug import Response
 
 from engine_ext.adaptation.plan import Plan
 from engine_ext.core.errors import InvalidInput
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
-blueprint = Blueprint("adaptation", __name__)
+pages = Pages("adaptation", __name__)
 
 MODES = {
     "observe": "Only record the alarm",
@@ -29,10 +29,9 @@ _ALARMS = 10
 _TEXTS = ("mode", "policy", "reassign", "message", "signal", "handler", "lead", "threshold")
 
 
-@blueprint.get(f"{PROCESS}/adaptation")
-@requires("viewer")
+@pages.show(f"{PROCESS}/adaptation", "viewer")
 def show(process: str) -> str:
-    engine, offset = current_engine(), forms.position("offset") or 0
+    offset = forms.position("offset") or 0
     adaptations = engine.adaptations
     counts = adaptations.counts(process)
     status = forms.text("status") or ("waiting" if counts["waiting"] else "all")
@@ -52,10 +51,8 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/adaptation/plan")
-@requires("owner")
+@pages.show(f"{PROCESS}/adaptation/plan", "owner")
 def form(process: str) -> str:
-    engine = current_engine()
     adaptation, model = engine.adaptations.get(process), engine.models.active(process)
     plan = adaptation.plan if adaptation else Plan()
     return process_page(
@@ -72,14 +69,12 @@ def form(process: str) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/adaptation/plan")
-@requires("owner")
-@forms.changes(form)
+@pages.change(f"{PROCESS}/adaptation/plan", "owner", form)
 def configure(process: str) -> Response:
     early, late = (forms.share(name, "The success rate") for name in ("early", "late"))
     if (early is None) != (late is None):
         raise InvalidInput("Give both success rates, or neither.")
-    current_engine().adaptations.configure(
+    engine.adaptations.configure(
         process,
         **{name: forms.text(name) for name in _TEXTS},
         variables=forms.variables(),
@@ -96,19 +91,15 @@ def configure(process: str) -> Response:
     return forms.done("The costs and actions are saved.", ".show", process=process)
 
 
-@blueprint.post(f"{PROCESS}/adaptation/remove")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/adaptation/remove", "owner", show)
 def remove(process: str) -> str:
-    current_engine().adaptations.remove(process, by=user_name())
+    engine.adaptations.remove(process, by=user_name())
     return "No more alarms are raised."
 
 
-@blueprint.post(f"{PROCESS}/alarms/<int:case_id>/<any(approve, decline):verb>")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/alarms/<int:case_id>/<any(approve, decline):verb>", "owner", show)
 def answer(process: str, case_id: int, verb: str) -> str:
-    alarm = getattr(current_engine().adaptations, verb)(case_id, by=user_name())
+    alarm = getattr(engine.adaptations, verb)(case_id, by=user_name())
     return f"{'Adapted' if verb == 'approve' else 'Declined for'} case {alarm.key or case_id}."
 
 
@@ -117,5 +108,5 @@ def _checkpoints(process: str, plan: Plan) -> dict[str, str]:
     tasks = [each for each in layout.elements_of(process) if each.type.lower().endswith("task")]
     offered = {(t.id if t.id in plan.checkpoints else t.name): t.name for t in tasks}
     if not tasks:
-        offered = {t.name: t.name for t in current_engine().mining.model(process).activities}
+        offered = {t.name: t.name for t in engine.mining.model(process).activities}
     return offered | {name: name for name in plan.checkpoints if name not in offered}

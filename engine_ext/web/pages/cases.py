@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any, cast, get_args
 
-from flask import Blueprint, g, render_template, request
+from flask import g, render_template, request
 from markupsafe import Markup
 from werkzeug import Response
 
@@ -12,20 +12,19 @@ from engine_ext.core.events import Status
 from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.prediction.live.scoring import Risk
 from engine_ext.runtime.records import Case
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, PROCESS, process_page
 from engine_ext.web.pages.trail import overlays_of
 
-blueprint = Blueprint("cases", __name__)
+pages = Pages("cases", __name__)
 
 CASE = "/cases/<int:case_id>"
 _LATEST_EVENTS = 200
 
 
-@blueprint.get("/cases")
-@requires("viewer")
+@pages.show("/cases", "viewer")
 def search() -> str:
     process, cases = forms.chosen("process"), []
     try:
@@ -41,17 +40,14 @@ def search() -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/start")
-@requires("worker")
+@pages.show(f"{PROCESS}/start", "worker")
 def form(process: str) -> str:
     return process_page("start.html", process, labels=layout.labels_of(process))
 
 
-@blueprint.post(f"{PROCESS}/start")
-@requires("worker")
-@forms.changes(form)
+@pages.change(f"{PROCESS}/start", "worker", form)
 def start(process: str) -> Response:
-    engine, key = current_engine(), forms.text("key")
+    key = forms.text("key")
     if key and engine.cases.search(process=process, key=key):
         raise Conflict(f"There is a case with the reference {key!r} already.")
     version = forms.chosen("version")
@@ -59,10 +55,8 @@ def start(process: str) -> Response:
     return forms.done(f"The case has started on version {case.version}.", ".show", case_id=case.id)
 
 
-@blueprint.get(CASE)
-@requires("viewer")
+@pages.show(CASE, "viewer")
 def show(case_id: int) -> str:
-    engine = current_engine()
     case, history = engine.instance(case_id), engine.history(case_id)
     if case.origin != "engine":  # other systems' events can arrive late
         history.sort(key=lambda event: event.time or case.started_at)
@@ -93,46 +87,36 @@ def show(case_id: int) -> str:
     )
 
 
-@blueprint.post(f"{CASE}/<any(suspend, resume):verb>")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/<any(suspend, resume):verb>", "owner", show)
 def hold(case_id: int, verb: str) -> str:
-    case = getattr(current_engine().cases, verb)(case_id, by=user_name())
+    case = getattr(engine.cases, verb)(case_id, by=user_name())
     return f"The case is {case.status}."
 
 
-@blueprint.post(f"{CASE}/cancel")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/cancel", "owner", show)
 def cancel(case_id: int) -> str:
-    current_engine().cases.cancel(case_id, reason=forms.text("reason"), by=user_name())
+    engine.cases.cancel(case_id, reason=forms.text("reason"), by=user_name())
     return "The case is cancelled."
 
 
-@blueprint.post(f"{CASE}/variables")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/variables", "owner", show)
 def set_variables(case_id: int) -> str:
     if not (variables := forms.variables()):
         raise InvalidInput("Give at least one variable, as name = value.")
-    current_engine().cases.set_variables(case_id, variables, by=user_name())
+    engine.cases.set_variables(case_id, variables, by=user_name())
     return "The variables are set."
 
 
-@blueprint.post(f"{CASE}/priority")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/priority", "owner", show)
 def set_priority(case_id: int) -> str:
     priority = forms.whole("priority", "The priority") or 0
-    current_engine().cases.set_priority(case_id, priority, by=user_name())
+    engine.cases.set_priority(case_id, priority, by=user_name())
     return f"The priority is {priority} now."
 
 
-@blueprint.post(f"{CASE}/migrate")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/migrate", "owner", show)
 def migrate(case_id: int) -> str:
-    engine, target = current_engine(), request.form["version"]
+    target = request.form["version"]
     process = engine.instance(case_id).process
     [move] = engine.migrate(process, target, cases=[case_id], by=user_name())
     if not move.moved:
@@ -140,48 +124,40 @@ def migrate(case_id: int) -> str:
     return f"The case is on version {target} now."
 
 
-@blueprint.post(f"{CASE}/<any(messages, signals):kind>")
-@requires("worker")
-@forms.changes(show)
+@pages.change(f"{CASE}/<any(messages, signals):kind>", "worker", show)
 def send(case_id: int, kind: str) -> str:
-    messages, name = current_engine().messages, request.form["name"]
+    messages, name = engine.messages, request.form["name"]
     deliver = messages.send if kind == "messages" else messages.signal
     deliver(name, forms.variables(), case_id=case_id, by=user_name())
     return f"{name} is sent."
 
 
-@blueprint.post(f"{CASE}/report")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/report", "owner", show)
 def report(case_id: int) -> str:
     name, value = request.form["ppi"], forms.number("value", "The value")
     if value is None:
         raise InvalidInput(f"Give the value of {name}.")
-    current_engine().ppis.report(case_id, name, value, by=user_name())
+    engine.ppis.report(case_id, name, value, by=user_name())
     return f"{name} is reported."
 
 
-@blueprint.post(f"{CASE}/alarm/<any(approve, decline):verb>")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{CASE}/alarm/<any(approve, decline):verb>", "owner", show)
 def answer(case_id: int, verb: str) -> str:
-    alarm = getattr(current_engine().adaptations, verb)(case_id, by=user_name())
+    alarm = getattr(engine.adaptations, verb)(case_id, by=user_name())
     return (
         f"The case is adapted: {alarm.actions}." if verb == "approve" else "The alarm is declined."
     )
 
 
-@blueprint.post(f"{CASE}/erase")
-@requires("administrator")
-@forms.changes(show)
+@pages.change(f"{CASE}/erase", "administrator", show)
 def erase(case_id: int) -> Response:
-    current_engine().erasure.erase(case_id, by=user_name())
+    engine.erasure.erase(case_id, by=user_name())
     return forms.done(f"Case {case_id} is erased.", ".search")
 
 
 def _matching(process: str | None) -> list[Case]:
     """A number that is no case's reference is tried as a case's own number."""
-    engine, key = current_engine(), forms.text("key")
+    key = forms.text("key")
     filters: dict[str, Any] = {
         "version": forms.chosen("version") if process else None,
         "status": cast(Status | None, forms.text("status")),
@@ -200,7 +176,7 @@ def _places(case: Case) -> list[str]:
     """Where it stands: at its tasks, or else at what it waits for."""
     if case.tasks or not (case.waits and case.version):
         return list(dict.fromkeys(task.name for task in case.tasks))
-    elements = current_engine().versions.definition(case.process, case.version).elements
+    elements = engine.versions.definition(case.process, case.version).elements
     return layout.names_of(elements[wait.element] for wait in case.waits)
 
 
@@ -214,7 +190,6 @@ def _risk_chart(risks: list[Risk]) -> Markup | None:
 
 
 def _readings(case: Case) -> list[tuple[Ppi, Measurement]]:
-    engine = current_engine()
     if case.status != "completed" or not (ppis := engine.ppis.list(case.process)):
         return []
     return [(ppi, ppi.read(trace)) for trace in engine.log.traces_of([case.id]) for ppi in ppis]

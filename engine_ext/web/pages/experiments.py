@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from flask import Blueprint, request
+from flask import request
 from werkzeug import Response
 
 from engine_ext.core.errors import NotFound
 from engine_ext.routing.live.report import Report
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
-blueprint = Blueprint("experiments", __name__)
+pages = Pages("experiments", __name__)
 
 ROUTERS = {
     "survival": "Survival: also learns from open cases (recommended)",
@@ -30,15 +30,13 @@ GOALS = {
 
 def latest_report(process: str) -> Report | None:
     try:
-        return current_engine().experiments.report(process)
+        return engine.experiments.report(process)
     except NotFound:
         return None
 
 
-@blueprint.get(f"{PROCESS}/experiment")
-@requires("viewer")
+@pages.show(f"{PROCESS}/experiment", "viewer")
 def show(process: str) -> str:
-    engine = current_engine()
     reports = engine.experiments.list(process)
     if not reports:
         ppis, labels = engine.ppis.list(process), layout.labels_of(process)
@@ -58,10 +56,8 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/experiment/new")
-@requires("owner")
+@pages.show(f"{PROCESS}/experiment/new", "owner")
 def form(process: str) -> str:
-    engine = current_engine()
     return process_page(
         "experiment_form.html",
         process,
@@ -72,15 +68,13 @@ def form(process: str) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/experiment/new")
-@requires("owner")
-@forms.changes(form)
+@pages.change(f"{PROCESS}/experiment/new", "owner", form)
 def start(process: str) -> Response:
     versions = request.form.getlist("versions") or forms.names("outside_versions")
     ppi, router = request.form["ppi"], forms.text("router")
-    others = (each.name for each in current_engine().ppis.list(process) if each.name != ppi)
+    others = (each.name for each in engine.ppis.list(process) if each.name != ppi)
     ends = [forms.text("low"), forms.text("high")]
-    current_engine().experiments.start(
+    engine.experiments.start(
         process,
         versions,
         {ppi: 1.0, **_weights("mix", others)},
@@ -100,29 +94,23 @@ def start(process: str) -> Response:
     return forms.done("The experiment has started.", ".show", process=process)
 
 
-@blueprint.post(f"{PROCESS}/experiment/<any(pause, resume, stop):verb>")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/experiment/<any(pause, resume, stop):verb>", "owner", show)
 def steer(process: str, verb: str) -> str:
-    report = getattr(current_engine().experiments, verb)(process, by=user_name())
+    report = getattr(engine.experiments, verb)(process, by=user_name())
     return f"The experiment is {report.status}."
 
 
-@blueprint.post(f"{PROCESS}/experiment/promote")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/experiment/promote", "owner", show)
 def promote(process: str) -> str:
-    experiments = current_engine().experiments
+    experiments = engine.experiments
     report = experiments.promote(process, forms.chosen("version"), by=user_name())
     return f"{report.promoted} is promoted. New cases start on it."
 
 
-@blueprint.post(f"{PROCESS}/experiment/adjust")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/experiment/adjust", "owner", show)
 def adjust(process: str) -> str:
     cap = forms.share("cap", "The challengers' share")
-    current_engine().experiments.adjust(process, cap=cap, goal=forms.text("goal"), by=user_name())
+    engine.experiments.adjust(process, cap=cap, goal=forms.text("goal"), by=user_name())
     return "The experiment is adjusted."
 
 

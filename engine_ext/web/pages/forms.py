@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from flask import flash, g, redirect, request, url_for
+from flask import Blueprint, flash, g, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
@@ -17,6 +17,8 @@ from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.model import Field
 from engine_ext.core.text import literal, located, split_names
+from engine_ext.web.access import View, requires
+from engine_ext.web.accounts import Role
 from engine_ext.web.errors import status_of
 
 REFUSALS = (InvalidInput, Conflict, NotFound)
@@ -69,6 +71,20 @@ def changes(page: Callable[..., str]) -> Callable[[Change], Callable[..., Respon
         return view
 
     return decorate
+
+
+class Pages(Blueprint):
+    def show(self, rule: str, role: Role) -> Callable[[View], View]:
+        """Registers a page for this role and those above it."""
+        return lambda view: self.get(rule)(requires(role)(view))
+
+    def change(
+        self, rule: str, role: Role, page: Callable[..., str], *, takes_log: bool = False
+    ) -> Callable[[Change], object]:
+        """Registers the view that a form on `page` posts to. See `changes`."""
+        return lambda view: self.post(rule)(
+            requires(role, takes_log=takes_log)(changes(page)(view))
+        )
 
 
 def done(message: str, endpoint: str, **parts: Any) -> Response:

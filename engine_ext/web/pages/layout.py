@@ -14,7 +14,7 @@ from engine_ext.core.text import time_unit
 from engine_ext.diagrams import Overlays, render_svg
 from engine_ext.diagrams.charts import Bars, Lines, bar_chart, line_chart
 from engine_ext.runtime.processes import Process
-from engine_ext.web.context import current_engine
+from engine_ext.web.context import engine
 
 PROCESS = "/process/<path:process>"
 PAGE = 50
@@ -25,7 +25,6 @@ _SIZE: dict[str, Any] = {"width": 540, "height": 280}
 def menu() -> tuple[list[Process], int]:
     """The processes and the number of open incidents. An error page needs it too."""
     if "menu" not in g:
-        engine = current_engine()
         try:
             g.menu = (
                 sorted(engine.processes.list(), key=lambda each: each.name.casefold()),
@@ -41,7 +40,7 @@ def process_names() -> dict[str, str]:
 
 
 def process_page(template: str, process: str, **shown: Any) -> str:
-    return render_template(template, process=current_engine().processes.get(process), **shown)
+    return render_template(template, process=engine.processes.get(process), **shown)
 
 
 def page_path() -> str:
@@ -58,18 +57,18 @@ def with_query(**changed: object) -> str:
 
 def cases_by_status(process: str) -> Counter[str]:
     cases = Counter[str]()
-    for count in current_engine().cases.counts(process):
+    for count in engine.cases.counts(process):
         cases[count.status] += count.cases
     return cases
 
 
 def labels_of(process: str) -> list[str]:
-    return [version.label for version in current_engine().versions.list(process)]
+    return [version.label for version in engine.versions.list(process)]
 
 
 def elements_of(process: str) -> list[Element]:
     """Those of all its versions."""
-    definitions = (current_engine().versions.definition(process, v) for v in labels_of(process))
+    definitions = (engine.versions.definition(process, v) for v in labels_of(process))
     return [element for each in definitions for element in each.elements.values()]
 
 

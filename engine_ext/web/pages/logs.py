@@ -7,7 +7,7 @@ node can answer either request, and a file that is never imported is never store
 from pathlib import Path
 from typing import Any
 
-from flask import Blueprint, g, render_template, request
+from flask import g, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
@@ -15,13 +15,14 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import counted, read_settings
 from engine_ext.logs import LogOptions, LogPreview, preview_log
 from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.errors import status_of
 from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 from engine_ext.web.uploads import saved
 
-blueprint = Blueprint("logs", __name__)
+pages = Pages("logs", __name__)
 
 ROLES = {
     "case": "Case",
@@ -34,13 +35,12 @@ ROLES = {
 NO_COLUMN = "(none)"
 
 
-@blueprint.get("/import")
-@requires("owner")
+@pages.show("/import", "owner")
 def upload(preview: LogPreview | None = None) -> str:
     return render_template("import.html", preview=preview, roles=ROLES, no_column=NO_COLUMN)
 
 
-@blueprint.post("/import")
+@pages.post("/import")
 @requires("owner", takes_log=True)
 def read() -> ResponseReturnValue:
     preview = None
@@ -58,10 +58,8 @@ def read() -> ResponseReturnValue:
     return upload(preview)
 
 
-@blueprint.get(f"{PROCESS}/data")
-@requires("viewer")
+@pages.show(f"{PROCESS}/data", "viewer")
 def data(process: str) -> str:
-    engine = current_engine()
     return process_page(
         "data.html",
         process,
@@ -72,22 +70,18 @@ def data(process: str) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/ending")
-@requires("owner")
-@forms.changes(data)
+@pages.change(f"{PROCESS}/ending", "owner", data)
 def set_ending(process: str) -> str:
-    current_engine().posting.set_ending(
+    engine.posting.set_ending(
         process, _lines("activities"), idle_limit=forms.text("idle_limit"), by=user_name()
     )
     return "What ends a case is saved."
 
 
-@blueprint.post(f"{PROCESS}/retention")
-@requires("administrator")
-@forms.changes(data)
+@pages.change(f"{PROCESS}/retention", "administrator", data)
 def set_retention(process: str) -> str | Response:
     """A period erases cases, so it is set only after their number has been shown."""
-    erasure, period = current_engine().erasure, forms.text("period")
+    erasure, period = engine.erasure, forms.text("period")
     if period and request.form.get("confirmed") != period:
         g.expiring = len(erasure.expired(process, period))
         return Response(data(process), mimetype="text/html")
@@ -100,7 +94,7 @@ def _import(path: Path, options: LogOptions) -> Response:
         raise InvalidInput("Name the process that this is the history of.")
     if "/" in process or not process.strip("."):
         raise InvalidInput("A process id is part of addresses, so it needs a letter, and no '/'.")
-    imported = current_engine().imports.add(
+    imported = engine.imports.add(
         process,
         path,
         options,

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from typing import cast
 
-from flask import Blueprint, g
+from flask import g
 from markupsafe import Markup
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import Overlays
 from engine_ext.mining.process_map import View
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
-blueprint = Blueprint("mining", __name__)
+pages = Pages("mining", __name__)
 
 _CHANGES = 10
 _READABLE_TASKS = 30  # a map with more opens on its main paths
@@ -23,10 +23,9 @@ _USUAL_LAG = 500  # events; a busy process is always a few behind
 _SHARES = ("dependency", "relative_to_best", "loop1", "loop2", "parallel", "obsolete", "share")
 
 
-@blueprint.get(f"{PROCESS}/mining")
-@requires("viewer")
+@pages.show(f"{PROCESS}/mining", "viewer")
 def show(process: str) -> str:
-    engine, version = current_engine(), forms.chosen("version")
+    version = forms.chosen("version")
     mining, offset = engine.mining, forms.position("offset") or 0
     model, drawn = mining.model(process, version), None
     view, detail = forms.text("view") or "frequency", forms.share("detail", "The detail")
@@ -58,10 +57,9 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/mining/differences")
-@requires("viewer")
+@pages.show(f"{PROCESS}/mining/differences", "viewer")
 def differences(process: str) -> str:
-    engine, labels = current_engine(), layout.labels_of(process)
+    labels = layout.labels_of(process)
     label = forms.chosen("diagram") or engine.processes.get(process).active
     if label is None:
         return process_page("differences.html", process, labels=labels)
@@ -87,20 +85,16 @@ def differences(process: str) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/mining/deploy")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/mining/deploy", "owner", show)
 def deploy(process: str) -> Response:
-    version = current_engine().mining.deploy(
+    version = engine.mining.deploy(
         process, forms.chosen("version"), label=forms.text("label"), by=user_name()
     )
     message = f"The mined model is deployed as version {version.label}."
     return forms.done(message, "versions.show", process=process, version=version.label)
 
 
-@blueprint.post(f"{PROCESS}/mining/thresholds")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/mining/thresholds", "owner", show)
 def configure(process: str) -> str:
     typed = {
         "retirement": forms.text("retirement"),
@@ -108,13 +102,12 @@ def configure(process: str) -> str:
         **{name: forms.number(name, f"The threshold {name}") for name in _SHARES},
     }
     changed = {name: value for name, value in typed.items() if value is not None}
-    current_engine().mining.configure(process, by=user_name(), **changed)
+    engine.mining.configure(process, by=user_name(), **changed)
     return "The thresholds are saved."
 
 
 def _uncounted(process: str) -> int:
     """About how many events the miner has yet to read, as after an import."""
-    engine = current_engine()
     newest = engine.cases.search(process=process, limit=1)
     positions = (event.position for case in newest for event in engine.log.events_of(case.id))
     return max(positions, default=0) - engine.followers.positions()["mining"]

@@ -1,21 +1,20 @@
 """Incidents and the audit trail."""
 
-from flask import Blueprint, render_template, request
+from flask import render_template, request
 
 from engine_ext.core.errors import Conflict
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, elements_of
 
-blueprint = Blueprint("operations", __name__)
+pages = Pages("operations", __name__)
 
 
-@blueprint.get("/incidents")
-@requires("viewer")
+@pages.show("/incidents", "viewer")
 def incidents() -> str:
     resolved = bool(request.args.get("resolved"))
-    found = current_engine().incidents.list(
+    found = engine.incidents.list(
         process=forms.chosen("process"),
         case_id=forms.position("case"),
         resolved=resolved,
@@ -29,11 +28,9 @@ def incidents() -> str:
     return render_template("incidents.html", incidents=found, resolved=resolved, names=names)
 
 
-@blueprint.post("/incidents/<int:incident_id>/retry")
-@requires("owner")
-@forms.changes(incidents)
+@pages.change("/incidents/<int:incident_id>/retry", "owner", incidents)
 def retry(incident_id: int) -> str:
-    incidents = current_engine().incidents
+    incidents = engine.incidents
     incidents.retry(incident_id, forms.variables(), by=user_name())
     tried = incidents.get(incident_id)
     for again in incidents.list(case_id=tried.case_id) if tried.source == "element" else ():
@@ -42,18 +39,15 @@ def retry(incident_id: int) -> str:
     return "The work is under way again."
 
 
-@blueprint.post("/incidents/<int:incident_id>/dismiss")
-@requires("owner")
-@forms.changes(incidents)
+@pages.change("/incidents/<int:incident_id>/dismiss", "owner", incidents)
 def dismiss(incident_id: int) -> str:
-    current_engine().incidents.dismiss(incident_id, by=user_name())
+    engine.incidents.dismiss(incident_id, by=user_name())
     return "The incident is dismissed."
 
 
-@blueprint.get("/audit")
-@requires("owner")
+@pages.show("/audit", "owner")
 def audit() -> str:
-    entries = current_engine().audit.list(
+    entries = engine.audit.list(
         process=forms.chosen("process"), before=forms.position("before"), limit=PAGE + 1
     )
     return render_template("audit.html", entries=entries)

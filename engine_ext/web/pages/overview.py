@@ -4,19 +4,19 @@ import heapq
 from collections import Counter
 from datetime import datetime, timedelta
 
-from flask import Blueprint, render_template
+from flask import render_template
 from msgspec import Struct
 
 from engine_ext.prediction.live.scoring import CaseAtRisk
 from engine_ext.prediction.live.trainings import Training
 from engine_ext.routing.live.report import Report
 from engine_ext.runtime.processes import Process
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine
+from engine_ext.web.context import engine
 from engine_ext.web.pages.experiments import latest_report
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import cases_by_status, menu
 
-blueprint = Blueprint("overview", __name__)
+pages = Pages("overview", __name__)
 
 _SHOWN = 5
 _RECENT = timedelta(days=14)
@@ -48,10 +48,8 @@ class ProcessSummary(Struct):
         return [version.label for version in versions if version.removed_by]
 
 
-@blueprint.get("/")
-@requires("viewer")
+@pages.show("/", "viewer")
 def home() -> str:
-    engine = current_engine()
     standings = [_summary(process) for process in menu()[0]]
     risks = [(each.process, case) for each in standings for case in each.riskiest]
     return render_template(
@@ -63,14 +61,13 @@ def home() -> str:
     )
 
 
-@blueprint.get("/changes")
-@requires("viewer")
+@pages.show("/changes", "viewer")
 def changes() -> str:
     """The overview loads these afterwards, because a large model takes a moment to work out."""
     found = [
         (change.time, process, change)
         for process in menu()[0]
-        for change in current_engine().mining.changes(process.id)
+        for change in engine.mining.changes(process.id)
         if change.time and change.what in ("task", "participant")
     ]
     latest = heapq.nlargest(_SHOWN, found, key=lambda each: each[0])
@@ -78,7 +75,6 @@ def changes() -> str:
 
 
 def _summary(process: Process) -> ProcessSummary:
-    engine = current_engine()
     trainings = engine.models.trainings(process.id, limit=1)
     return ProcessSummary(
         process,
@@ -92,4 +88,4 @@ def _summary(process: Process) -> ProcessSummary:
 
 
 def _lately() -> datetime:
-    return current_engine().clock.now() - _RECENT
+    return engine.clock.now() - _RECENT

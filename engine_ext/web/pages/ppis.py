@@ -6,7 +6,7 @@ from datetime import UTC, datetime, time
 from statistics import fmean
 from typing import Any
 
-from flask import Blueprint, request
+from flask import request
 from markupsafe import Markup
 from msgspec.structs import asdict
 from werkzeug import Response
@@ -15,12 +15,12 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
-blueprint = Blueprint("ppis", __name__)
+pages = Pages("ppis", __name__)
 
 _MOST_PERIODS = 90  # in a chart; the latest
 _SAMPLED = 10  # completed cases; the latest
@@ -36,10 +36,8 @@ MEASURES = {
 }
 
 
-@blueprint.get(f"{PROCESS}/ppis")
-@requires("viewer")
+@pages.show(f"{PROCESS}/ppis", "viewer")
 def show(process: str) -> str:
-    engine = current_engine()
     ppis = engine.ppis.list(process)
     if not ppis:
         return process_page("ppis.html", process, ppis=ppis)
@@ -58,10 +56,9 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/ppis/define")
-@requires("owner")
+@pages.show(f"{PROCESS}/ppis/define", "owner")
 def form(process: str, preview: Preview | None = None) -> str:
-    engine, name = current_engine(), request.args.get("name")
+    name = request.args.get("name")
     steps = (each for each in layout.elements_of(process) if each.leaves_event)
     ppi = engine.ppis.get(process, name) if name else None
     seen = [activity.name for activity in engine.mining.model(process).activities]
@@ -78,11 +75,9 @@ def form(process: str, preview: Preview | None = None) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/ppis/define")
-@requires("owner")
-@forms.changes(form)
+@pages.change(f"{PROCESS}/ppis/define", "owner", form)
 def define(process: str) -> Response:
-    ppis, edited = current_engine().ppis, request.args.get("name")
+    ppis, edited = engine.ppis, request.args.get("name")
     name, measure = edited or forms.text("ppi") or "", forms.text("measure") or ""
     fields = ["measure", "better", "target", *MEASURES.get(measure, ("", ()))[1]]
     settings = {field: forms.text(field) for field in fields}
@@ -99,17 +94,14 @@ def define(process: str) -> Response:
     return forms.done(f"The PPI {ppi.name} is saved.", ".show", process=process, name=ppi.name)
 
 
-@blueprint.post(f"{PROCESS}/ppis/remove")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/ppis/remove", "owner", show)
 def remove(process: str) -> str:
-    current_engine().ppis.remove(process, name := request.form["ppi"], by=user_name())
+    engine.ppis.remove(process, name := request.form["ppi"], by=user_name())
     return f"The PPI {name} is removed."
 
 
 def _latest_problem(process: str, ppi: Ppi) -> tuple[Trace, str] | None:
     """A slip in a formula or a target shows only on cases, which are then left out."""
-    engine = current_engine()
     latest = engine.cases.search(process=process, status="completed", limit=_SAMPLED)
     traces = list(engine.log.traces_of([case.id for case in latest]))[::-1]
     return next(((each, problem) for each in traces if (problem := ppi.read(each).problem)), None)

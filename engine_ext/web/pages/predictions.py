@@ -2,24 +2,22 @@
 
 from typing import Any
 
-from flask import Blueprint, request
+from flask import request
 
 from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.live.quality import LiveQuality
-from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
-blueprint = Blueprint("predictions", __name__)
+pages = Pages("predictions", __name__)
 
 _RISKIEST = 10
 
 
-@blueprint.get(f"{PROCESS}/predictions")
-@requires("viewer")
+@pages.show(f"{PROCESS}/predictions", "viewer")
 def show(process: str) -> str:
-    engine = current_engine()
     models, offset = engine.models, forms.position("offset") or 0
     active = models.active(process)
     return process_page(
@@ -37,21 +35,18 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.get(f"{PROCESS}/models/<int:number>")
-@requires("viewer")
+@pages.show(f"{PROCESS}/models/<int:number>", "viewer")
 def card(process: str, number: int) -> str:
-    models = current_engine().models
+    models = engine.models
     model, live = models.get(process, number), models.quality(process, number)
     charts = _charts(model.card.quality, live)
     return process_page("model.html", process, model=model, live=live, **charts)
 
 
-@blueprint.post(f"{PROCESS}/predictions/train")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/predictions/train", "owner", show)
 def train(process: str) -> str:
     ppi = forms.chosen("ppi")
-    current_engine().models.train(
+    engine.models.train(
         process,
         ppi=ppi,
         violation=None if ppi else forms.text("violation"),
@@ -65,36 +60,28 @@ def train(process: str) -> str:
     return "Training is under way. You can leave this page meanwhile."
 
 
-@blueprint.post(f"{PROCESS}/trainings/<int:training_id>/cancel")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/trainings/<int:training_id>/cancel", "owner", show)
 def cancel(process: str, training_id: int) -> str:
-    current_engine().models.cancel_training(training_id, by=user_name())
+    engine.models.cancel_training(training_id, by=user_name())
     return "The training is cancelled."
 
 
-@blueprint.post(f"{PROCESS}/models/<int:number>/activate")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/models/<int:number>/activate", "owner", show)
 def activate(process: str, number: int) -> str:
-    current_engine().models.activate(process, number, by=user_name())
+    engine.models.activate(process, number, by=user_name())
     return f"Model {number} scores the cases now."
 
 
-@blueprint.post(f"{PROCESS}/predictions/deactivate")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/predictions/deactivate", "owner", show)
 def deactivate(process: str) -> str:
-    current_engine().models.deactivate(process, by=user_name())
+    engine.models.deactivate(process, by=user_name())
     return "Cases are no longer scored."
 
 
-@blueprint.post(f"{PROCESS}/predictions/retraining")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/predictions/retraining", "owner", show)
 def retrain(process: str) -> str:
     every = forms.text("every")
-    current_engine().models.schedule_retraining(process, every, by=user_name())
+    engine.models.schedule_retraining(process, every, by=user_name())
     return "Retraining is scheduled." if every else "The model is no longer retrained."
 
 

@@ -3,23 +3,22 @@
 from datetime import date, datetime
 from typing import Any
 
-from flask import Blueprint, render_template
+from flask import render_template
 from werkzeug import Response
 
-from engine_ext.web.access import requires
 from engine_ext.web.api import cases as api_cases
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
 
-blueprint = Blueprint("tasks", __name__)
+pages = Pages("tasks", __name__)
 
 
-@blueprint.get("/tasks")
-@requires("viewer")
+@pages.show("/tasks", "viewer")
 def inbox() -> str:
     offset = forms.position("offset") or 0
-    tasks = current_engine().tasks.list(
+    tasks = engine.tasks.list(
         process=forms.chosen("process"),
         assignee=forms.text("assignee"),
         offset=offset,
@@ -28,10 +27,8 @@ def inbox() -> str:
     return render_template("tasks.html", tasks=tasks, offset=offset)
 
 
-@blueprint.get("/tasks/<task>")
-@requires("viewer")
+@pages.show("/tasks/<task>", "viewer")
 def show(task: str) -> str:
-    engine = current_engine()
     found = engine.tasks.get(task)
     case = engine.instance(found.case_id)
     known = case.variables | found.inputs
@@ -54,38 +51,29 @@ def show(task: str) -> str:
     )
 
 
-@blueprint.post("/tasks/<task>/complete")
-@requires("worker")
-@forms.changes(show)
+@pages.change("/tasks/<task>/complete", "worker", show)
 def complete(task: str) -> Response:
-    engine = current_engine()
     found = engine.tasks.get(task)
     variables = forms.variables() | forms.answers(found.form)
     case = engine.complete(task, variables, choice=forms.chosen("choice"), by=user_name())
     return forms.done(f"{found.name[:200]} is completed.", "cases.show", case_id=case.id)
 
 
-@blueprint.post("/tasks/<task>/claim")
-@requires("worker")
-@forms.changes(show)
+@pages.change("/tasks/<task>/claim", "worker", show)
 def claim(task: str) -> str:
-    current_engine().tasks.claim(task, by=user_name())
+    engine.tasks.claim(task, by=user_name())
     return "The task is yours."
 
 
-@blueprint.post("/tasks/<task>/release")
-@requires("worker")
-@forms.changes(show)
+@pages.change("/tasks/<task>/release", "worker", show)
 def release(task: str) -> str:
-    api_cases.release(current_engine().tasks, task, user_name())
+    api_cases.release(engine.tasks, task, user_name())
     return "The task is free for others."
 
 
-@blueprint.post("/tasks/<task>/assign")
-@requires("owner")
-@forms.changes(show)
+@pages.change("/tasks/<task>/assign", "owner", show)
 def assign(task: str) -> str:
-    assignee = current_engine().tasks.assign(task, forms.text("assignee"), by=user_name()).assignee
+    assignee = engine.tasks.assign(task, forms.text("assignee"), by=user_name()).assignee
     return f"The task is with {assignee} now." if assignee else "The task is free for anyone."
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from flask import Blueprint, flash, g, render_template, request
+from flask import flash, g, render_template, request
 from flask.typing import ResponseReturnValue
 from markupsafe import Markup
 from werkzeug import Response
@@ -13,33 +13,33 @@ from engine_ext.core.text import counted, span
 from engine_ext.diagrams import Overlays, markup
 from engine_ext.runtime.migration import Move
 from engine_ext.web.access import requires
-from engine_ext.web.context import current_engine, user_name
+from engine_ext.web.context import engine, user_name
 from engine_ext.web.errors import status_of
 from engine_ext.web.pages import forms
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.experiments import latest_report
+from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, diagram, labels_of, process_page
 from engine_ext.web.uploads import contents
 
-blueprint = Blueprint("versions", __name__)
+pages = Pages("versions", __name__)
 
 _MOST_NOTES = 3  # they travel in the cookie
 
 
-@blueprint.get("/deploy")
-@requires("owner")
+@pages.show("/deploy", "owner")
 def upload(**shown: Any) -> str:
     return render_template("deploy.html", **shown)
 
 
-@blueprint.post("/deploy")
+@pages.post("/deploy")
 @requires("owner")
 def deploy() -> ResponseReturnValue:
     files = contents([file for file in request.files.getlist("files") if file.filename])
     try:
         if "check" not in request.form:
             return _deploy(files)
-        checked = current_engine().versions.check(*files, process=forms.text("pool"))
+        checked = engine.versions.check(*files, process=forms.text("pool"))
         main = [(checked.diagram, checked.files[checked.diagram])]
         return upload(checked=checked, **_marked(main, checked.notes))
     except InvalidModel as error:
@@ -49,10 +49,8 @@ def deploy() -> ResponseReturnValue:
         return upload(), status_of(error)
 
 
-@blueprint.get(f"{PROCESS}/versions")
-@requires("viewer")
+@pages.show(f"{PROCESS}/versions", "viewer")
 def show(process: str) -> str:
-    engine = current_engine()
     versions = engine.versions.list(process)
     cases: dict[str | None, Counter[str]] = defaultdict(Counter)
     for count in engine.cases.counts(process):
@@ -81,18 +79,15 @@ def show(process: str) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/versions/activate")
-@requires("owner")
-@forms.changes(show)
+@pages.change(f"{PROCESS}/versions/activate", "owner", show)
 def activate(process: str) -> str:
-    version = current_engine().activate(process, request.form["version"], by=user_name())
+    version = engine.activate(process, request.form["version"], by=user_name())
     return f"New cases start on {version.label} now."
 
 
-@blueprint.get(f"{PROCESS}/migration")
-@requires("owner")
+@pages.show(f"{PROCESS}/migration", "owner")
 def migration(process: str, moves: list[Move] | None = None) -> str:
-    engine, labels = current_engine(), labels_of(process)
+    labels = labels_of(process)
     if len(labels) < 2:
         return process_page("migration.html", process, labels=labels)
     source, target = _ends(process)
@@ -116,13 +111,11 @@ def migration(process: str, moves: list[Move] | None = None) -> str:
     )
 
 
-@blueprint.post(f"{PROCESS}/migration")
-@requires("owner")
-@forms.changes(migration)
+@pages.change(f"{PROCESS}/migration", "owner", migration)
 def migrate(process: str) -> Response:
     source, target = request.args["source"], request.args["target"]
     pairs = request.form.items()
-    moves = current_engine().migrate(
+    moves = engine.migrate(
         process,
         target,
         source=source,
@@ -137,7 +130,7 @@ def migrate(process: str) -> Response:
 
 
 def _deploy(files: list[tuple[str, bytes]]) -> Response:
-    version = current_engine().deploy(
+    version = engine.deploy(
         *files, label=forms.text("label"), process=forms.text("pool"), by=user_name()
     )
     state = (
@@ -173,7 +166,6 @@ def _marked(files: list[tuple[str, bytes]], problems: list[Problem]) -> dict[str
 
 
 def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Markup | None:
-    engine = current_engine()
     bpmn = engine.versions.diagram(process, label)
     if view != "time":
         return diagram(bpmn, Overlays(tokens=engine.cases.token_counts(process, label), **marks))
@@ -187,7 +179,7 @@ def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Mark
 
 def _ends(process: str) -> tuple[str, str]:
     """By default, from the version with the most open cases to the active or the latest one."""
-    engine, labels = current_engine(), labels_of(process)
+    labels = labels_of(process)
     running = {c.version: c.cases for c in engine.cases.counts(process) if c.status == "running"}
     source, target = forms.chosen("source"), forms.chosen("target")
     active = engine.processes.get(process).active

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.core.text import counted, number, or_dash, span
 from engine_ext.core.text import percent as percent
-from engine_ext.web.context import current_engine
+from engine_ext.web.context import engine
 
 _LONGEST_VALUE = 2000
 
@@ -41,7 +41,7 @@ def when(moment: datetime) -> str:
 
 def ago(moment: datetime) -> str:
     """Such as `3 days ago` or `in 5 hours`, and a date beyond a quarter."""
-    passed = current_engine().clock.now() - moment
+    passed = engine.clock.now() - moment
     if abs(passed) < timedelta(minutes=2):
         words = "just now" if passed >= timedelta(0) else "in a moment"
     elif abs(passed) > timedelta(days=92):
