@@ -1,8 +1,13 @@
-"""Three nodes race through the same cases while they are killed and PostgreSQL crashes."""
+"""Three nodes race through the same cases while they are killed and PostgreSQL crashes.
+
+Some handlers hang or dawdle, messages come early and repeat, retention erases ended cases, and a
+backup from the middle of the run is restored and worked off.
+"""
 
 import logging
 import multiprocessing
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,15 +18,17 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks import whole_loop
+from benchmarks import payments, whole_loop
 from benchmarks.common import table
 from benchmarks.whole_loop import PROCESS
 from engine_ext import Conflict, Engine, ManualClock, Unavailable
+from engine_ext.db.transfer import backup
 from engine_ext.routing.live.store import ExperimentStore
-from tests.postgres_cluster import Cluster
+from tests.postgres_cluster import Cluster, programs
 
 NODES = 3
 TASKS_PER_CASE = 4
+PAYING = 2  # every second case has a payment too
 PATIENCE = 180  # seconds without progress, after which the run has failed
 
 
@@ -52,6 +59,7 @@ def node(url, journal, numbers):
     logging.disable(logging.WARNING)
     engine = retried(lambda: Engine(url))
     whole_loop.add_handlers(engine, lambda alarm, case: journal.add("told", case.id))
+    payments.add_handler(engine, journal, misbehaves=True)
     engine.start_worker(timedelta(milliseconds=200))
     started = set(journal.read("started"))
     to_start = [number for number in numbers if str(number) not in started]
@@ -59,8 +67,10 @@ def node(url, journal, numbers):
         if to_start:
             number = to_start.pop()
             retried(lambda number=number: whole_loop.start(engine, number))
+            if number % PAYING == 0:
+                retried(lambda number=number: payments.pay(engine, journal, f"payer-{number}"))
             journal.add("started", number)
-        tasks = retried(lambda: engine.tasks.list(limit=12))
+        tasks = retried(lambda: engine.tasks.list(process=PROCESS, limit=12))
         for task in random.sample(tasks, min(len(tasks), 6)):
             receipt = uuid.uuid4().hex
             with suppress(Conflict, Unavailable):
@@ -70,7 +80,7 @@ def node(url, journal, numbers):
             time.sleep(0.02)
 
 
-def torment(url, journal, cases, kills, cluster, crashes, seed):
+def torment(url, journal, cases, kills, cluster, crashes, seed, back_up):
     """Runs all cases to their end. Faults strike at random points of the progress."""
     rng, context = random.Random(seed), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["engine_ext.engine", "benchmarks.whole_loop"])
@@ -82,11 +92,12 @@ def torment(url, journal, cases, kills, cluster, crashes, seed):
 
     faults = ["kill"] * kills + ["crash"] * crashes
     faults = sorted((rng.uniform(0, 0.95 * cases), fault) for fault in faults)
+    faults = sorted([*faults, (cases / 2, "backup")])
     nodes = [launch(place) for place in range(NODES)]
     ended, moved_at = 0, time.monotonic()
     try:
         with Engine(url) as watcher:
-            while faults or ended < cases:
+            while faults or ended < cases or len(set(journal.read("started"))) < cases:
                 time.sleep(rng.uniform(0, 0.1))
                 counts = retried(lambda: watcher.cases.counts(PROCESS))
                 if (now := sum(c.cases for c in counts if c.status == "completed")) > ended:
@@ -95,7 +106,9 @@ def torment(url, journal, cases, kills, cluster, crashes, seed):
                     raise RuntimeError(f"A node failed by itself, or stalled, at {ended} cases.")
                 if not faults or faults[0][0] > sum(count.cases for count in counts):
                     continue
-                if faults.pop(0)[1] == "crash":
+                if (fault := faults.pop(0)[1]) == "backup":
+                    back_up()
+                elif fault == "crash":
                     cluster.crash()
                     cluster.start()
                 else:
@@ -114,8 +127,11 @@ def verify(url, journal, cases):
     later = ManualClock(datetime.now(UTC) + timedelta(hours=1))  # past the dead nodes' leases
     with Engine(url, clock=later) as engine:
         whole_loop.add_handlers(engine, lambda alarm, case: journal.add("told", case.id))
+        payments.add_handler(engine, journal)
         while engine.run_due():
             pass
+        engine.erasure.erase_expired(payments.PROCESS, "PT1S")
+        left = engine.cases.search(process=payments.PROCESS)
         traces = list(engine.log.traces(PROCESS))
         ids = [int(trace.case) for trace in traces]
         receipts = Counter(e.data.get("receipt") for t in traces for e in t.activities)
@@ -142,9 +158,34 @@ def verify(url, journal, cases):
             ),
             "Each reward counted once": miscounted(engine, traces),
             "The miner equals a recount": dict(mined) != dict(recount),
-            # The model was trained on another process, so it is right to report drift.
-            "Nothing failed": sum(i.source != "drift" for i in engine.incidents.list()),
+            **payments.breaches(journal, [f"payer-{n}" for n in range(0, cases, PAYING)]),
+            "No payment stalled, and retention took the old ones": sum(
+                case.ended_at != later.now() for case in left
+            ),
+            # The model was trained on another process, and some handlers hang on purpose.
+            "Nothing failed": sum(
+                i.source not in ("drift", "hung") for i in engine.incidents.list()
+            ),
         }
+
+
+def verify_restored(url, journal):
+    """New customers get the case ids that the lost half of the run had used."""
+    with Engine(url, clock=ManualClock(datetime.now(UTC) + timedelta(hours=1))) as engine:
+        whole_loop.add_handlers(engine)
+        payments.add_handler(engine, journal)
+        customers = [f"new-{number}" for number in range(50)]
+        for customer in customers:
+            payments.pay(engine, journal, customer)
+        for _ in range(8):
+            while tasks := engine.tasks.list(process=PROCESS):
+                for task in tasks:
+                    engine.complete(task.id)
+            engine.clock.advance(timedelta(minutes=1))
+            engine.run_due()
+        stalled = sum(c.cases for c in engine.cases.counts(PROCESS) if c.status != "completed")
+        mixed_up = sum(payments.breaches(journal, customers).values())
+        return {"A restored backup ran to its end, with no key used twice": stalled + mixed_up}
 
 
 def ran_once(trace):
@@ -179,8 +220,19 @@ def run(folder, cases, kills, cluster=None, crashes=0, seed=1):
     journal.path.touch()
     with Engine(url) as engine:
         whole_loop.set_up(engine)
-    torment(url, journal, cases, kills, cluster, crashes, seed)
-    return verify(url, journal, cases), len(journal.read("completed"))
+        engine.deploy(("payment.bpmn", payments.DIAGRAM))
+    restored = url.rpartition("/")[0] + ("/restored" if cluster else "/restored.db")
+
+    def back_up():
+        if not cluster:
+            return backup(url, restored)
+        dump = subprocess.check_output([programs() / "pg_dump", url])
+        subprocess.check_output([programs() / "psql", url, "-c", "CREATE DATABASE restored"])
+        return subprocess.check_output([programs() / "psql", restored], input=dump)
+
+    torment(url, journal, cases, kills, cluster, crashes, seed, back_up)
+    found = verify(url, journal, cases) | verify_restored(restored, journal)
+    return found, len(journal.read("completed"))
 
 
 def main(cases=5000, kills=100, crashes=5):

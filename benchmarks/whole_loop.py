@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from engine_ext import Conflict
 from engine_ext.core.resources import data_folder
 from engine_ext.diagrams import Diagram
 
@@ -54,4 +55,7 @@ def start(engine, number):
         "deadline": engine.clock.now() + timedelta(days=56),
         "expedite": False,
     }
-    return engine.start(PROCESS, variables, key=f"case-{number}")
+    try:
+        return engine.start(PROCESS, variables, key=f"case-{number}")
+    except Conflict:  # a repeat, whose deadline differs, after the case has ended
+        return engine.cases.by_key(PROCESS, f"case-{number}")

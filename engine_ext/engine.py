@@ -24,9 +24,11 @@ from engine_ext.routing.live.dispatch import Dispatcher
 from engine_ext.routing.live.service import Experiments
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.courier import Courier
 from engine_ext.runtime.external_cases import ExternalCases
+from engine_ext.runtime.hook_register import HookRegister
 from engine_ext.runtime.hooks import Hooks
-from engine_ext.runtime.kept_messages import KeptMessages
+from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
@@ -41,7 +43,8 @@ from engine_ext.runtime.waits import WaitStore
 from engine_ext.work.audit import Audit
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.jobs import Jobs
-from engine_ext.work.worker import Worker
+from engine_ext.work.watchdog import Watchdog
+from engine_ext.work.worker import PATIENCE, Worker
 
 
 class Engine:
@@ -62,34 +65,37 @@ class Engine:
     ) -> None:
         db = self.db = open_database(database, durability)
         clock = self.clock = clock or SystemClock()
-        worker = self._worker = Worker()
         audit = self.audit = Audit(db, clock)
         incidents = self.incidents = Incidents(db, clock, audit)
-        jobs = self.jobs = Jobs(db, clock, incidents)
+        watchdog = Watchdog(db, clock, incidents)
+        worker = self._worker = Worker(watchdog)
+        jobs = self.jobs = Jobs(db, clock, incidents, watchdog)
 
         # What is running.
         hooks = self.hooks = Hooks()
         log = self.log = History(db)
         processes = self.processes = Processes(db)
         versions = self.versions = Versions(db, clock, processes, audit, trust_scripts)
-        kept, waits = KeptMessages(db), WaitStore(db, incidents)
-        context = StepContext(db, clock, versions, hooks, log, waits, jobs, incidents, audit)
-        store = CaseStore(context, processes, kept)
-        cases = self.cases = Cases(db, clock, processes, versions, hooks, store, incidents)
-        tasks = self.tasks = Tasks(db, store)
-        self.services = Services(db, clock, versions, tasks, incidents)
-        timers = Timers(db, clock, versions, store, incidents)
-        triggers = Triggers(db, clock, versions, cases, jobs)
-        messages = self.messages = Messages(
-            db, clock, processes, store, cases, triggers, timers, jobs
+        mailbox, waits = Mailbox(db, clock, incidents, audit), WaitStore(db, incidents)
+        register = HookRegister(db, processes, incidents)
+        context = StepContext(
+            db, clock, versions, hooks, register, log, waits, jobs, incidents, audit
         )
+        store = CaseStore(context, processes, mailbox)
+        cases = self.cases = Cases(db, clock, processes, versions, hooks, store, incidents)
+        tasks = self.tasks = Tasks(db, store, mailbox)
+        self.services = Services(db, clock, versions, tasks, incidents, watchdog)
+        timers = Timers(db, clock, versions, store, incidents, watchdog)
+        triggers = Triggers(db, clock, versions, cases, store, jobs, watchdog)
+        courier = Courier(db, clock, versions, store, cases, triggers, mailbox, incidents)
+        messages = self.messages = Messages(db, clock, processes, cases, mailbox, courier, jobs)
         migration = CaseMigration(db, versions, store)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
         self.posting = Posting(db, clock, processes, store, external)
 
         # What has happened.
-        followers = self.followers = Followers(db, log, hooks, incidents)
-        erasure = self.erasure = Erasure(db, clock, processes, kept, followers, jobs, audit)
+        followers = self.followers = Followers(db, log, hooks, incidents, watchdog)
+        erasure = self.erasure = Erasure(db, clock, processes, mailbox, followers, jobs, audit)
         self.imports = Imports(db, processes, log, external, audit)
         self.exports = Exports(db, processes, cases, log, audit)
 
@@ -116,10 +122,12 @@ class Engine:
         )
         self.mining = Mining(db, processes, versions, log, hooks, audit)
 
+        register.record_from_now(hooks)
         worker.add_lane(timers.run_due)
-        worker.add_lane(messages.run_due)
-        worker.add_lane(self.services.run_due, threads=4)
-        worker.add_lane(jobs.run_due, threads=4)
+        worker.add_lane(courier.run_due)
+        worker.add_lane(self.services.run_due, threads=32)
+        worker.add_lane(jobs.run_due)
+        worker.add_lane(jobs.run_leased, threads=32)
         worker.add_lane(followers.run_due)
 
         # The everyday calls, one name away.
@@ -132,9 +140,11 @@ class Engine:
         self.migrate = migration.migrate
         self.run_due = worker.run_due
         self.start_worker = worker.start
+        self.health = worker.health
 
-    def close(self) -> None:
-        self._worker.stop()
+    def close(self, patience: float | None = PATIENCE) -> None:
+        """Gives the work in hand so many seconds to finish. What is cut off runs again later."""
+        self._worker.stop(patience)
         self.db.close()
 
     def __enter__(self) -> Self:

@@ -12,9 +12,9 @@ from engine_ext.db import open_database
 SOURCE = Path(__file__).parents[1] / "engine_ext"
 TABLES = {
     "db": "engine_ext_migrations",
-    "work": "audit incidents jobs",
-    "runtime": """cases events external_cases kept_messages posted_ids processes settings triggers
-                  versions waits""",
+    "work": "audit clock_mark incidents jobs",
+    "runtime": """cases events external_cases hooks message_catchers message_correlations messages
+                  posted_ids processes settings triggers versions waits""",
     # The runtime writes cases and events as they happen; history answers for them afterwards.
     "history": "cases cursors events",
     "ppis": "ppi_values",

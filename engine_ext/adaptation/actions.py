@@ -16,11 +16,12 @@ from engine_ext.db import Database
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.hooks import Command, Enqueue, SetVariables
-from engine_ext.runtime.messages import MAX_KEEP, Messages
+from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.records import Case
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.runtime.triggers import Triggers
+from engine_ext.work.calls import call
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.jobs import Job, Jobs
 from engine_ext.work.leases import Retries
@@ -30,8 +31,6 @@ Handler = Callable[[Alarm, Case], object]
 ACTOR = "adaptation"
 _ACT = "adapt"
 _DELIVER = "adaptation_handler"
-_CHECK_DELIVERY = "check_adaptation_handler"
-_PATIENCE = timedelta(minutes=15)
 
 
 def commands_for(actions: Actions, now: datetime) -> list[Command]:
@@ -41,7 +40,6 @@ def commands_for(actions: Actions, now: datetime) -> list[Command]:
         commands.append(Enqueue(_ACT))
     if actions.handler:
         commands.append(Enqueue(f"{_DELIVER}:{actions.handler}"))
-        commands.append(Enqueue(_CHECK_DELIVERY, due=now + _PATIENCE))
     return commands
 
 
@@ -60,22 +58,16 @@ class ActionRunner:
     _alarms: AlarmStore
 
     def __post_init__(self) -> None:
-        self._registered: set[str] = set()
         self._jobs.register(_ACT, self._act)
-        self._jobs.register(_CHECK_DELIVERY, self._check_delivery)
 
     def register(self, name: str, handler: Handler, lease: timedelta, retries: Retries) -> None:
         """Each handler is a kind of job, so only the nodes that have it take its work."""
 
         def deliver(job: Job) -> None:
             if alarm := self._alarms.find(job.case_id or 0):
-                handler(alarm, self._cases.get(alarm.case_id))
-                with self._db.transaction():
-                    now = to_micros(self._clock.now())
-                    self._alarms.update(alarm.case_id, delivered_at=now)
-                    self._incidents.resolve("adaptation", f"handler {name}")
+                call(handler, alarm, self._cases.get(alarm.case_id))
+                self._alarms.update(alarm.case_id, delivered_at=to_micros(self._clock.now()))
 
-        self._registered.add(name)
         self._jobs.register(f"{_DELIVER}:{name}", deliver, lease=lease, retries=retries)
 
     def _act(self, job: Job) -> None:
@@ -142,19 +134,6 @@ class ActionRunner:
         else:
             waiting = any((wait.kind, wait.subject) == (kind, name) for wait in case.waits)
             if reached := waiting or (case.origin == "engine" and not others):
-                self._messages.send(name, case_id=case.id, keep=MAX_KEEP, by=ACTOR)
+                self._messages.send(name, case_id=case.id, id=alarm.idempotency_key, by=ACTOR)
         if not (reached or others):
             raise Conflict(f"The case does not wait for {name!r}, and no process starts on it.")
-
-    def _check_delivery(self, job: Job) -> None:
-        """A handler that fails opens an incident by itself. One that no node has would not."""
-        alarm = self._alarms.find(job.case_id or 0)
-        if alarm is None or (name := alarm.actions.handler) in self._registered:
-            return
-        if self._jobs.is_untried(f"{_DELIVER}:{name}", alarm.case_id):
-            self._incidents.open(
-                "adaptation",
-                f"handler {name}",
-                f"Adaptations wait for the handler {name!r}, which no running node has registered.",
-                process=alarm.process,
-            )

@@ -1,6 +1,7 @@
 """Durations and timer schedules, written in ISO 8601."""
 
 import re
+from bisect import bisect_left
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -179,6 +180,20 @@ class Schedule:
             return self._due(start, fired)
         except (OverflowError, ValueError):  # beyond the year 9999
             return None
+
+    def rounds_over(self, start: datetime, fired: int, now: datetime) -> int:
+        """How many rounds are due by `now`, given that the first `fired` are.
+
+        >>> start = datetime(2030, 1, 1, tzinfo=UTC)
+        >>> Schedule.parse("R/PT5M").rounds_over(start, 1, start + timedelta(days=7))
+        2016
+        """
+
+        def is_ahead(rounds: int) -> bool:
+            due = self.due(start, rounds)
+            return due is None or due > now
+
+        return fired if is_ahead(fired) else bisect_left(range(2**50), True, fired, key=is_ahead)
 
     def _due(self, start: datetime, fired: int) -> datetime | None:
         if self.period is None:

@@ -66,3 +66,4 @@ class Wait(Struct, frozen=True):
     options: tuple[Flow, ...] = ()  # of a choice
     # Variables of inner scopes: a multi-instance item, a called process, input mappings.
     inputs: dict[str, Any] = {}
+    correlation: str | None = None  # of a message, where the diagram declares one

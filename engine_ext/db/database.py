@@ -7,7 +7,7 @@ the order of NULLs nor the letter case of LIKE.
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, TypeVar
@@ -39,9 +39,13 @@ class Database(ABC):
         self._thread = _ThreadState()
         self._closed = False
 
-    def transaction(self) -> "_Transaction":
-        """All or nothing. A block within a block is undone alone when it fails."""
-        return _Transaction(self)
+    def transaction(self, queue: Hashable = None) -> "_Transaction":
+        """All or nothing. A block within a block is undone alone when it fails.
+
+        `queue` names what it will lock. This node's callers who name the same thing wait for each
+        other without holding a connection, so that one locked case cannot use them all up.
+        """
+        return _Transaction(self, queue)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Calls back once the present transaction has committed, and never if it is undone."""
@@ -52,6 +56,9 @@ class Database(ABC):
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
         """Returns the number of rows changed."""
+        if self._thread.connection is None:
+            with self.transaction():  # so that it waits its turn like every other writer
+                return self.execute(sql, params)
         return self._use(lambda link: int(link.execute(self._translate(sql), params).rowcount))
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -127,7 +134,7 @@ class Database(ABC):
     def _give_back(self, connection: Any) -> None: ...
 
     @abstractmethod
-    def _begin(self) -> Any:
+    def _begin(self, queue: Hashable) -> Any:
         """Borrows a connection and starts a writing transaction on it."""
 
     @abstractmethod
@@ -167,10 +174,11 @@ class Database(ABC):
 
 
 class _Transaction:
-    __slots__ = ("_callbacks", "_db")
+    __slots__ = ("_callbacks", "_db", "_queue")
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, queue: Hashable) -> None:
         self._db = db
+        self._queue = queue
 
     def __enter__(self) -> None:
         db, thread = self._db, self._db._thread
@@ -180,7 +188,7 @@ class _Transaction:
             return
         db._require_open()
         try:
-            thread.connection = db._begin()
+            thread.connection = db._begin(self._queue)
         except db.driver_error as error:
             raise db._explain(error) or error from error
 

@@ -2,9 +2,14 @@
 
 import hashlib
 import os
+import selectors
+import threading
 import time
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import psycopg
 from psycopg import errors
@@ -19,8 +24,27 @@ POOL_SIZE = 16
 CONNECT_TIMEOUT = 5  # seconds
 LOCK_TIMEOUT = 30
 SETTLE_TIMEOUT = 2
+TRUSTED_IDLE = 5  # seconds for which a quiet connection is taken to be alive
 
-Connection = psycopg.Connection[Any]
+
+class Connection(psycopg.Connection[Any]):
+    used_at = 0.0
+    finish: Callable[[], None]  # gives back what its transaction holds
+
+    def is_alive(self) -> bool:
+        """Asks the server only if it has spoken unasked, or has been quiet for a while."""
+        try:
+            with (
+                selectors.SelectSelector() if os.name == "nt" else selectors.PollSelector() as poll
+            ):
+                poll.register(self.fileno(), selectors.EVENT_READ)
+                if poll.select(0) or time.monotonic() - self.used_at > TRUSTED_IDLE:
+                    self.execute("")
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
 # A server takes no writes for a moment when its standby takes over.
 _PASSING = (
     psycopg.OperationalError,
@@ -51,6 +75,7 @@ class Postgres(Database):
         self._url = url
         self._sync_each_commit = sync_each_commit
         self._pools: dict[int, ConnectionPool[Connection]] = {}  # by process, in case of a fork
+        self._queues: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
         try:
             # A pool would hide a wrong password or host behind its timeout.
             psycopg.connect(url, connect_timeout=CONNECT_TIMEOUT).close()
@@ -107,6 +132,7 @@ class Postgres(Database):
         if process not in self._pools:
             pool: ConnectionPool[Connection] = ConnectionPool(
                 self._url,
+                connection_class=Connection,
                 kwargs={"autocommit": True, "connect_timeout": CONNECT_TIMEOUT},
                 configure=self._configure,
                 min_size=1,
@@ -129,24 +155,35 @@ class Postgres(Database):
             connection.execute("SET synchronous_commit = off")
 
     def _borrow(self) -> Connection:
+        connection = self._pool().getconn()
+        if connection.is_alive():
+            return connection
+        connection.close()
+        self._give_back(connection)
         return self._pool().getconn()
 
     def _give_back(self, connection: Connection) -> None:
         pool, lost = self._pools[os.getpid()], connection.closed
+        connection.used_at = time.monotonic()
         pool.putconn(connection)
         if lost and not self._closed:
             pool.check()  # after a restart of the server, the idle ones are dead too
 
-    def _begin(self) -> Connection:
-        connection = self._borrow()
-        try:
+    def _begin(self, queue: Hashable) -> Connection:
+        with ExitStack() as undo:
+            if queue is not None:
+                turn = self._queues.setdefault((os.getpid(), queue), threading.Semaphore())
+                if not turn.acquire(timeout=LOCK_TIMEOUT):
+                    raise Unavailable("Another call has held this case for too long. Try again.")
+                undo.callback(turn.release)
+            connection = self._borrow()
+            undo.callback(self._give_back, connection)
             connection.execute("BEGIN")
-        except BaseException:
-            self._give_back(connection)
-            raise
+            connection.finish = undo.pop_all().close
         return connection
 
-    _finish = _give_back
+    def _finish(self, connection: Connection) -> None:
+        connection.finish()
 
     def _explain(self, error: Exception) -> EngineError | None:
         cause = str(error).partition("\n")[0]

@@ -8,7 +8,7 @@ import time
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from engine_ext.core.errors import EngineError, InvalidInput, Unavailable
 from engine_ext.db.database import Database, Row
+from engine_ext.db.turns import BUSY_TIMEOUT, Turns
 
 if TYPE_CHECKING:
     import sqlite_utils
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 LOCK_TIMEOUT = 30.0  # seconds
 
 _open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
+_connecting = threading.RLock()  # held across a fork
 
 
 @lru_cache(maxsize=1024)
@@ -48,8 +50,9 @@ class SQLite(Database):
         self._uri = self.path.as_uri() if self.path else f"file:/{uuid.uuid4().hex}?vfs=memdb"
         self._synchronous = "FULL" if sync_each_commit else "NORMAL"
         self._idle: deque[sqlite3.Connection] = deque()
-        # Threads queue here, because SQLite's own waiting sleeps and is not fair.
-        self._writer = threading.Lock()
+        self._idle_writer: deque[sqlite3.Connection] = deque()
+        self._connections: set[sqlite3.Connection] = set()
+        self._turns = Turns(self.path)
         _open.add(self)
 
     def lock(self, name: str) -> None:
@@ -99,51 +102,70 @@ class SQLite(Database):
 
     def backup(self, target: Path) -> None:
         """Writes one consistent moment to a new file, while others go on writing."""
-        self.execute("VACUUM INTO ?", (str(target),))
+        self.rows("VACUUM INTO ?", (str(target),))
         with closing(sqlite3.connect(target)) as copy:
             _utilities(copy).enable_wal()
 
     def _borrow(self) -> sqlite3.Connection:
-        with suppress(IndexError):
-            return self._idle.pop()
-        connection = sqlite3.connect(
-            self._uri,
-            uri=True,
-            timeout=LOCK_TIMEOUT,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=512,
-        )
-        try:
-            connection.execute(f"PRAGMA synchronous = {self._synchronous}")
-            connection.execute("PRAGMA secure_delete = ON")  # erased data leaves the file
-        except sqlite3.Error:
-            connection.close()
-            raise
-        return connection
+        return self._connect(self._idle, LOCK_TIMEOUT)
 
     def _give_back(self, connection: sqlite3.Connection) -> None:
-        with suppress(sqlite3.ProgrammingError):  # closed after a failure
-            if connection.in_transaction or self._closed:
-                connection.close()
-            else:
-                self._idle.append(connection)
+        self._put_away(connection, self._idle)
 
-    def _begin(self) -> sqlite3.Connection:
-        connection = self._borrow()
-        if not self._writer.acquire(timeout=LOCK_TIMEOUT):
-            self._give_back(connection)
+    def _begin(self, queue: Hashable) -> sqlite3.Connection:
+        give_up = time.monotonic() + LOCK_TIMEOUT
+        if not self._turns.enter(LOCK_TIMEOUT):
             raise _Locked(self.path)
         try:
-            connection.execute("BEGIN IMMEDIATE")
+            # In memory a commit waits for the readers, and there is no other process.
+            connection = self._connect(
+                self._idle_writer, BUSY_TIMEOUT if self.path else LOCK_TIMEOUT
+            )
+        except BaseException:
+            self._turns.leave()
+            raise
+        try:
+            self._turns.begin(connection, give_up)
         except BaseException:
             self._finish(connection)
             raise
         return connection
 
     def _finish(self, connection: sqlite3.Connection) -> None:
-        self._writer.release()
-        self._give_back(connection)
+        self._put_away(connection, self._idle_writer)
+        self._turns.leave()
+
+    def _connect(self, idle: deque[sqlite3.Connection], timeout: float) -> sqlite3.Connection:
+        with suppress(IndexError):
+            return idle.pop()
+        with _connecting:
+            connection = sqlite3.connect(
+                self._uri,
+                uri=True,
+                timeout=LOCK_TIMEOUT,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=512,
+            )
+            self._connections.add(connection)
+        try:
+            connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+            connection.execute("PRAGMA secure_delete = ON")  # erased data leaves the file
+            connection.execute(f"PRAGMA busy_timeout = {timeout * 1000:.0f}")
+        except sqlite3.Error:
+            self._close(connection)
+            raise
+        return connection
+
+    def _put_away(self, connection: sqlite3.Connection, idle: deque[sqlite3.Connection]) -> None:
+        with suppress(sqlite3.ProgrammingError):  # closed after a failure
+            if not (connection.in_transaction or self._closed):
+                return idle.append(connection)
+        return self._close(connection)
+
+    def _close(self, connection: sqlite3.Connection) -> None:
+        connection.close()
+        self._connections.discard(connection)
 
     def _explain(self, error: Exception) -> EngineError | None:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
@@ -163,9 +185,10 @@ class SQLite(Database):
         return None
 
     def _disconnect(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for idle in (self._idle, self._idle_writer):
+            with suppress(IndexError):
+                while True:
+                    self._close(idle.pop())
 
 
 class _Locked(Unavailable):
@@ -175,12 +198,29 @@ class _Locked(Unavailable):
         )
 
 
-def _close_before_fork() -> None:
-    # A connection that crosses a fork loses its file locks, which can corrupt the database.
-    for db in list(_open):
-        if db.path:
+def _before_fork() -> None:
+    """A connection that crosses a fork loses its file locks, and leaves the child locked out."""
+    give_up = time.monotonic() + LOCK_TIMEOUT
+    _connecting.acquire()
+    # A thread that forks within its own transaction would wait for itself.
+    if any(db._thread.connection for db in list(_open)):
+        give_up = 0
+    for db in [db for db in list(_open) if db.path]:
+        db._disconnect()
+        while db._connections and time.monotonic() < give_up:
+            time.sleep(0.0005)
             db._disconnect()
 
 
+def _in_child() -> None:
+    global _connecting
+    _connecting = threading.RLock()
+    for db in list(_open):
+        if db._thread.connection is None:
+            db._turns.reset()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_before_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _connecting.release(), after_in_child=_in_child
+    )

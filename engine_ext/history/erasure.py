@@ -11,7 +11,8 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.stored import Format
 from engine_ext.db import Database, placeholders
 from engine_ext.history.followers import Followers
-from engine_ext.runtime.kept_messages import KeptMessages
+from engine_ext.runtime.addressing import Addressee
+from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id, no_such_case
 from engine_ext.work.audit import Audit
@@ -30,7 +31,7 @@ class Erasure:
     _db: Database
     _clock: Clock
     _processes: Processes
-    _kept: KeptMessages
+    _mailbox: Mailbox
     _followers: Followers
     _jobs: Jobs
     _audit: Audit
@@ -49,14 +50,13 @@ class Erasure:
         self._followers.run_due()  # so that none misses the case's end
         with self._db.transaction():
             row = self._db.row(
-                "SELECT process, key, ended_at FROM cases WHERE id = ? FOR UPDATE", (case_id,)
+                "SELECT process, ended_at FROM cases WHERE id = ? FOR UPDATE", (case_id,)
             )
             if row is None:
                 raise no_such_case(case_id)
-            process, key, ended_at = row
+            process, ended_at = row
             if ended_at is None:
                 raise Conflict(f"Case {case_id} is still open. Cancel it first.")
-            self._kept.forget(process, case_id, key)
             self._delete([case_id])
             self._audit.record("erase", by=by, process=process, case_id=case_id)
         self._db.scrub()
@@ -107,6 +107,9 @@ class Erasure:
 
     def _delete(self, case_ids: Sequence[int]) -> None:
         among = f"IN ({placeholders(case_ids)})"
+        cases = self._db.rows(f"SELECT id, key, process FROM cases WHERE id {among}", case_ids)
+        if cases:
+            self._mailbox.forget([Addressee(*case) for case in cases])
         self._db.execute(f"DELETE FROM cases WHERE id {among}", case_ids)
         for table in self._tables:
             self._db.execute(f"DELETE FROM {table} WHERE case_id {among}", case_ids)

@@ -7,7 +7,9 @@ from engine_ext.core.errors import Unavailable
 from engine_ext.db import Database
 from engine_ext.history.log import History
 from engine_ext.runtime.hooks import Follower, Hooks
+from engine_ext.work.calls import call
 from engine_ext.work.incidents import Incidents, describe
+from engine_ext.work.watchdog import GRACE, Watchdog
 from engine_ext.work.worker import Stop
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ class Followers:
     _log: History
     _hooks: Hooks
     _incidents: Incidents
+    _watchdog: Watchdog
 
     def __post_init__(self) -> None:
         self.follow = self._hooks.follow
@@ -31,7 +34,7 @@ class Followers:
         end = self._log.end()
         positions = self.positions()
         return sum(
-            self._feed_until(name, follower, end)
+            self._feed_until(name, follower, positions[name], end, stop)
             for name, follower in list(self._hooks.followers.items())
             if positions[name] < end and not stop()
         )
@@ -47,13 +50,15 @@ class Followers:
         stored = dict(self._db.rows("SELECT follower, position FROM cursors"))
         return {name: stored.get(name, 0) for name in self._hooks.followers}
 
-    def _feed_until(self, name: str, follower: Follower, end: int) -> int:
+    def _feed_until(
+        self, name: str, follower: Follower, position: int, end: int, stop: Stop
+    ) -> int:
         total = 0
         try:
-            while fed := self._feed(name, follower, end):
-                total += fed
-                if fed < BATCH:
+            for batch_end in self._log.batch_ends(position, end, BATCH):
+                if stop() or (fed := self._feed(name, follower, batch_end)) is None:
                     break
+                total += fed
         except Unavailable:
             raise
         except Exception as error:
@@ -63,26 +68,23 @@ class Followers:
                 self._incidents.open("follower", name, message)
         return total
 
-    def _feed(self, name: str, follower: Follower, end: int) -> int:
+    def _feed(self, name: str, follower: Follower, end: int) -> int | None:
+        """None if another node is feeding it."""
         with self._db.transaction():
             position = self._db.value(
                 "SELECT position FROM cursors WHERE follower = ? FOR UPDATE SKIP LOCKED", (name,)
             )
             if position is None:
                 if self._db.row("SELECT 1 FROM cursors WHERE follower = ?", (name,)):
-                    return 0  # another node is feeding it
+                    return None
                 if not self._db.insert("cursors", {"follower": name, "position": 0}):
-                    return 0
+                    return None
                 position = 0
             if position >= end:
                 return 0
-            events = self._log.read(
-                "id > ? AND id <= ? ORDER BY id LIMIT ?", (position, end, BATCH)
-            )
-            fed = len(events)
-            position = events[-1].position if fed == BATCH else end
-            if events:
-                follower(events)
-            self._db.execute("UPDATE cursors SET position = ? WHERE follower = ?", (position, name))
+            if events := self._log.read("id > ? AND id <= ? ORDER BY id", (position, end)):
+                with self._watchdog.running(f"The follower {name!r}", None, GRACE):
+                    call(follower, events)
+            self._db.execute("UPDATE cursors SET position = ? WHERE follower = ?", (end, name))
             self._incidents.resolve("follower", name)
-            return fed
+            return len(events)

@@ -122,7 +122,7 @@ class Imports:
         origins: dict[int, str] = dict(
             self._db.rows(
                 f"""SELECT id, origin FROM cases WHERE key IN ({placeholders(by_key)})
-                    AND process = ? FOR UPDATE""",
+                    AND process = ? AND key_use = 0 FOR UPDATE""",
                 [*by_key, result.process],
             )
         )

@@ -16,6 +16,7 @@ from engine_ext.runtime.records import Origin, check_case_id, no_such_case
 
 _CASES = "SELECT id, key, version, status, started_at, ended_at, origin FROM cases"
 _CASES_PER_READ = 500
+_BYTES_PER_READ = 8 * 2**20  # of events' data, unless a single event or case has more
 _LAST = 2**63 - 1
 
 # A process's open cases, for a feature's query that ranks them all by figures of its own.
@@ -42,6 +43,15 @@ class History(EventLog):
     def end(self) -> int:
         """A position up to which the log is complete."""
         return self._db.settled_id("events")
+
+    def batch_ends(self, after: int, end: int, most: int) -> Iterator[int]:
+        """Cuts the log between two positions into batches that are bounded in events and bytes."""
+        sql = "SELECT id, LENGTH(data) FROM events WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+        while after < end:
+            sizes = self._db.rows(sql, (after, end, most))
+            yield from (batch[-1] for batch in _batches(sizes)[:-1])
+            after = sizes[-1][0] if len(sizes) == most else end
+            yield after
 
     def traces(
         self,
@@ -130,11 +140,33 @@ class History(EventLog):
         return self._db.column(sql, (process, *params))
 
     def _traces(self, cases: list[tuple[Any, ...]]) -> Iterator[Trace]:
-        ids = [case[0] for case in cases]
-        events = defaultdict(list)
-        for event in self.read(f"case_id IN ({placeholders(ids)}) ORDER BY case_id, id", ids):
-            events[event.case].append(event)
-        for number, key, version, status, started_at, ended_at, origin in cases:
-            attributes, between = split_history(events[str(number)], origin)
-            started, ended = from_micros(started_at), from_micros(ended_at)
-            yield Trace(str(number), between, attributes, started, ended, status, version, key)
+        by_id = {case[0]: case for case in cases}
+        for ids in self._within_bounds(list(by_id)):
+            events = defaultdict(list)
+            for event in self.read(f"case_id IN ({placeholders(ids)}) ORDER BY case_id, id", ids):
+                events[event.case].append(event)
+            for number, key, version, status, started_at, ended_at, origin in map(
+                by_id.__getitem__, ids
+            ):
+                attributes, between = split_history(events[str(number)], origin)
+                started, ended = from_micros(started_at), from_micros(ended_at)
+                yield Trace(str(number), between, attributes, started, ended, status, version, key)
+
+    def _within_bounds(self, case_ids: list[int]) -> list[list[int]]:
+        if len(case_ids) == 1:
+            return [case_ids]
+        sql = f"""SELECT case_id, SUM(LENGTH(data)) FROM events
+                  WHERE case_id IN ({placeholders(case_ids)}) GROUP BY case_id ORDER BY case_id"""
+        return _batches(self._db.rows(sql, case_ids))
+
+
+def _batches(sizes: list[tuple[int, int | None]]) -> list[list[int]]:
+    batches: list[list[int]] = []
+    room = 0
+    for number, size in sizes:
+        if not batches or (size or 0) > room:
+            batches.append([])
+            room = _BYTES_PER_READ
+        batches[-1].append(number)
+        room -= size or 0
+    return batches

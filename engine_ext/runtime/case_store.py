@@ -10,10 +10,10 @@ from typing import Any
 
 from engine_ext.core import values
 from engine_ext.core.clock import to_micros
-from engine_ext.core.errors import Conflict, NotFound
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.text import check_name
 from engine_ext.db import placeholders
-from engine_ext.runtime.kept_messages import KeptMessages
+from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import (
     CASE_COLUMNS,
@@ -42,19 +42,36 @@ class _ThreadState(threading.local):
 class CaseStore:
     _context: StepContext
     _processes: Processes
-    _kept: KeptMessages
+    _mailbox: Mailbox
 
     def __post_init__(self) -> None:
         self._db = self._context.db
         self._thread = _ThreadState()
 
     @contextmanager
-    def step(self, case_id: int, by: str | None = None) -> Iterator[Step]:
-        """Stores the step when the block ends. If the block fails, nothing changes."""
+    def step(self, case_id: int, by: str | None = None, *, timers: bool = True) -> Iterator[Step]:
+        """Stores the step when the block ends. If the block fails, nothing of it is kept.
+
+        The case's overdue timers fire first, in a step of their own, so that it makes no
+        difference whether a worker has come to them yet.
+        """
         check_case_id(case_id)
         check_name("The name of who acts", by)
-        with self._db.transaction():
-            yield from self._run(self._locked(case_id, by))
+        with self._db.transaction(queue=case_id):
+            step = self._locked(case_id, by)
+            if not (timers and _has_overdue_timer(step)):
+                yield from self._run(step)
+                return
+            step.by = None
+            # If they cannot fire, the timers' lane reports why, and this step may be the cure.
+            with (
+                suppress(Conflict, InvalidInput),
+                self._db.transaction(),
+                contextmanager(self._run)(step),
+            ):
+                step.running().fire_timers()
+        with self.step(case_id, by, timers=False) as step:
+            yield step
 
     @contextmanager
     def first_step(
@@ -68,6 +85,7 @@ class CaseStore:
         started_at: datetime | None = None,
         stamp: int | None = None,
         by: str | None = None,
+        key_use: int = 0,
     ) -> Iterator[Step | None]:
         """The first step of a new case, or None if the process has a case with this key."""
         check_name("A key", key)
@@ -77,9 +95,11 @@ class CaseStore:
         with self._db.transaction():
             settings = self._processes.settings(process, stamp)
             case_id = self._db.value(
-                """INSERT INTO cases (process, version, key, origin, status, started_at, variables)
-                   VALUES (?, ?, ?, ?, 'running', ?, '{}') ON CONFLICT DO NOTHING RETURNING id""",
-                (process, version, key, origin, started),
+                """INSERT INTO cases (process, version, key, key_use, origin, started_at,
+                                      status, variables)
+                   VALUES (?, ?, ?, ?, ?, ?, 'running', '{}')
+                   ON CONFLICT DO NOTHING RETURNING id""",
+                (process, version, key, key_use, origin, started),
             )
             if case_id is None:
                 yield None
@@ -116,7 +136,7 @@ class CaseStore:
 
     def _case(self, row: Sequence[Any], waits: dict[int, WaitRow]) -> Case | None:
         case = self._step(row, waits, None).case()
-        if len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
+        if case.damage or len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
             return case
         with suppress(NotFound), self._db.transaction():  # it changed between the two reads
             return self._locked(case.id, None).case()
@@ -139,6 +159,14 @@ class CaseStore:
         self._thread.in_step = True
         try:
             yield step
-            step.save(self._kept.deliver)
+            self._mailbox.deliver_kept(step)
+            step.save()
+            if step.row.ended_at is not None:
+                self._mailbox.close(step.row)
         finally:
             self._thread.in_step = False
+
+
+def _has_overdue_timer(step: Step) -> bool:
+    dues = [wait.due for wait in step.stored_waits.values() if wait.kind == "timer" and wait.due]
+    return bool(dues) and min(dues) <= to_micros(step.now) and step.can_move

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
+from engine_ext.core import values
 from engine_ext.core.clock import Clock
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Status
@@ -55,12 +56,19 @@ class Cases:
         by: str | None = None,
         trigger: Trigger | None = None,
     ) -> Case:
-        """Starts a case and runs it to its first waits. A key seen before gives that case."""
+        """Starts a case and runs it to its first waits. A key seen before gives that case.
+
+        A case that a `trigger` starts is always a new one, and may share its key with earlier ones.
+        """
         variables = own_copy(variables)
-        with self._db.transaction():
-            settings = self._processes.settings(process)
+        check_name("A key", key)
+        with self._db.transaction(queue=key):
+            settings, key_use = self._processes.settings(process), 0
             if key is not None and (known := self._by_key(process, key)):
-                return known
+                if trigger is None:
+                    return self._started_before(known, variables)
+                uses = "SELECT MAX(key_use) FROM cases WHERE key = ? AND process = ?"
+                key_use = self._db.value(uses, (key, process)) + 1
             failures: list[tuple[VersionHook, Exception]] = []
             if version is None:
                 choice = self._choose(process, key, variables, settings, failures)
@@ -69,10 +77,18 @@ class Cases:
             definition = self._versions.definition(process, choice.version)
             require_runnable(definition)
             with self._store.first_step(
-                process, choice.version, variables, key=key, stamp=settings.stamp, by=by
+                process,
+                choice.version,
+                variables,
+                key=key,
+                stamp=settings.stamp,
+                by=by,
+                key_use=key_use,
             ) as step:
                 if step is None:  # another node has just started it
                     return self.by_key(process, str(key))
+                if version is None:
+                    step.report_missing_hooks("choose_version")
                 for hook, error in failures:
                     step.report_failure(hook, error)
                 if choice.commands:
@@ -89,6 +105,7 @@ class Cases:
         raise no_such_case(case_id)
 
     def by_key(self, process: str, key: str) -> Case:
+        """The latest, if messages have started several with this key."""
         if case := self._by_key(process, key):
             return case
         raise NotFound(f"{process!r} has no case with the key {key!r}.")
@@ -146,12 +163,13 @@ class Cases:
         with self._store.step(case_id, by) as step:
             if step.row.status != "suspended":
                 raise Conflict(f"Case {case_id} is {step.row.status}, not suspended.")
+            step.running(or_suspended=True)
             step.row.status = "running"
             step.act("Resumed")
         return step.case()
 
     def cancel(self, case_id: int, *, reason: str | None = None, by: str | None = None) -> Case:
-        with self._store.step(case_id, by) as step:
+        with self._store.step(case_id, by, timers=False) as step:
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status} already.")
             if reason:
@@ -167,6 +185,8 @@ class Cases:
         with self._store.step(case_id, by) as step:
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status}; its variables are final.")
+            if step.damage:
+                step.running()
             step.variables.update(variables)
             step.add("edit", "Variables set", variables, participant=by)
             step.audit("variables set")
@@ -184,8 +204,24 @@ class Cases:
 
     def _by_key(self, process: str, key: str) -> Case | None:
         check_name("A key", key)
-        found = self._store.read("key = ? AND process = ?", (key, process))
+        found = self._store.read(
+            "key = ? AND process = ? ORDER BY key_use DESC LIMIT 1", (key, process)
+        )
         return found[0] if found else None
+
+    def _started_before(self, case: Case, variables: dict[str, Any]) -> Case:
+        if case.ended_at and variables:
+            sql = "SELECT data FROM events WHERE case_id = ? AND kind = 'start'"
+            first = values.loads(self._db.value(sql, (case.id,)) or "{}")
+            if (
+                values.dumps(first | variables) != values.dumps(first)
+                and first | variables != first
+            ):
+                raise Conflict(
+                    f"The key {case.key!r} is that of case {case.id}, which is {case.status} and "
+                    "was started with other variables. Give a new case a new key."
+                )
+        return case
 
     def _choose(
         self,

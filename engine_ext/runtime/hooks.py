@@ -6,7 +6,7 @@ apply, the step goes on, and an incident opens.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -99,10 +99,18 @@ CheckpointHook = Callable[[CaseView, Event], Iterable[Command] | None]
 EndHook = Callable[[CaseView], Iterable[Command] | None]
 Follower = Callable[[list[Event]], object]
 
+_Hook = TypeVar("_Hook")
 _Version = TypeVar("_Version", bound=VersionHook)
 _Checkpoint = TypeVar("_Checkpoint", bound=CheckpointHook)
 _End = TypeVar("_End", bound=EndHook)
 _Follower = TypeVar("_Follower", bound=Follower)
+
+
+HookKind = Literal["choose_version", "checkpoint", "end"]
+
+
+def hook_name(hook: object) -> str:
+    return getattr(hook, "__qualname__", type(hook).__name__)
 
 
 class Hooks:
@@ -113,6 +121,11 @@ class Hooks:
         self.checkpoint_hooks: list[CheckpointHook] = []
         self.end_hooks: list[EndHook] = []
         self.followers: dict[str, Follower] = {}
+        self._listeners: list[Callable[[HookKind, object], object]] = []
+
+    def on_register(self, listener: Callable[[HookKind, object], object]) -> None:
+        """Calls `listener(kind, hook)` for each later hook that runs within a step."""
+        self._listeners.append(listener)
 
     def choose_version(self, hook: _Version) -> _Version:
         """Calls `hook(new_case)` at each start that pins no version, the newest hook first.
@@ -120,7 +133,7 @@ class Hooks:
         It returns a version's label or a `Choice`, or None to leave it to the next hook.
         """
         self.version_hooks.insert(0, hook)
-        return hook
+        return self._registered("choose_version", hook)
 
     def checkpoint(self, hook: _Checkpoint) -> _Checkpoint:
         """Calls `hook(case, event)` when a task has completed and its token has not moved on.
@@ -128,7 +141,7 @@ class Hooks:
         The commands that it returns commit with the step, so a variable steers the next gateway.
         """
         self.checkpoint_hooks.append(hook)
-        return hook
+        return self._registered("checkpoint", hook)
 
     def end(self, hook: _End) -> _End:
         """Calls `hook(case)` in the step that completes or cancels a case.
@@ -136,7 +149,7 @@ class Hooks:
         The commands that it returns commit with that step. Imported history runs no hooks.
         """
         self.end_hooks.append(hook)
-        return hook
+        return self._registered("end", hook)
 
     def follow(self, name: str) -> Callable[[_Follower], _Follower]:
         """Calls `follower(events)` with each batch of committed events, from the log's beginning.
@@ -150,3 +163,8 @@ class Hooks:
             return follower
 
         return register
+
+    def _registered(self, kind: HookKind, hook: _Hook) -> _Hook:
+        for listener in self._listeners:
+            listener(kind, hook)
+        return hook

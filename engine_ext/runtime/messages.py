@@ -1,38 +1,39 @@
-"""Messages, which reach one case by its key, and signals, which reach all that wait."""
+"""Messages, which reach one case, and signals, which reach all that wait."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
 
 from engine_ext.core import values
-from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.clock import DAY, Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.core.model import Trigger
-from engine_ext.core.text import check_name
-from engine_ext.core.values import own_copy
+from engine_ext.core.text import check_name, one_of
 from engine_ext.db import Database
-from engine_ext.db.queries import where
-from engine_ext.runtime.case_store import CaseStore
+from engine_ext.db.queries import page_size, where
 from engine_ext.runtime.cases import Cases
-from engine_ext.runtime.kept_messages import deliver
+from engine_ext.runtime.courier import Courier
+from engine_ext.runtime.mailbox import COPY, KEEP_EXPIRED, Mailbox
+from engine_ext.runtime.message_store import Message, MessageRow, MessageStatus
 from engine_ext.runtime.processes import Processes
-from engine_ext.runtime.records import Case
-from engine_ext.runtime.timers import Timers
-from engine_ext.runtime.triggers import Triggers
-from engine_ext.work.jobs import BATCH, Job, Jobs
-from engine_ext.work.worker import Stop
+from engine_ext.runtime.records import Case, check_case_id
+from engine_ext.work.jobs import Job, Jobs
 
 KEEP = timedelta(days=1)
 MAX_KEEP = timedelta(days=366)
 
-# The kept messages that are meant for a case. A case never gets its own messages.
-_MEANT_FOR_CASE = """(kept.key = cases.key OR kept.case_id = cases.id)
-    AND COALESCE(kept.process, cases.process) = cases.process
-    AND COALESCE(kept.from_case, 0) <> cases.id AND cases.status = 'running'"""
-_WAITING = f"""FROM kept_messages AS kept JOIN cases ON {_MEANT_FOR_CASE}
-    JOIN waits ON waits.case_id = cases.id
-    WHERE waits.kind = kept.kind AND waits.subject = kept.name"""
+
+class Receipt(Struct):
+    """What became of a message. `case` has taken it, or was started by it."""
+
+    id: int
+    status: MessageStatus
+    case: Case | None
+    repeat: bool = False  # its id had been sent before, and this tells of that message
 
 
 @dataclass
@@ -40,16 +41,22 @@ class Messages:
     _db: Database
     _clock: Clock
     _processes: Processes
-    _store: CaseStore
     _cases: Cases
-    _triggers: Triggers
-    _timers: Timers
+    _mailbox: Mailbox
+    _courier: Courier
     _jobs: Jobs
 
     def __post_init__(self) -> None:
+        self._store = self._mailbox.store
         self._jobs.register("throw", self._throw)
 
     def send(
+        self, name: str, variables: Mapping[str, Any] | None = None, **options: Any
+    ) -> Case | None:
+        """Like `submit`, but returns only the case. None means that no case has taken it yet."""
+        return self.submit(name, variables, **options).case
+
+    def submit(
         self,
         name: str,
         variables: Mapping[str, Any] | None = None,
@@ -57,39 +64,43 @@ class Messages:
         key: str | None = None,
         case_id: int | None = None,
         process: str | None = None,
-        keep: timedelta = KEEP,
+        id: str | None = None,
+        wait: int | None = None,
+        keep: timedelta | None = None,
         by: str | None = None,
-        from_case: int | None = None,
-    ) -> Case | None:
-        """Returns the case that took the message or was started by it.
+    ) -> Receipt:
+        """Gives a message to a case that waits for it, starts a case with it, or keeps it.
 
-        None means that it came early, and is kept until a case waits for it or `keep` has passed.
+        `key` is a case's key, or the correlation key that its diagram declares. A repeat of the
+        same `id` changes nothing. With `wait`, the token of one of the case's waits, it is for that
+        wait only. An early one is kept until its case ends, or a day if it has none, or for `keep`.
         """
-        for what, text in {"A message's name": name, "A key": key, "A sender": by}.items():
+        for what, text in {
+            "A message's name": name,
+            "A key": key,
+            "An id": id,
+            "A sender": by,
+        }.items():
             check_name(what, text)
-        if not timedelta(seconds=1) <= keep <= MAX_KEEP:
+        if keep is not None and not timedelta(seconds=1) <= keep <= MAX_KEEP:
             raise InvalidInput(f"A message can be kept for a second to {MAX_KEEP.days} days.")
-        variables = own_copy(variables)
-        with self._db.transaction():
-            if process is not None:
-                self._processes.get(process)
-            self._require_open(case_id, key, process)
-            if self._db.row(
-                "SELECT 1 FROM cases WHERE (key = ? OR id = ?) AND status = 'suspended'",
-                (key, case_id),
-            ):
-                keep = MAX_KEEP  # it is not the sender who is early
-            address = {"key": key, "case_id": case_id, "process": process, "from_case": from_case}
-            number = self._keep("message", name, variables, address, keep, by)
-            if case := self._hand_over(number):
-                return case
-            if case_id is None and (starting := self._process_to_start(name, key, process)):
-                self._db.execute("DELETE FROM kept_messages WHERE id = ?", (number,))
-                trigger = Trigger("", "message", name)
-                return self._cases.start(starting, variables, key=key, by=by, trigger=trigger)
-            if key is None and case_id is None and from_case is None:
-                raise NotFound(f"No process starts on the message {name!r}. Give the case's key.")
-            return None
+        variables = values.own_copy(variables)
+        message = self._new("message", name, variables, keep or KEEP, by)
+        message.key, message.case_id, message.process, message.token = key, case_id, process, wait
+        message.outlasts, message.may_be_copy = int(keep is None), int(id is None and wait is None)
+        message.repeat_key = id and _digest([name, key, case_id, id])
+        with self._db.transaction(queue=key or case_id):
+            self._check_address(message)
+            if earlier := self._sent_before(message):
+                return self._receipt(earlier, repeat=True)
+            if case_id is not None:
+                self._require_open(case_id, wait, name)
+            case = self._accept(message, self._courier.correlations_in(name, variables))
+            if message.status == "held" and message.problem != COPY:
+                raise InvalidInput(message.problem)
+            if message.status == "kept":
+                self._check_kept(message)
+        return Receipt(message.id, message.status, case)
 
     def signal(
         self,
@@ -97,95 +108,189 @@ class Messages:
         variables: Mapping[str, Any] | None = None,
         *,
         case_id: int | None = None,
+        wait: int | None = None,
         by: str | None = None,
-        from_case: int | None = None,
     ) -> list[int]:
-        """Returns the ids of the cases that were waiting for it, or that it started."""
+        """Returns the ids of the cases that were waiting for it, or that it started.
+
+        With `wait`, it is refused unless the case still has the wait with that token.
+        """
         check_name("A signal's name", name)
-        variables = own_copy(variables)
-        conditions, params = where({"subject = ?": name, "case_id = ?": case_id})
+        check_name("A sender", by)
+        signal = self._new("signal", name, values.own_copy(variables), KEEP, by)
+        signal.case_id = case_id
+        with self._db.transaction(queue=case_id):
+            if case_id is not None and wait is not None:
+                self._require_open(case_id, wait, name)
+            copies, started = self._courier.broadcast(signal)
+        # It is safely stored, so each case can take it in a transaction of its own.
+        for number in copies.values():
+            self._courier.follow_up(number)
+        return [*copies, *started]
+
+    def get(self, message_id: int) -> Message:
+        return self._public(self._row(message_id))
+
+    def release(self, message_id: int, *, by: str | None = None) -> Receipt:
+        """Sends a message that is held or has expired once more, as one that is meant."""
         with self._db.transaction():
-            waiting = self._db.column(
-                f"""SELECT DISTINCT case_id FROM waits WHERE kind = 'signal' AND {conditions}
-                    ORDER BY case_id""",
-                params,
-            )
-            reached = [number for number in waiting if number != from_case]
-            for number in reached:
-                with self._store.step(number, by) as step:
-                    if step.row.status == "suspended":
-                        self._keep("signal", name, variables, {"case_id": number}, MAX_KEEP, by)
-                    elif step.execution:
-                        deliver(step, "signal", name, variables)
-            if case_id is None:
-                for process in self._triggers.processes("signal", name):
-                    trigger = Trigger("", "signal", name)
-                    case = self._cases.start(process, variables, by=by, trigger=trigger)
-                    reached.append(case.id)
-        return reached
+            message, now = self._row(message_id), to_micros(self._clock.now())
+            changes = {"may_be_copy": 0, "problem": None, "due": now, "expires_at": now + DAY}
+            if message.status == "expired" and message.key is not None:
+                changes["case_id"] = None  # a later case may have its key
+            self._decide("released", message, ("held", "expired"), by, status="kept", **changes)
+            if message.case_id is not None:
+                self._require_open(message.case_id, None, message.name)
+            case = self._courier.offer(message)
+            if message.status == "held":
+                raise Conflict(f"The case cannot take it. {message.problem}")
+        return Receipt(message.id, message.status, case)
 
-    def run_due(self, stop: Stop) -> int:
-        """Drops what has expired, and pairs messages and waits that passed each other."""
-        if not self._db.row("SELECT 1 FROM kept_messages LIMIT 1"):
-            return 0
-        now = (to_micros(self._clock.now()),)
-        if self._db.row("SELECT 1 FROM kept_messages WHERE expires_at < ? LIMIT 1", now):
-            self._db.execute("DELETE FROM kept_messages WHERE expires_at < ?", now)
-        matched = self._db.column(f"SELECT DISTINCT cases.id {_WAITING} LIMIT {BATCH}")
-        return sum(self._timers.wake(case_id) for case_id in matched if not stop())
+    def discard(self, message_id: int, *, by: str | None = None) -> Message:
+        with self._db.transaction():
+            message = self._row(message_id)
+            changes = {
+                "status": "discarded",
+                "variables": "{}",
+                "due": to_micros(self._clock.now() + KEEP_EXPIRED),
+            }
+            self._decide("discarded", message, ("kept", "held", "expired"), by, **changes)
+        return self._public(message)
 
-    def _require_open(self, case_id: int | None, key: str | None, process: str | None) -> None:
-        """A key alone may be meant for a case to come, of another process."""
-        if case_id is None:
-            sql = "SELECT id FROM cases WHERE key = ? AND process = ?"
-            case_id = self._db.value(sql, (key, process))
-        if case_id is not None and (case := self._cases.get(case_id)).ended_at:
-            raise Conflict(f"Case {case.id} is {case.status}; it takes no more messages.")
-
-    def _keep(
+    def _new(
         self,
-        kind: str,
+        kind: Literal["message", "signal"],
         name: str,
         variables: dict[str, Any],
-        address: Mapping[str, Any],
         keep: timedelta,
         by: str | None,
-    ) -> int:
-        expires_at = to_micros(self._clock.now() + keep)
-        number = self._db.value(
-            """INSERT INTO kept_messages (kind, name, variables, expires_at, sent_by,
-                                  key, case_id, process, from_case)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
-            [
-                *(kind, name, values.dumps(variables), expires_at, by),
-                *map(address.get, ("key", "case_id", "process", "from_case")),
-            ],
+    ) -> MessageRow:
+        now, text = self._clock.now(), values.dumps(variables)
+        return MessageRow(
+            kind=kind,
+            name=name,
+            variables=text,
+            digest=_digest([name, msgspec.json.decode(text)]),
+            sent_by=by,
+            sent_at=to_micros(now),
+            due=to_micros(now),
+            expires_at=to_micros(now + keep),
         )
-        return int(number)
 
-    def _hand_over(self, number: int) -> Case | None:
-        waiting = f"SELECT DISTINCT cases.id {_WAITING} AND kept.id = ? ORDER BY cases.id"
-        for case_id in self._db.column(waiting, (number,)):
-            with self._store.step(case_id) as step:
-                pass  # every step takes what is kept for its case
-            if not self._db.row("SELECT 1 FROM kept_messages WHERE id = ?", (number,)):
-                return step.case()
-        return None
+    def _check_address(self, message: MessageRow) -> None:
+        if message.process is not None:
+            self._processes.get(message.process)
+        if message.case_id is not None:
+            check_case_id(message.case_id)
+        elif message.token is not None:
+            raise InvalidInput("A wait's token needs the id of its case.")
+        # Else two that come together could both start a case, or both pass for the first.
+        if address := message.key or message.case_id or message.repeat_key:
+            self._db.lock(f"message:{address}")
 
-    def _process_to_start(self, name: str, key: str | None, only: str | None) -> str | None:
-        for process in self._triggers.processes("message", name):
-            if key is not None:  # else two that come together would both be spent on one start
-                self._db.lock(f"message start:{key}")
-            taken = self._db.row(
-                "SELECT 1 FROM cases WHERE key = ? AND process = ?", (key, process)
-            )
-            if only in (None, process) and not taken:
-                return process
-        return None
+    def _sent_before(self, message: MessageRow) -> MessageRow | None:
+        found = (
+            self._store.select("repeat_key = ?", (message.repeat_key,))
+            if message.repeat_key
+            else []
+        )
+        if found and found[0].digest != message.digest:
+            raise Conflict(f"Message {found[0].id} was sent with this id and other variables.")
+        return found[0] if found else None
+
+    def _require_open(self, case_id: int, wait: int | None, name: str) -> None:
+        case = self._cases.get(case_id)
+        if case.ended_at:
+            raise Conflict(f"Case {case.id} is {case.status}; it takes no more messages.")
+        if wait is not None and not any((w.token, w.subject) == (wait, name) for w in case.waits):
+            raise Conflict(f"Case {case.id} has moved on since it waited there for {name!r}.")
+
+    def _accept(self, message: MessageRow, correlations: Sequence[str]) -> Case | None:
+        self._store.add(message, correlations)
+        case = self._courier.offer(message)
+        if message.status != "delivered":
+            self._mailbox.record(message.status, message, message.sent_by)
+        return case
+
+    def _check_kept(self, message: MessageRow) -> None:
+        """Refuses one that no case can ever take, and reports one that no diagram knows."""
+        name, key, process = message.name, message.key, message.process
+        if key is None and message.case_id is None and not message.correlations:
+            raise NotFound(f"No process starts on the message {name!r}. Give the case's key.")
+        if message.token is not None and message.case_id is not None:
+            self._require_open(message.case_id, message.token, name)  # a timer came first
+        if key and process and not self._mailbox.addresses.is_awaited(message):
+            for ended in self._cases.search(process=process, key=key, limit=1):
+                self._require_open(ended.id, None, name)
+        self._courier.report_if_unknown(message)
+
+    def _decide(
+        self,
+        what: str,
+        message: MessageRow,
+        statuses: Sequence[str],
+        by: str | None,
+        **changes: Any,
+    ) -> None:
+        if message.status not in statuses or not self._store.change(message, **changes):
+            raise Conflict(f"Message {message.id} is {self._row(message.id).status}.")
+        self._mailbox.settle(message, by)
+        self._mailbox.record(what, message, by)
 
     def _throw(self, job: Job) -> None:
-        name, variables = job.payload["name"], job.payload["variables"]
-        if job.payload["kind"] == "signal":
-            self.signal(name, variables, from_case=job.case_id)
-        else:
-            self.send(name, variables, key=job.payload["key"], from_case=job.case_id)
+        thrown = job.payload
+        message = self._new(thrown["kind"], thrown["name"], thrown["variables"], KEEP, None)
+        message.from_case = job.case_id
+        if message.kind == "signal":
+            self._courier.broadcast(message)
+            return
+        message.key = thrown["key"]
+        self._check_address(message)
+        borne = self._courier.correlations_in(message.name, thrown["variables"])
+        self._accept(message, sorted({*borne, *thrown.get("correlations", ())}))
+
+    def _row(self, message_id: int) -> MessageRow:
+        valid = type(message_id) is int and 0 < message_id < 2**63
+        if found := self._store.select("id = ?", [message_id if valid else 0]):
+            return found[0]
+        raise NotFound(f"There is no message {message_id!r:.40}.")
+
+    def _receipt(self, message: MessageRow, *, repeat: bool) -> Receipt:
+        taker = message.case_id if message.status == "delivered" else None
+        return Receipt(
+            message.id, message.status, self._cases.get(taker) if taker else None, repeat
+        )
+
+    def _public(self, message: MessageRow) -> Message:
+        return message.public(
+            message.status == "kept" and self._mailbox.addresses.is_awaited(message)
+        )
+
+    def list(
+        self,
+        *,
+        process: str | None = None,
+        case_id: int | None = None,
+        status: MessageStatus | None = None,
+        before: int | None = None,
+        limit: int = 50,
+    ) -> list[Message]:
+        """Newest first. Without a status, those that are kept, held or have expired."""
+        if status is not None:
+            one_of("message status", status, get_args(MessageStatus))
+        conditions, params = where({"process = ?": process, "status = ?": status, "id < ?": before})
+        if status is None:
+            conditions += " AND status IN ('kept', 'held', 'expired')"
+        if case_id is not None:
+            case = self._cases.get(case_id)
+            conditions += """ AND (case_id = ? OR (case_id IS NULL AND key = ?
+                                                   AND COALESCE(process, ?) = ?))"""
+            params += [case.id, case.key, case.process, case.process]
+        rows = self._store.select(
+            f"{conditions} ORDER BY id DESC LIMIT ?", [*params, page_size(limit)]
+        )
+        return [self._public(row) for row in rows]
+
+
+def _digest(parts: list[Any]) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]

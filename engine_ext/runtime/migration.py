@@ -51,7 +51,10 @@ class CaseMigration:
         versions = (
             [source] if source else [version.label for version in self._versions.list(process)]
         )
-        _check(mapping, [self._versions.definition(process, label) for label in versions], target)
+        if mapping:
+            _check(
+                mapping, [self._versions.definition(process, label) for label in versions], target
+            )
         if cases is None:
             cases = self._db.column(
                 """SELECT id FROM cases WHERE process = ? AND status IN ('running', 'suspended')
@@ -62,7 +65,7 @@ class CaseMigration:
 
         def move(case_id: int) -> Move:
             try:
-                with suppress(_DryRun), self._store.step(case_id, by) as step:
+                with suppress(_DryRun), self._store.step(case_id, by, timers=not dry_run) as step:
                     execution, was = step.running(or_suspended=True), step.row.version
                     if step.row.process != process:
                         raise Conflict(f"It is a case of {step.row.process!r}.")
@@ -73,7 +76,7 @@ class CaseMigration:
                     step.attach(target, execution.migrate(target, mapping))
                     if dry_run:
                         raise _DryRun
-            except (Conflict, NotFound) as error:
+            except (Conflict, InvalidInput, NotFound) as error:
                 return Move(case_id, False, str(error))
             return Move(case_id, True)
 

@@ -78,7 +78,7 @@ class Posting:
         """Adds all of the events or none. A new process or case begins with its first event."""
         by_case = _by_case(list(events), self._clock.now())
         posted = Posted()
-        with self._db.transaction():
+        with self._db.transaction(queue=next(iter(by_case), None)):
             if len(by_case) > 1:
                 self._external.lock(process)
             for key, own in by_case.items():

@@ -95,6 +95,10 @@ class Processes:
                 text = setting.dumps(value)
                 self._db.insert("settings", {"process": process, "name": name, "value": text})
 
+    def restamp_all(self) -> None:
+        """Makes every node read again what it has cached for any process."""
+        self._db.execute("UPDATE processes SET stamp = ?", (_stamp(),))
+
     def set_active(self, process: str, label: str, name: str) -> None:
         self._db.execute(
             "UPDATE processes SET active = ?, name = ?, stamp = ? WHERE id = ?",

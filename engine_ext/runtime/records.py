@@ -50,6 +50,7 @@ class Case(Struct):
     variables: dict[str, Any]
     tasks: list[Task]
     waits: list[Wait]  # every place where it stands: tasks, timers, messages, incidents
+    damage: str | None = None  # why its stored state cannot be read; it can still be cancelled
 
 
 class CaseRow(Struct, gc=False):
@@ -75,7 +76,11 @@ class WaitRow(Struct, gc=False):
     due: int | None
     assignee: str | None
     opened_at: int
-    fence: int = 0  # of a service task's lease
+    correlation: str | None = None
+    # These three are a service task's.
+    nonce: int = 0
+    fence: int = 0
+    leased_until: int = 0
 
 
 CASE_COLUMNS = ", ".join(CaseRow.__struct_fields__)
@@ -112,9 +117,10 @@ def build_case(
     waits: list[Wait],
     stored: Mapping[int, WaitRow],
     elements: Mapping[str, Element],
+    damage: str | None,
 ) -> Case:
     tasks = [
-        _build_task(row, wait, stored[wait.token], elements[wait.element])
+        _build_task(row, wait, stored[wait.token], elements.get(wait.element))
         for wait in waits
         if wait.kind in TASK_KINDS and wait.token in stored
     ]
@@ -131,10 +137,12 @@ def build_case(
         variables,
         tasks,
         waits,
+        damage,
     )
 
 
-def _build_task(row: CaseRow, wait: Wait, stored: WaitRow, element: Element) -> Task:
+def _build_task(row: CaseRow, wait: Wait, stored: WaitRow, element: Element | None) -> Task:
+    element = element or Element(wait.element, wait.element, "task", row.process)
     return Task(
         task_id(row.id, wait.token, stored.fence),
         element.id,

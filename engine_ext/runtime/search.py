@@ -30,7 +30,7 @@ def matching_ids(
     )
     while True:
         rows = db.rows(sql, [*params, before])
-        yield from (case_id for case_id, text in rows if _holds(values.loads(text), wanted))
+        yield from (case_id for case_id, text in rows if _holds(text, wanted))
         if len(rows) < _PAGE:
             return
         before = rows[-1][0]
@@ -55,5 +55,9 @@ def _escape(text: str) -> str:
     return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
-def _holds(variables: dict[str, Any], wanted: dict[str, Any]) -> bool:
+def _holds(text: str, wanted: dict[str, Any]) -> bool:
+    try:
+        variables = values.loads(text)
+    except (ValueError, LookupError, TypeError):  # a damaged case
+        return False
     return all(name in variables and variables[name] == value for name, value in wanted.items())

@@ -1,7 +1,7 @@
 """Service tasks: done by a registered handler, or fetched by an outside worker."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,9 +16,11 @@ from engine_ext.db.queries import page_size
 from engine_ext.runtime.records import Task, split_task_id, task_id
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.runtime.versions import Versions
+from engine_ext.work.calls import call
 from engine_ext.work.incidents import Incidents, describe
 from engine_ext.work.jobs import BATCH
-from engine_ext.work.leases import FREE, Key, Leases, Retries
+from engine_ext.work.leases import AT_ONCE, FREE, Key, Leases, Retries, idempotency_key
+from engine_ext.work.watchdog import Watchdog
 from engine_ext.work.worker import Stop
 
 logger = logging.getLogger(__name__)
@@ -34,7 +36,8 @@ class Work(Struct):
     idempotency_key: str  # the same on every try
 
 
-ServiceHandler = Callable[[Work], Mapping[str, Any] | None]  # returns the variables to write
+_Variables = Mapping[str, Any] | None
+ServiceHandler = Callable[[Work], _Variables | Awaitable[_Variables]]  # returns what to write
 _Handler = TypeVar("_Handler", bound=ServiceHandler)
 
 
@@ -51,11 +54,15 @@ class Services:
     _versions: Versions
     _tasks: Tasks
     _incidents: Incidents
+    _watchdog: Watchdog
 
     def __post_init__(self) -> None:
         self._topics: dict[str, _Registration] = {}
+        self._running = f"""FROM waits JOIN cases ON id = case_id
+            WHERE kind = 'service' AND status = 'running' AND {self._versions.runnable}"""
         by_key = "case_id = ? AND token = ?"
         self._leases = Leases(self._db, self._clock, "waits", by_key, self._give_up)
+        self._watchdog.watch(self._overdue)
         self._incidents.on_retry(
             "service", lambda each, *_: self._leases.revive(split_task_id(each.subject)[:2])
         )
@@ -78,7 +85,7 @@ class Services:
         topics = [topics] if isinstance(topics, str) else list(topics)
         if not topics or not timedelta(0) < lease <= timedelta(days=30):
             raise InvalidInput("Name at least one topic, and a lease of up to 30 days.")
-        return self._fetch(topics, page_size(limit), lease, Retries())
+        return self._fetch(topics, page_size(limit), lease, Retries(), ())
 
     def fail(
         self, task: str, message: str, *, retries: Retries | None = None, by: str | None = None
@@ -95,13 +102,15 @@ class Services:
     def run_due(self, stop: Stop) -> int:
         done = 0
         for topic, registration in list(self._topics.items()):
+            name, lease = _name(topic), registration.lease
             # One at a time, so that no lease runs while its task stands in line.
             for _ in range(BATCH):
-                if stop() or not (
-                    fetched := self._fetch([topic], 1, registration.lease, registration.retries)
-                ):
+                if stop() or len(in_hand := self._watchdog.in_hand(name)) >= AT_ONCE:
                     break
-                self._run(fetched[0], registration)
+                if not (fetched := self._fetch([topic], 1, lease, registration.retries, in_hand)):
+                    break
+                with self._watchdog.running(name, split_task_id(fetched[0].task.id)[:2], lease):
+                    self._run(fetched[0], registration)
                 done += 1
         return done
 
@@ -109,10 +118,10 @@ class Services:
         task = work.task.id
         try:
             try:
-                result: Mapping[str, Any] | BusinessError | None = registration.handler(work)
+                result: Mapping[str, Any] | BusinessError | None = call(registration.handler, work)
             except BusinessError as error:
                 result = error
-            with suppress(Conflict, NotFound):  # the case has moved on, or was suspended
+            with suppress(Conflict, NotFound):  # the case has moved on
                 if isinstance(result, BusinessError):
                     self._tasks.throw_error(task, result.code, result.variables)
                 else:
@@ -125,22 +134,44 @@ class Services:
                 self.fail(task, describe(error), retries=registration.retries)
 
     def _fetch(
-        self, topics: list[str], limit: int, lease: timedelta, retries: Retries
+        self,
+        topics: list[str],
+        limit: int,
+        lease: timedelta,
+        retries: Retries,
+        but: Collection[object],
     ) -> list[Work]:
         now = to_micros(self._clock.now())
-        due = f"""SELECT case_id, token FROM waits JOIN cases ON id = case_id
-                  WHERE kind = 'service' AND subject IN ({placeholders(topics)}) AND {FREE}
-                    AND status = 'running' AND {self._versions.runnable} ORDER BY due LIMIT ?"""
-        params = [*topics, now, now, limit]
-        if not self._db.rows(due, params):  # spares idle workers the write lock
+        due = f"""SELECT case_id, token, nonce {self._running} AND {FREE}
+                  AND subject IN ({placeholders(topics)}) ORDER BY due LIMIT ?"""
+        params = [now, now, *topics, limit + len(but)]
+        if all(row[:2] in but for row in self._db.rows(due, params)):  # spares the write lock
             return []
         with self._db.transaction():
-            keys = self._db.rows(f"{due} FOR UPDATE OF waits SKIP LOCKED", params)
-            taken = [key for key in keys if self._leases.take(key, lease, retries)]
-        return [
-            Work(task, case.variables | task.inputs, f"task-{task.id.partition('.')[0]}")
-            for case, task in self._tasks.get_many(taken)
-        ]
+            rows = self._db.rows(f"{due} FOR UPDATE OF waits SKIP LOCKED", params)
+            free = [row for row in rows if row[:2] not in but][:limit]
+            nonces = {row[:2]: row[2] for row in free if self._leases.take(row[:2], lease, retries)}
+        found = []
+        for case, task in self._tasks.get_many(list(nonces)):
+            key = split_task_id(task.id)[:2]
+            if case.damage:
+                self.fail(task.id, f"Its case cannot be read. {case.damage}", retries=Retries(0))
+            else:
+                unique = idempotency_key(f"task-{task_id(*key)}", nonces[key])
+                found.append(Work(task, case.variables | task.inputs, unique))
+        return found
+
+    def _overdue(self, before: int) -> list[tuple[str, int]]:
+        """Tasks that this node has a handler for, and those whose worker has vanished."""
+        late = self._db.rows(
+            f"""SELECT subject, MIN(leased_until) {self._running}
+                AND leased_until > 0 AND leased_until <= ? GROUP BY subject""",
+            (before,),
+        )
+        sql = f"SELECT subject, due {self._running} AND {FREE} AND subject = ? ORDER BY due LIMIT 1"
+        for topic in list(self._topics):
+            late += self._db.rows(sql, (before, before, topic))
+        return [(_name(topic), since) for topic, since in dict(late).items()]
 
     def _give_up(self, key: Key, cause: str) -> None:
         [place] = self._db.rows(
@@ -149,3 +180,7 @@ class Services:
             key,
         )
         self._incidents.open("service", task_id(*key), cause, *place)
+
+
+def _name(topic: str) -> str:
+    return f"The service {topic!r}"

@@ -13,11 +13,21 @@ from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
 from engine_ext.core.model import Element, Wait
 from engine_ext.db import Database
 from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history, to_row
-from engine_ext.runtime.hooks import Command, Enqueue, Hooks, Note, Record, SetVariables
+from engine_ext.runtime.hook_register import MISSING, HookRegister
+from engine_ext.runtime.hooks import (
+    Command,
+    Enqueue,
+    HookKind,
+    Hooks,
+    Note,
+    Record,
+    SetVariables,
+    hook_name,
+)
 from engine_ext.runtime.processes import ProcessSettings
 from engine_ext.runtime.records import Case, CaseRow, Origin, WaitRow, build_case
 from engine_ext.runtime.versions import Versions
-from engine_ext.runtime.waits import WaitStore
+from engine_ext.runtime.waits import WaitStore, is_stored
 from engine_ext.spiff import Definition, Execution
 from engine_ext.work.audit import Audit
 from engine_ext.work.incidents import Incidents, describe
@@ -36,6 +46,7 @@ class StepContext:
     clock: Clock
     versions: Versions
     hooks: Hooks
+    hook_register: HookRegister
     log: EventLog
     waits: WaitStore
     jobs: Jobs
@@ -60,15 +71,25 @@ class Step:
         self.settings = settings
         self.by = by
         self.now = context.clock.now()
-        self.variables = values.loads(row.variables)
+        self.key = row.key
+        self.was_suspended = row.status == "suspended"
+        self.variables: dict[str, Any] = {}
+        self.damage: str | None = None
         self.event_rows: list[EventRow] = []
         self.definition: Definition | None = None
         self.execution: Execution | None = None
         self._waits: list[Wait] = []
         self._stored_as = (row.status, row.version)
-        if row.state is not None and row.version is not None:
-            definition = context.versions.definition(row.process, row.version)
-            self.attach(definition, Execution.load(definition, row.state, self.variables, self))
+        try:
+            if row.state is not None and row.version is not None:
+                self.definition = context.versions.definition(row.process, row.version)
+            self.variables = values.loads(row.variables)
+            if row.state is not None and (definition := self.definition):
+                self.attach(definition, Execution.load(definition, row.state, self.variables, self))
+        except Unavailable:
+            raise
+        except Exception as error:  # whatever is wrong with one case must stay with that case
+            self.execution, self.damage = None, describe(error)
 
     def attach(self, definition: Definition, execution: Execution) -> None:
         self.definition = definition
@@ -80,10 +101,26 @@ class Step:
         row = self.row
         if row.origin != "engine":
             raise Conflict(f"Case {row.id} belongs to another system; it does not run here.")
+        if self.damage and row.ended_at is None:
+            raise Conflict(
+                f"Case {row.id} cannot be read, so it can only be cancelled. {self.damage}"
+            )
         if self.execution is None or (row.status == "suspended" and not or_suspended):
             raise Conflict(f"Case {row.id} is {row.status}.")
         require_runnable(self.execution.definition)
         return self.execution
+
+    @property
+    def can_move(self) -> bool:
+        running = self.row.status == "running" and self.execution is not None
+        return running and self.definition is not None and self.definition.runs_here != "never"
+
+    def write(self, variables: dict[str, Any]) -> None:
+        """Sets the variables that a hook or an adaptation asks for."""
+        if self.execution:
+            self.execution.steer(variables)
+        else:
+            self.variables.update(variables)
 
     def add(
         self,
@@ -133,18 +170,28 @@ class Step:
             self.add("end", "Completed", at=at)
         else:
             self.add("cancel", "Cancelled", at=at, participant=self.by)
+        self.report_missing_hooks("end")
         for hook in self._context.hooks.end_hooks:
             self.variables.update(self.run_hook(hook, _View(self)))
 
-    def save(self, deliver_kept: Callable[["Step", list[Wait]], bool]) -> None:
+    def new_waits(self) -> list[Wait]:
+        """Those that this step has opened; for a case that it has resumed, all."""
+        self._waits = self.present_waits()
+        stored = {} if self.was_suspended else self.stored_waits
+        return [
+            w for w in self._waits if w.token not in stored or not is_stored(w, stored[w.token])
+        ]
+
+    def save(self) -> None:
+        """Stores the waits that `new_waits` has last seen."""
         row, db = self.row, self._context.db
-        self._waits = self._present_waits()
-        while deliver_kept(self, self._waits):
-            self._waits = self._present_waits()
         if self.execution and self.execution.ended:
             self.close("completed")
-        row.state = self.execution.dump() if self.execution else None
-        row.variables = values.dumps(self.variables)
+        if self.damage and row.ended_at is not None:
+            row.state = None
+        elif not self.damage:
+            row.state = self.execution.dump() if self.execution else None
+            row.variables = values.dumps(self.variables)
         db.execute(
             "UPDATE cases SET state = ?, variables = ?, activity_count = ? WHERE id = ?",
             (row.state, row.variables, row.activity_count, row.id),
@@ -154,18 +201,22 @@ class Step:
                 "UPDATE cases SET status = ?, version = ?, ended_at = ? WHERE id = ?",
                 (row.status, row.version, row.ended_at, row.id),
             )
-        self.stored_waits = self._context.waits.save(
-            row, self.stored_waits, self._waits, to_micros(self.now), self.by
-        )
+        if not self.damage or row.ended_at is not None:
+            self.stored_waits = self._context.waits.save(
+                row, self.stored_waits, self._waits, to_micros(self.now), self.by
+            )
         self._context.log.append(self.event_rows)
 
     def case(self) -> Case:
         """The case as it was stored, or as it was loaded."""
-        waits = self._waits or self._present_waits()
+        waits = self._waits or self.present_waits()
         elements = self.definition.elements if self.definition else {}
-        return build_case(self.row, self.variables, waits, self.stored_waits, elements)
+        return build_case(self.row, self.variables, waits, self.stored_waits, elements, self.damage)
 
-    def _present_waits(self) -> list[Wait]:
+    def present_waits(self) -> list[Wait]:
+        if self.damage and self.row.ended_at is None:
+            stored = self.stored_waits.values()
+            return [Wait(w.token, w.kind, w.element, w.subject, from_micros(w.due)) for w in stored]
         return self.execution.waits() if self.execution else []
 
     # What the execution calls.
@@ -196,6 +247,7 @@ class Step:
     def checkpoint(self, element: Element | None = None) -> dict[str, Any]:
         """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
         written: dict[str, Any] = {}
+        self.report_missing_hooks("checkpoint")
         if hooks := self._context.hooks.checkpoint_hooks:
             view, event = _View(self), from_row(0, self.event_rows[-1])
             for hook in hooks:
@@ -209,8 +261,20 @@ class Step:
         ):
             raise Conflict(_UNTRUSTED)
 
-    def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
-        payload = {"kind": kind, "name": name, "key": self.row.key, "variables": data}
+    def throw(
+        self,
+        kind: Literal["message", "signal"],
+        name: str,
+        data: dict[str, Any],
+        correlations: list[str],
+    ) -> None:
+        payload = {
+            "kind": kind,
+            "name": name,
+            "key": self.key,
+            "variables": data,
+            "correlations": correlations,
+        }
         self._context.jobs.schedule("throw", payload, process=self.row.process, case_id=self.row.id)
 
     # Hooks.
@@ -229,7 +293,7 @@ class Step:
             return {}
 
     def report_failure(self, hook: object, error: Exception) -> None:
-        name = getattr(hook, "__qualname__", type(hook).__name__)
+        name = hook_name(hook)
         logger.error("The hook %s failed in case %s", name, self.row.id, exc_info=error)
         self.add("note", "A hook failed", {"hook": name, "error": type(error).__name__})
         self._context.incidents.open(
@@ -240,6 +304,18 @@ class Step:
             self.row.id,
         )
 
+    def report_missing_hooks(self, kind: HookKind) -> None:
+        for name in self._context.hook_register.missing(kind, self.row.process, self.settings):
+            self.add("note", "A hook was missing", {"hook": name})
+            self._context.incidents.open(
+                MISSING,
+                f"{kind}:{name}",
+                f"A node went on without the {kind} hook {name}, which another has. Register it on "
+                "every node, as with --app. If the hook is gone for good, dismiss this.",
+                self.row.process,
+                self.row.id,
+            )
+
     def _apply(self, commands: Iterable[Command]) -> dict[str, Any]:
         written: dict[str, Any] = {}
         for command in commands:
@@ -249,6 +325,7 @@ class Step:
                 case SetVariables(variables):
                     self.add("edit", "Variables set", variables)
                     written |= values.own_copy(variables)
+                    values.dumps(self.variables | written)  # too much fails the hook, not the step
                 case Note(text, data):
                     self.add("note", _storable(text), data)
                 case Enqueue(kind, payload, due, key):

@@ -11,6 +11,7 @@ from engine_ext.core.values import own_copy
 from engine_ext.db import Database
 from engine_ext.db.queries import page_size, where
 from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.records import TASK_KINDS, Case, Task, split_task_id, task_id
 from engine_ext.runtime.step import Step
 
@@ -19,6 +20,7 @@ from engine_ext.runtime.step import Step
 class Tasks:
     _db: Database
     _store: CaseStore
+    _mailbox: Mailbox
 
     def complete(
         self,
@@ -31,7 +33,8 @@ class Tasks:
         """Writes the variables and runs the case on. `choice` names the path at a choice."""
         variables = own_copy(variables)
         with self.open(task, by) as (step, token):
-            step.running().complete(token, variables, choice)
+            if not self._mailbox.keep_result(step, token, variables):
+                step.running().complete(token, variables, choice)
         return step.case()
 
     def throw_error(
@@ -45,7 +48,8 @@ class Tasks:
         """Ends the task by the diagram's error path for this code."""
         variables = own_copy(variables)
         with self.open(task, by) as (step, token):
-            if not step.running().throw_error(token, code, variables):
+            kept = self._mailbox.keep_result(step, token, variables, error=code)
+            if not kept and not step.running().throw_error(token, code, variables):
                 raise InvalidInput(f"Nothing in the diagram catches the error {code!r} here.")
         return step.case()
 

@@ -11,7 +11,8 @@ from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.records import task_id
 from engine_ext.runtime.versions import Versions
 from engine_ext.work.incidents import Incidents, describe
-from engine_ext.work.worker import Stop
+from engine_ext.work.watchdog import Watchdog
+from engine_ext.work.worker import TIMERS, Stop
 
 logger = logging.getLogger(__name__)
 
@@ -26,18 +27,25 @@ class Timers:
     _versions: Versions
     _store: CaseStore
     _incidents: Incidents
+    _watchdog: Watchdog
+
+    def __post_init__(self) -> None:
+        self._watchdog.watch(lambda before: [(TIMERS, due) for _, due in self._due(before, 1)])
 
     def run_due(self, stop: Stop) -> int:
-        due = self._db.column(
-            f"""SELECT case_id FROM waits JOIN cases ON id = case_id
-                WHERE kind = 'timer' AND subject IS NULL AND due <= ? AND status = 'running'
-                  AND {self._versions.runnable} ORDER BY due LIMIT {BATCH}""",
-            (to_micros(self._clock.now()),),
-        )
-        return sum(self.wake(case_id) for case_id in dict.fromkeys(due) if not stop())
+        due = dict(self._due(to_micros(self._clock.now()), BATCH))
+        return sum(self._wake(case_id) for case_id in due if not stop())
 
-    def wake(self, case_id: int) -> bool:
-        """Lets a case take its due timers and kept messages, unless another node is at it."""
+    def _due(self, by: int, limit: int) -> list[tuple[int, int]]:
+        return self._db.rows(
+            f"""SELECT case_id, due FROM waits JOIN cases ON id = case_id
+                WHERE kind = 'timer' AND subject IS NULL AND due <= ? AND status = 'running'
+                  AND {self._versions.runnable} ORDER BY due LIMIT ?""",
+            (by, limit),
+        )
+
+    def _wake(self, case_id: int) -> bool:
+        """Fires a case's due timers, unless another node is at it."""
         try:
             with self._db.transaction():
                 if not self._db.row(
@@ -46,7 +54,7 @@ class Timers:
                     (case_id,),
                 ):
                     return False
-                with self._store.step(case_id) as step:
+                with self._store.step(case_id, timers=False) as step:
                     step.running().fire_timers()
         except Unavailable:
             raise

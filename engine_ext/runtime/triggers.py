@@ -7,10 +7,12 @@ from engine_ext.core.clock import Clock
 from engine_ext.core.durations import Schedule
 from engine_ext.core.model import Trigger
 from engine_ext.db import Database
+from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.versions import Versions
-from engine_ext.spiff import Definition
+from engine_ext.spiff import SKIPPED_ROUNDS, Definition
 from engine_ext.work.jobs import Job, Jobs
+from engine_ext.work.watchdog import Watchdog
 
 _JOB = "timer start"
 
@@ -21,11 +23,14 @@ class Triggers:
     _clock: Clock
     _versions: Versions
     _cases: Cases
+    _store: CaseStore
     _jobs: Jobs
+    _watchdog: Watchdog
 
     def __post_init__(self) -> None:
         self._versions.on_activation(self._replace)
         self._jobs.register(_JOB, self._start)
+        self._watchdog.on_clock_set_back(self._rewind)
 
     def processes(self, kind: str, name: str) -> list[str]:
         sql = "SELECT process FROM triggers WHERE kind = ? AND name = ?"
@@ -34,7 +39,8 @@ class Triggers:
     def _replace(self, definition: Definition, by: str | None) -> None:
         """A timer that the new version shares with the old one keeps its place in its cycle."""
         process = definition.process
-        old = set(self._db.rows("SELECT kind, name FROM triggers WHERE process = ?", (process,)))
+        sql = "SELECT kind, name FROM triggers WHERE process = ? AND kind <> 'spent timer'"
+        old = set(self._db.rows(sql, (process,)))
         new = {(trigger.kind, trigger.name) for trigger in definition.triggers}
         for kind, name in old - new:
             self._db.execute(
@@ -49,18 +55,35 @@ class Triggers:
                 self._schedule(process, name, self._clock.now(), fired=0)
 
     def _schedule(self, process: str, timer: str, since: datetime, fired: int) -> None:
-        schedule = Schedule.parse(timer)
-        # Repeats that lie before the activation start nothing.
-        while (due := schedule.due(since, fired)) and due < since:
-            fired += 1
-        if due:
+        if due := Schedule.parse(timer).due(since, fired):
             payload = {"timer": timer, "since": since, "fired": fired}
             self._jobs.schedule(_JOB, payload, due=due, key=_key(process, timer), process=process)
 
     def _start(self, job: Job) -> None:
-        process, timer = str(job.process), job.payload["timer"]
-        self._cases.start(process, trigger=Trigger("", "timer", timer))
-        self._schedule(process, timer, job.payload["since"], job.payload["fired"] + 1)
+        """Rounds that were missed, as while no node ran, start one case together."""
+        process, (timer, since, fired) = str(job.process), _place(job)
+        schedule = Schedule.parse(timer)
+        # A date starts one case, however often its version is activated.
+        spent = {"kind": "spent timer", "name": timer, "process": process}
+        if schedule.period is None and not self._db.insert("triggers", spent):
+            return
+        case = self._cases.start(process, trigger=Trigger("", "timer", timer))
+        over = schedule.rounds_over(since, fired + 1, self._clock.now())
+        if skipped := over - fired - 1:
+            with self._store.step(case.id) as step:
+                step.add("note", SKIPPED_ROUNDS, {"skipped": skipped})
+        self._schedule(process, timer, since, over)
+
+    def _rewind(self) -> None:
+        """Else a cycle would stand still until the time at which the wrong clock left it."""
+        for job in self._jobs.pending(_JOB):
+            timer, since, fired = _place(job)
+            over = Schedule.parse(timer).rounds_over(since, 0, self._clock.now())
+            self._schedule(str(job.process), timer, since, min(over, fired))
+
+
+def _place(job: Job) -> tuple[str, datetime, int]:
+    return job.payload["timer"], job.payload["since"], job.payload["fired"]
 
 
 def _key(process: str, timer: str) -> str:

@@ -47,6 +47,7 @@ class Versions:
 
     def __post_init__(self) -> None:
         self._definitions: dict[tuple[str, str], Definition] = {}
+        self._uncommitted: set[tuple[str, str]] = set()
         self._checks: list[Check] = []
         self._listeners: list[ActivationListener] = []
         # For a query on `cases`: those that this node may step.
@@ -138,8 +139,10 @@ class Versions:
         parsed = self._parse(self._files(process, label), process, full_python)
         if not self._trust_scripts and trusted:
             parsed = dataclasses.replace(parsed, runs_here="never" if needed else "restricted")
-        self._db.after_commit(lambda: self._definitions.setdefault((process, label), parsed))
-        return parsed
+        if (process, label) in self._uncommitted:  # its deployment may yet be undone
+            self._db.after_commit(lambda: self._definitions.setdefault((process, label), parsed))
+            return parsed
+        return self._definitions.setdefault((process, label), parsed)
 
     def elements(self, process: str) -> list[Element]:
         """Those of all its versions."""
@@ -179,7 +182,12 @@ class Versions:
             ),
         }
         self._db.insert("versions", row)
+        for name, catchers in definition.catchers().items():
+            correlated = int(any(catchers))
+            row = {"process": definition.process, "version": label, "correlated": correlated}
+            self._db.insert("message_catchers", {"name": name, **row})
         key = (definition.process, label)
+        self._uncommitted.add(key)
         self._db.after_commit(lambda: self._definitions.setdefault(key, definition))
 
     def _activate(self, definition: Definition, label: str, by: str | None) -> None:

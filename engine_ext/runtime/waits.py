@@ -6,14 +6,16 @@ from msgspec.structs import astuple
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.model import Wait
-from engine_ext.db import Database
+from engine_ext.db import Database, placeholders
 from engine_ext.runtime.records import WAIT_COLUMNS, CaseRow, WaitRow, task_id
 from engine_ext.work.incidents import Incidents
+from engine_ext.work.leases import new_nonce
 
 # Per case. A loop that multiplies its tokens would bury every other incident under its own.
 MAX_INCIDENTS = 20
 
-_INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_VALUES = placeholders(WaitRow.__struct_fields__)
+_INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, {_VALUES})"
 _DELETE = "DELETE FROM waits WHERE case_id = ? AND token = ?"
 # The source of the incident that a wait of this kind may have.
 _INCIDENT_SOURCES = {"incident": "element", "service": "service", "timer": "timer"}
@@ -31,7 +33,7 @@ class WaitStore:
         after, opened = {}, []
         for wait in waits:
             stored = before.get(wait.token)
-            if stored is None or not _same(wait, stored):
+            if stored is None or not is_stored(wait, stored):
                 stored = _to_row(wait, stored, now)
                 opened.append(stored)
             elif wait.element != stored.element:
@@ -59,12 +61,15 @@ class WaitStore:
         self._incidents.move(task_id(case_id, row.token), element)
 
 
-def _same(wait: Wait, row: WaitRow) -> bool:
+def is_stored(wait: Wait, row: WaitRow) -> bool:
     if wait.kind != row.kind:
         return False
     if wait.kind == "timer":
         return to_micros(wait.due) == row.due
-    return wait.kind == "incident" or wait.subject == row.subject
+    return wait.kind == "incident" or (wait.subject, wait.correlation) == (
+        row.subject,
+        row.correlation,
+    )
 
 
 def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
@@ -74,4 +79,15 @@ def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
         assignee, opened_at = earlier.assignee, earlier.opened_at
     else:
         assignee, opened_at = wait.assignee, now
-    return WaitRow(wait.token, wait.kind, wait.element, subject, due, assignee, opened_at)
+    nonce = new_nonce() if wait.kind == "service" else 0
+    return WaitRow(
+        wait.token,
+        wait.kind,
+        wait.element,
+        subject,
+        due,
+        assignee,
+        opened_at,
+        wait.correlation,
+        nonce,
+    )

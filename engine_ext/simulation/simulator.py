@@ -147,8 +147,10 @@ class Simulator:
                 moved = self.engine.complete(task, variables, choice=answer.choice, by=answer.by)
             else:
                 messages = self.engine.messages
-                deliver = messages.send if wait.kind == "message" else messages.signal
-                deliver(wait.subject or "", variables, case_id=case.id, by=answer.by)
+                deliver = messages.submit if wait.kind == "message" else messages.signal
+                deliver(
+                    wait.subject or "", variables, case_id=case.id, wait=wait.token, by=answer.by
+                )
         self._update(followed, moved or self.engine.instance(case.id))
 
 

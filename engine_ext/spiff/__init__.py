@@ -3,6 +3,7 @@
 from engine_ext.spiff.definition import Definition, needs_trust, parse
 from engine_ext.spiff.execution import Execution
 from engine_ext.spiff.parser.documents import LIBRARY
+from engine_ext.spiff.specs.events import SKIPPED_ROUNDS
 from engine_ext.spiff.workflow import Host
 
-__all__ = ["LIBRARY", "Definition", "Execution", "Host", "needs_trust", "parse"]
+__all__ = ["LIBRARY", "SKIPPED_ROUNDS", "Definition", "Execution", "Host", "needs_trust", "parse"]

@@ -1,9 +1,10 @@
 """A deployed process: read and checked once, then shared by all its cases and threads."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.model import Element, Flow, Trigger
@@ -13,6 +14,8 @@ from engine_ext.spiff.parser.extensions import read_properties
 from engine_ext.spiff.parser.process import parse_processes
 from engine_ext.spiff.parser.xml import label
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.correlation import Correlation
+from engine_ext.spiff.specs.events import Start
 from engine_ext.spiff.specs.scopes import ProcessSpec
 
 
@@ -33,6 +36,22 @@ class Definition:
     specs: dict[str, Node]
     # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
     runs_here: Literal["fully", "restricted", "never"] = "fully"
+
+    def catchers(self) -> dict[str, list[Correlation | None]]:
+        """For each message that a running case can wait for, its catchers' correlations."""
+        found = defaultdict(list)
+        for spec in self.specs.values():
+            starts_case = isinstance(spec, Start) and not spec.opens
+            if spec.wait_kind == "message" and not starts_case:
+                found[spec.event_definition.name].append(spec.correlation)
+        return found
+
+    def correlations_in(self, message: str, payload: dict[str, Any]) -> set[str]:
+        """Those that a message bears in its own variables, as this diagram reads them."""
+        declared = filter(
+            None, self.catchers().get(message, ()) if self.runs_here != "never" else ()
+        )
+        return {text for correlation in declared for text in correlation.of_payload(payload)}
 
     def __repr__(self) -> str:
         return f"Definition({self.process!r})"

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from datetime import datetime
 from operator import attrgetter
 from typing import Any, Self
 
@@ -50,9 +51,8 @@ class Execution:
     def load(
         cls, definition: Definition, state: bytes, variables: dict[str, Any], host: Host
     ) -> Self:
-        issued, rows = stored.read(state)
-        workflow = Workflow(definition.spec, variables, host, issued)
-        stored.restore(workflow, rows, definition.specs)
+        workflow = Workflow(definition.spec, variables, host)
+        stored.restore(workflow, stored.read(state), definition.specs)
         return cls(definition, workflow)
 
     def dump(self) -> bytes:
@@ -109,11 +109,11 @@ class Execution:
         self._workflow.do_engine_steps()
         return True
 
-    def fire_timers(self) -> None:
+    def fire_timers(self, until: datetime | None = None) -> None:
         """Fires all that are due, earliest first, each after the one before has run its course."""
         workflow = self._workflow
         workflow.renew_allowance()
-        now = to_micros(workflow.host.now)
+        now = to_micros(min(until or workflow.host.now, workflow.host.now))
         armed = workflow.event_manager.tasks
         workflow.new_timers = list(armed.values())
         due: list[tuple[int, int]] = []
@@ -147,6 +147,13 @@ class Execution:
         found.incident = None
         self._workflow.queue.append(found)
         self._workflow.do_engine_steps()
+
+    def steer(self, variables: dict[str, Any]) -> None:
+        """Sets variables for the whole case, its called processes included."""
+        try:
+            self._workflow.steer(variables)
+        except Failure as failure:
+            raise InvalidInput(str(failure)) from None
 
     def migrate(self, target: Definition, mapping: Mapping[str, str]) -> "Execution":
         """The same case on another version; this one is left as it is. Raises Conflict."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from SpiffWorkflow.util.task import TaskState
+
 from engine_ext.core.errors import Conflict
 from engine_ext.core.model import Flow
 from engine_ext.spiff import state
@@ -10,7 +12,7 @@ from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import EventGateway, Join, ParallelGateway
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import Scope
-from engine_ext.spiff.tokens import Token
+from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Workflow
 
 
@@ -19,22 +21,23 @@ def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Wo
     for name in mapping.values():
         if name not in target.elements:
             raise Conflict(f"The mapping names {name!r}, which the target version does not have.")
-    issued, rows = state.read(state.dump(old))
+    stored = state.read(state.dump(old))
     placed: dict[int, Node] = {0: target.spec.start}
     kept = []
-    for row in rows:
+    for row in stored.rows:
         token = old.tasks[row.number]
         if row.parent in placed and (spec := _place(token, placed[row.parent], target, mapping)):
             placed[row.number], row.spec = spec, spec.name
             _translate_flows(row, token.task_spec, spec, mapping)
             kept.append(row)
-    new = Workflow(target.spec, old.data, old.host, issued)
-    state.restore(new, kept, target.specs)
+    new = Workflow(target.spec, old.data, old.host)
+    state.restore(new, state.State(stored.issued, kept, stored.memory), target.specs)
     holders = [] if new.completed else list(new.tasks.values())
     for token in holders:
         if isinstance(token.task_spec, Scope):
             _check_parallel_paths(token, old)
     for token in holders:
+        _correlate_anew(token, old.tasks[token.id].task_spec)
         _arm_new_events(token, old.tasks[token.id].task_spec, mapping)
     new.do_engine_steps()
     return new
@@ -129,6 +132,22 @@ def _check_parallel_paths(scope: Token, old: Workflow) -> None:
                     f"In the target version, {join.name!r} would wait for ever for a token from "
                     f"{missing[0].source!r}."
                 )
+
+
+def _correlate_anew(token: Token, was: Node) -> None:
+    """A wait keeps its correlation, unless only one of the two versions declares one."""
+    spec = token.task_spec
+    if (
+        spec.wait_kind == "message"
+        and token.state == TaskState.WAITING
+        and bool(spec.correlation) != bool(was.correlation)
+    ):
+        try:
+            token.internal_data["correlation"] = spec.correlation and spec.correlation.of_wait(
+                token
+            )
+        except Failure as failure:
+            raise Conflict(f"At {spec.name!r}: {failure}") from None
 
 
 def _listeners(holder: Node) -> list[Node]:

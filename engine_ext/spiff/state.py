@@ -38,9 +38,15 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     incident: TokenIncident | None
 
 
+class State(msgspec.Struct, array_like=True, gc=False):
+    issued: int  # the highest token number so far
+    rows: list[Row]
+    memory: dict[str, Any] = {}  # of the case itself
+
+
 _HEADER = bytes([FORMAT])
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[int, list[Row]]).decode
+_decode = msgspec.msgpack.Decoder(State).decode
 
 
 def dump(workflow: Workflow) -> bytes:
@@ -61,11 +67,10 @@ def dump(workflow: Workflow) -> bytes:
                 token.incident,
             )
         )
-    return _HEADER + _encode((workflow.issued, rows))
+    return _HEADER + _encode(State(workflow.issued, rows, workflow.task_tree.internal_data))
 
 
-def read(state: bytes) -> tuple[int, list[Row]]:
-    """The highest token number so far, and the tokens."""
+def read(state: bytes) -> State:
     if state and state[0] != FORMAT:
         raise EngineError(
             f"The case is stored in format {state[0]}, and this release reads format {FORMAT}. "
@@ -77,10 +82,11 @@ def read(state: bytes) -> tuple[int, list[Row]]:
         raise EngineError(f"The case's stored state is damaged: {error}.") from None
 
 
-def restore(workflow: Workflow, rows: list[Row], specs: Mapping[str, Node]) -> None:
-    tokens = workflow.tasks
+def restore(workflow: Workflow, state: State, specs: Mapping[str, Node]) -> None:
+    tokens, workflow.issued = workflow.tasks, state.issued
+    workflow.task_tree.internal_data = state.memory
     try:
-        for row in rows:
+        for row in state.rows:
             spec = specs[row.spec]
             token = Token(workflow, spec, tokens[row.parent], _STATES[row.state], row.number)
             token.listening = row.listening
@@ -91,4 +97,4 @@ def restore(workflow: Workflow, rows: list[Row], specs: Mapping[str, Node]) -> N
             spec.restore(token)
     except KeyError as error:
         raise EngineError(f"The case's stored state does not fit its diagram: {error}.") from None
-    workflow.completed = not rows
+    workflow.completed = not state.rows

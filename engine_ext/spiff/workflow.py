@@ -35,6 +35,7 @@ class Host(Protocol):
     """What a running case needs from its surroundings."""
 
     now: datetime
+    key: str | None  # the case's
 
     def record(
         self,
@@ -53,7 +54,13 @@ class Host(Protocol):
     def lacks_trust(self) -> None:
         """A script needs full Python. Raising leaves the step to a node that has it."""
 
-    def throw(self, kind: Literal["message", "signal"], name: str, data: dict[str, Any]) -> None:
+    def throw(
+        self,
+        kind: Literal["message", "signal"],
+        name: str,
+        data: dict[str, Any],
+        correlations: list[str],
+    ) -> None:
         """Passes a message or a signal on to other cases."""
 
 
@@ -97,11 +104,11 @@ class Workflow(BpmnWorkflow):
     task_tree: Token
     tasks: dict[int, Token]
 
-    def __init__(self, spec: Any, variables: Variables, host: Host, issued: int = 0) -> None:
+    def __init__(self, spec: Any, variables: Variables, host: Host) -> None:
         super().__init__(spec, script_engine=_SCRIPT_ENGINE, deserializing=True)
         self.data = variables
         self.host = host
-        self.issued = issued  # the highest token number so far
+        self.issued = 0  # the highest token number so far
         self.queue: deque[Token] = deque()
         self.joins: dict[tuple[int, str], Token] = {}  # by scope and gateway
         self.new_timers: list[Token] = []
@@ -139,6 +146,16 @@ class Workflow(BpmnWorkflow):
         """What the token waited for is over; it completes in its turn."""
         token._set_state(TaskState.COMPLETED)
         self.queue.append(token)
+
+    def steer(self, variables: Variables) -> None:
+        """Sets variables so that called processes and subprocesses with their own see them too."""
+        self.data.update(variables)
+        for token in self.tasks.values():
+            spec = token.task_spec
+            if token.held and token.parent is not None:
+                given = spec.item_rule.given if spec.item_rule else ()
+                hidden = variables.keys() if spec.sealed else variables.keys() & token.data.keys()
+                token.keep({name: variables[name] for name in hidden if name not in given})
 
     def fail(self, token: Token, cause: str) -> None:
         done = token.state == TaskState.COMPLETED
@@ -226,7 +243,8 @@ class Workflow(BpmnWorkflow):
                 token.task_spec.catch(token, event)
                 if not is_signal:
                     return
-        self.host.throw("signal" if is_signal else "message", definition.name, event.payload)
+        kind: Literal["message", "signal"] = "signal" if is_signal else "message"
+        self.host.throw(kind, definition.name, event.payload, list(event.correlations))
 
     def nearest_catcher(self, event: BpmnEvent) -> Token | None:
         """For an error or an escalation: the closest fit in the innermost scope that has one."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import Any
 
 from flask import Flask
 
@@ -67,10 +68,13 @@ def keep_worker_running(engine: Engine, *apps: Flask) -> None:
 
 
 @access.public
-def health() -> dict[str, str]:
-    """200 while this node reaches its database, else 503."""
+def health() -> tuple[dict[str, Any], int]:
+    """503 while this node cannot reach its database, or is stuck. It shows no names."""
     try:
-        engine.processes.list()
+        found = engine.health()
     except EngineError as error:
         raise Unavailable(str(error)) from error
-    return {"status": "ok"}
+    answer: dict[str, Any] = {"status": found.status}
+    if found.overdue:
+        answer["overdue_since"] = min(each.since for each in found.overdue).isoformat()
+    return answer, 503 if found.status == "stuck" else 200

@@ -21,7 +21,7 @@ MAX_MESSAGE = 2000
 
 class Incident(Struct):
     id: int
-    source: str  # "element", "service", "timer", "job", "hook", "follower", or a feature's word
+    source: str  # the kind of failure, such as "element", "service", "job" or "overdue"
     subject: str  # what failed, such as a task's id; one incident is open per source and subject
     message: str
     process: str | None
@@ -46,6 +46,7 @@ class Incidents:
     _clock: Clock
     _audit: Audit
     _retriers: dict[str, Retrier] = field(default_factory=dict)
+    _dismissed: dict[str, Callable[[Incident], object]] = field(default_factory=dict)
 
     def on_retry(self, source: str, retrier: Retrier) -> None:
         """Makes a source's incidents ones that are retried, not dismissed.
@@ -54,6 +55,10 @@ class Incidents:
         that resolves the incident. If it raises, the incident stays open.
         """
         self._retriers[source] = retrier
+
+    def on_dismiss(self, source: str, listener: Callable[[Incident], object]) -> None:
+        """Calls `listener(incident)` in the transaction in which a person dismisses one."""
+        self._dismissed[source] = listener
 
     def open(
         self,
@@ -112,6 +117,8 @@ class Incidents:
             if incident.can_retry:
                 raise Conflict(f"Incident {incident_id} holds work up. Mend its cause and retry.")
             self.resolve(incident.source, incident.subject, by)
+            if listener := self._dismissed.get(incident.source):
+                listener(incident)
 
     def get(self, incident_id: int) -> Incident:
         found = self._select("id = ?", [incident_id]) if 0 < incident_id < 2**63 else None
@@ -124,6 +131,11 @@ class Incidents:
         conditions, params = where({"process = ?": process})
         sql = f"SELECT COUNT(*) FROM incidents WHERE resolved_at IS NULL AND {conditions}"
         return int(self._db.value(sql, params))
+
+    def subjects(self, source: str) -> set[str]:
+        """Those with an open incident."""
+        sql = "SELECT subject FROM incidents WHERE source = ? AND resolved_at IS NULL"
+        return set(self._db.column(sql, (source,)))
 
     def _take(self, incident_id: int, action: str, by: str | None) -> Incident:
         incident = self.get(incident_id)

@@ -1,7 +1,7 @@
 """Work that is due later, or that must happen outside a step."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,8 +14,10 @@ from engine_ext.core import values
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Unavailable
 from engine_ext.db import Database, placeholders
+from engine_ext.work.calls import call
 from engine_ext.work.incidents import Incidents, describe
-from engine_ext.work.leases import FREE, Key, Leases, Retries
+from engine_ext.work.leases import AT_ONCE, FREE, Key, Leases, Retries, idempotency_key, new_nonce
+from engine_ext.work.watchdog import GRACE, Watchdog
 from engine_ext.work.worker import Stop
 
 logger = logging.getLogger(__name__)
@@ -32,14 +34,15 @@ class Job(Struct):
     failures: int
     revision: int  # rises when it is scheduled anew
     fence: int
+    nonce: int
 
     @property
     def idempotency_key(self) -> str:
         """The same on every try."""
-        return f"job-{self.id}-{self.revision}"
+        return idempotency_key(f"job-{self.id}-{self.revision}", self.nonce)
 
 
-JobHandler = Callable[[Job], datetime | None]
+JobHandler = Callable[[Job], datetime | Awaitable[datetime | None] | None]
 _COLUMNS = ", ".join(Job.__struct_fields__)
 
 
@@ -54,11 +57,13 @@ class Jobs:
     _db: Database
     _clock: Clock
     _incidents: Incidents
+    _watchdog: Watchdog
 
     def __post_init__(self) -> None:
         self._kinds: dict[str, _Registration] = {}
         self._leases = Leases(self._db, self._clock, "jobs", "id = ?", self._give_up)
         self._incidents.on_retry("job", lambda each, *_: self._leases.revive((int(each.subject),)))
+        self._watchdog.watch(self._overdue)
 
     def register(
         self,
@@ -89,11 +94,11 @@ class Jobs:
         """Replaces the job that has the same key. If that one is running, it runs once more."""
         when = to_micros(due or self._clock.now())
         self._db.execute(
-            """INSERT INTO jobs (kind, key, process, case_id, payload, due)
-               VALUES (?, ?, ?, ?, ?, ?)
+            """INSERT INTO jobs (kind, key, process, case_id, payload, due, nonce)
+               VALUES (?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (key) DO UPDATE SET payload = excluded.payload, due = excluded.due,
-                   failures = 0, revision = jobs.revision + 1""",
-            (kind, key, process, case_id, values.dumps(payload or {}), when),
+                   failures = 0, revision = jobs.revision + 1, nonce = excluded.nonce""",
+            (kind, key, process, case_id, values.dumps(payload or {}), when, new_nonce()),
         )
 
     def cancel(self, key: str) -> None:
@@ -102,24 +107,44 @@ class Jobs:
     def is_pending(self, key: str) -> bool:
         return self._db.row("SELECT 1 FROM jobs WHERE key = ?", (key,)) is not None
 
-    def is_untried(self, kind: str, case_id: int) -> bool:
-        sql = """SELECT 1 FROM jobs
-                 WHERE case_id = ? AND kind = ? AND failures = 0 AND leased_until = 0"""
-        return self._db.row(sql, (case_id, kind)) is not None
+    def pending(self, kind: str) -> list[Job]:
+        return [
+            self._get(n) for n in self._db.column("SELECT id FROM jobs WHERE kind = ?", (kind,))
+        ]
 
     def renew(self, job: Job) -> bool:
         """For a handler that outlasts its lease. False once another node has taken the job over."""
-        return self._leases.renew((job.id,), job.fence, self._kinds[job.kind].lease or timedelta(0))
+        lease = self._kinds[job.kind].lease or timedelta(0)
+        self._watchdog.extend(_name(job.kind), job.id, lease)
+        return self._leases.renew((job.id,), job.fence, lease)
 
     def run_due(self, stop: Stop) -> int:
-        """Runs a batch of the due jobs whose kind this node knows."""
-        now, kinds = to_micros(self._clock.now()), list(self._kinds)
-        due = self._db.rows(
-            f"""SELECT id, kind FROM jobs WHERE {FREE} AND kind IN ({placeholders(kinds)})
-                ORDER BY due, id LIMIT {BATCH}""",
-            [now, now, *kinds],
+        """Runs a batch of the jobs that need no lease."""
+        return self._run_batch(
+            [kind for kind, of in self._kinds.copy().items() if not of.lease], stop
         )
-        return sum(self._run(number, self._kinds[kind]) for number, kind in due if not stop())
+
+    def run_leased(self, stop: Stop) -> int:
+        kinds = [kind for kind, of in self._kinds.copy().items() if of.lease]
+        return self._run_batch([kind for kind in kinds if self._has_room(kind)], stop)
+
+    def _run_batch(self, kinds: list[str], stop: Stop) -> int:
+        now = to_micros(self._clock.now())
+        sql = f"""SELECT id, kind FROM jobs WHERE {FREE} AND kind IN ({placeholders(kinds)})
+                  ORDER BY due, id LIMIT {BATCH}"""
+        return sum(
+            self._run(number, self._kinds[kind])
+            for number, kind in (self._db.rows(sql, [now, now, *kinds]) if kinds else ())
+            if self._has_room(kind, number) and not stop()
+        )
+
+    def _has_room(self, kind: str, number: int | None = None) -> bool:
+        in_hand = self._watchdog.in_hand(_name(kind))
+        return len(in_hand) < AT_ONCE and number not in in_hand
+
+    def _overdue(self, before: int) -> list[tuple[str, int]]:
+        sql = f"SELECT kind, MIN(due) FROM jobs WHERE {FREE} GROUP BY kind"
+        return [(_name(kind), due) for kind, due in self._db.rows(sql, (before, before))]
 
     def _run(self, number: int, registration: _Registration) -> bool:
         now, lease = to_micros(self._clock.now()), registration.lease
@@ -142,8 +167,11 @@ class Jobs:
 
     def _attempt(self, job: Job, registration: _Registration) -> None:
         try:
-            with nullcontext() if registration.lease else self._db.transaction():
-                again = registration.handler(job)
+            with (
+                self._watchdog.running(_name(job.kind), job.id, registration.lease or GRACE),
+                nullcontext() if registration.lease else self._db.transaction(),
+            ):
+                again = call(registration.handler, job)
         except Unavailable:
             raise
         except Exception as error:
@@ -156,8 +184,11 @@ class Jobs:
             if not self._release(job):
                 return
             if isinstance(again, datetime):
-                sql = "UPDATE jobs SET due = ?, failures = 0, revision = revision + 1 WHERE id = ?"
-                self._db.execute(sql, (to_micros(again), job.id))
+                self._db.execute(
+                    """UPDATE jobs SET due = ?, nonce = ?, failures = 0, revision = revision + 1
+                       WHERE id = ?""",
+                    (to_micros(again), new_nonce(), job.id),
+                )
             else:
                 self._db.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
 
@@ -168,5 +199,9 @@ class Jobs:
 
     def _give_up(self, key: Key, cause: str) -> None:
         job = self._get(*key)
-        message = f"The job {job.kind!r} failed: {cause}"
+        message = f"{_name(job.kind)} failed: {cause}"
         self._incidents.open("job", str(job.id), message, process=job.process, case_id=job.case_id)
+
+
+def _name(kind: str) -> str:
+    return f"The job {kind!r}"

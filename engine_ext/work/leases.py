@@ -1,5 +1,6 @@
 """The one lease: how a worker takes a row of work, and what happens when it fails or vanishes."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,6 +13,18 @@ from engine_ext.db import Database
 
 Key = tuple[int, ...]
 FREE = "due <= ? AND leased_until <= ?"  # both take the present time
+
+AT_ONCE = 4  # calls of one handler on one node, so that a slow one leaves threads for the others
+
+
+def new_nonce() -> int:
+    """Makes an idempotency key unique for ever: ids are given out again after a restore."""
+    return secrets.randbits(62) + 1
+
+
+def idempotency_key(name: str, nonce: int) -> str:
+    """Work from before nonces has none, and keeps the key that it may have used already."""
+    return f"{name}-{nonce:x}" if nonce else name
 
 
 class Retries(Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,17 +7,29 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput, Unavailable
+from engine_ext.work.watchdog import Overdue, Watchdog
 
 logger = logging.getLogger(__name__)
 
 MAX_ROUNDS = 100  # work can make more work without end, such as a loop of service tasks
-EXIT_PATIENCE = 10  # seconds; work that is cut off runs again when its lease is over
+PATIENCE = 10.0  # seconds at a stop; work that is cut off runs again when its lease is over
+
+TIMERS = "A timer"  # as overdue work
 
 Stop = Callable[[], bool]
 Lane = Callable[[Stop], int]
+
+
+class Health(Struct, omit_defaults=True):
+    """A node is "stuck" if one of its calls hangs, or its worker leaves timers overdue."""
+
+    status: Literal["ok", "overdue", "stuck"]
+    overdue: list[Overdue] = []
 
 
 class _DaemonPool(Executor):
@@ -35,7 +47,8 @@ class _DaemonPool(Executor):
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self.stopping = threading.Event()  # long work watches it
         self._lanes: dict[Lane, int] = {}
         self._lock = threading.Lock()
@@ -50,7 +63,15 @@ class Worker:
 
     def run_due(self) -> int:
         """Does what is due, and what that makes due. Returns how many things it did."""
-        return self._drain(*self._lanes)
+        done = self._drain(*self._lanes)
+        self._watchdog.check()
+        return done
+
+    def health(self) -> Health:
+        overdue = self._watchdog.overdue()
+        works = os.getpid() in self._running
+        stuck = any(each.hung or (works and each.work == TIMERS) for each in overdue)
+        return Health("stuck" if stuck else "overdue" if overdue else "ok", overdue)
 
     def start(self, every: timedelta = timedelta(seconds=1)) -> None:
         """Does due work in background threads until `close`. A second call does nothing."""
@@ -59,10 +80,10 @@ class Worker:
         with self._lock:
             if os.getpid() not in self._running and not self.stopping.is_set():
                 self._running[os.getpid()] = self._schedule(every)
-                atexit.register(self.stop, EXIT_PATIENCE)
+                atexit.register(self.stop)
 
-    def stop(self, patience: float | None = None) -> None:
-        """Lets the work in hand finish."""
+    def stop(self, patience: float | None = PATIENCE) -> None:
+        """Lets the work in hand finish, for up to so many seconds."""
         atexit.unregister(self.stop)
         with self._lock:
             self.stopping.set()
@@ -86,7 +107,7 @@ class Worker:
         scheduler = BackgroundScheduler(
             executors={__name__: DaemonExecutor()}, timezone=UTC, logger=quiet
         )
-        for lane, threads in self._lanes.items():
+        for lane, threads in (self._lanes | {self._watch: 1}).items():
             scheduler.add_job(
                 self._run_lane,
                 "interval",
@@ -100,13 +121,18 @@ class Worker:
         scheduler.start()
         return scheduler, pool
 
+    def _watch(self, stop: Stop) -> int:
+        self._watchdog.check(patient=True)
+        return 0
+
     def _run_lane(self, lane: Lane) -> None:
         try:
             self._drain(lane)
         except Unavailable as error:
             logger.warning("Background work is waiting for the database: %s", error)
         except Exception:
-            logger.exception("Background work failed, and will be tried again")
+            if not self.stopping.is_set():  # else the engine was closed under it
+                logger.exception("Background work failed, and will be tried again")
 
     def _drain(self, *lanes: Lane) -> int:
         total, stop = 0, self.stopping.is_set

@@ -86,8 +86,12 @@ def test_a_handler_that_no_node_has_is_an_incident_until_one_does(scored):
     case = inspected(scored)
     wait(scored, 0.1)
     [incident] = scored.incidents.list()
-    assert "'notify', which no running node" in incident.message
+    assert "notify' has been due since" in incident.message
     seen = []
-    scored.adaptations.handler("notify")(lambda alarm, case: seen.append(case.id))
+
+    @scored.adaptations.handler("notify")
+    async def notify(alarm, case):
+        seen.append(case.id)
+
     scored.run_due()
     assert (seen, scored.incidents.list()) == ([case.id], [])

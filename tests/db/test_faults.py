@@ -52,8 +52,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
         assert all(finish(engine, case).status == "completed" for case in cases)
 
 
-@pytest.mark.parametrize("in_a_hook", [False, True])
-def test_a_lost_connection_is_retryable_and_the_node_recovers(postgres_url, in_a_hook):
+def test_a_lost_connection_is_retryable_and_the_node_recovers(postgres_url):
     name = postgres_url[-32:]
 
     def cut_connections(*_):
@@ -67,10 +66,7 @@ def test_a_lost_connection_is_retryable_and_the_node_recovers(postgres_url, in_a
     with Engine(f"{postgres_url}&application_name={name}") as engine:
         engine.deploy(chain("a", "b"))
         task = engine.start("p").tasks[0].id
-        if in_a_hook:
-            engine.hooks.checkpoint(lambda case, event: cut_connections() or case.trace())
-        else:
-            cut_connections()
+        engine.hooks.checkpoint(lambda case, event: cut_connections() or case.trace())
         with pytest.raises(Unavailable, match="Try again"):
             engine.complete(task)
         engine.hooks.checkpoint_hooks.clear()

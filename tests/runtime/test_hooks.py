@@ -95,7 +95,7 @@ def test_a_follower_gets_each_event_once_across_failures_and_restarts(engine, da
     engine.hooks.follow("counter")(seen.extend)
     engine.run_due()
     second = finish(engine, engine.start("p"))
-    with Engine(database_url) as restarted:
+    with Engine(database_url, clock=engine.clock) as restarted:
         restarted.hooks.follow("counter")(seen.extend)
         restarted.run_due()
     engine.run_due()

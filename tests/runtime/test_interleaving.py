@@ -132,7 +132,7 @@ def test_of_two_messages_that_could_start_one_case_the_second_reaches_it(engine)
 
     engine.hooks.choose_version(lambda _: time.sleep(0.1))  # so that both find the key free
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda key: engine.messages.send("paid", key=key), "KK"))
+        list(pool.map(lambda n: engine.messages.send("paid", {"n": n}, key="K"), (1, 2)))
     engine.run_due()
     assert [at(case) for case in engine.cases.search(key="K")] == [["both"]]
-    assert engine.db.value("SELECT COUNT(*) FROM kept_messages") == 0
+    assert engine.messages.list() == []

@@ -39,8 +39,9 @@ def test_a_timer_start_keeps_its_cycle_when_another_version_is_activated(engine,
     clock.advance(timedelta(days=1))
     engine.run_due()
     engine.activate("p", "B")
-    clock.advance(timedelta(days=10))
-    engine.run_due()
+    for _ in range(10):
+        clock.advance(timedelta(days=1))
+        engine.run_due()
     assert [at(case) for case in engine.cases.search()] == [["b"], ["b"], ["a"]]
 
 

@@ -101,7 +101,7 @@ class Case:
     """It is its own host."""
 
     def __init__(self, definition, start=None, steer=None, **variables):
-        self.now = START
+        self.now, self.key = START, "key"
         self.events, self.thrown = [], []
         self.steer = steer or {}
         self.keep(Execution.start(definition, variables, self, start))
@@ -112,7 +112,7 @@ class Case:
     def checkpoint(self, element):
         return self.steer.get(element.id, {})
 
-    def throw(self, kind, name, data):
+    def throw(self, kind, name, data, correlations):
         self.thrown.append((kind, name, data))
 
     def keep(self, execution):

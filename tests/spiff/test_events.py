@@ -96,14 +96,18 @@ def test_reminders_fire_in_order_until_the_deadline_interrupts():
         n=0,
     )
     assert case.advance(hours=30).wait("daily").due == START + timedelta(days=2)
-    assert case.advance(days=10).done == ["daily", "remind"] * 3 + ["limit"]
+    assert case.advance(days=1).advance(days=1).advance(hours=12).done == [
+        "daily",
+        "remind",
+    ] * 3 + ["limit"]
     assert case.events[0][4] == "daily"
     assert case.ended
 
 
 def test_a_cycle_stops_after_its_repetitions():
     cycle = boundary("t", "a", timer("R2/PT1H", "Cycle"), interrupting=False)
-    assert run(users("a b"), cycle, paths("s a", "t b")).advance(days=1).open == ["a", "b", "b"]
+    case = run(users("a b"), cycle, paths("s a", "t b"))
+    assert case.advance(hours=1).advance(hours=1).advance(days=1).open == ["a", "b", "b"]
 
 
 def test_a_loop_of_timers_without_delay_ends_in_an_incident(monkeypatch):
@@ -222,7 +226,7 @@ def test_a_case_outlives_its_non_interrupting_handlers():
     case = run(
         users("a"), handler("h", timer("R2/P1D", "Cycle"), interrupting=False), paths("s a e")
     )
-    assert case.advance(days=5).do("a").open == ["h", "h"]
+    assert case.advance(days=1).advance(days=4).do("a").open == ["h", "h"]
     assert case.do("h h").ended
 
 

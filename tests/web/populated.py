@@ -36,6 +36,7 @@ def populate(engine, accounts):
     engine.tasks.assign(case.tasks[0].id, MARKUP)
     engine.posting.post_many("p", [PostedEvent("outside", MARKUP, participant=MARKUP, end=True)])
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
+    message = engine.messages.submit(MARKUP, {MARKUP: MARKUP}, key=case.key, by=MARKUP)
     engine.run_due()
     accounts.users.add(MARKUP, "viewer")
     accounts.users.add("time", "viewer")  # <name> stands for both a PPI and a user
@@ -49,5 +50,6 @@ def populate(engine, accounts):
         "case_id": case.id,
         "task": case.tasks[0].id,
         "incident_id": engine.incidents.list()[0].id,
+        "message_id": message.id,
         "token_id": accounts.tokens.create(MARKUP, MARKUP).token.id,
     }

@@ -103,7 +103,10 @@ def test_messages_and_signals(api):
     api.deploy(catching("message"))
     api.deploy(catching("signal", "q"))
     early, waiting, listening = api.start(key="early"), api.start(key="late"), api.start("q")
-    assert api("POST /messages", {"name": "paid", "key": "early"}) == {"case": None}
+    for repeat in (False, True):
+        receipt = api("POST /messages", {"name": "paid", "key": "early", "id": "m1"})
+        assert receipt == {"id": 1, "status": "kept", "case": None, "repeat": repeat}
+    assert [each["key"] for each in api("GET /messages")["items"]] == ["early"]
     assert elements(api(f"POST /tasks/{early['tasks'][0]['id']}/complete")) == ["b"]
     for case in (waiting, listening):
         api(f"POST /tasks/{case['tasks'][0]['id']}/complete")

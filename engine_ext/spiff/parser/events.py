@@ -15,22 +15,22 @@ from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
 )
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.spiff.parser.correlation import read_correlation
 from engine_ext.spiff.parser.extensions import topic
 from engine_ext.spiff.parser.nodes import ElementParser
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
     SPIFF,
-    ZEEBE,
     Xml,
     extension,
     flag,
     label,
-    setting,
     tag,
     text,
 )
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.correlation import Correlation
 from engine_ext.spiff.specs.events import Boundary, Catch, IntermediateThrow, Start, Throw, Timer
 from engine_ext.spiff.specs.tasks import ServiceTask
 
@@ -118,6 +118,10 @@ class EventParser(ElementParser):
             self.place.refuse(f"The {self.kind} {reference!r} is not declared in the file.")
         return found
 
+    def correlation(self) -> Correlation | None:
+        declared = self.declaration() if self.kind == "message" else None
+        return None if declared is None else read_correlation(self.place, declared, self.detail)
+
     def _literal(self, name: str) -> str:
         if name.startswith("=") or "${" in name:
             self.place.refuse(f"The {self.kind}'s name or code must be text, not an expression.")
@@ -194,12 +198,7 @@ class CatchParser(EventParser):
             self.place.note("A receive task starts no case. Use a message start event.")
         name = self.spiff_setting("messageVariable", "variableName")
         spec.result_variable = name or self.detail.get(CAMUNDA + "resultVariable")
-        declared = self.declaration()
-        if declared is not None and (
-            setting(declared, ZEEBE + "subscription", "correlationKey")
-            or declared.get("id") in self.process_parser.parser.correlated
-        ):
-            self.place.note("Messages find their case by its business key, not by correlation.")
+        spec.correlation = self.correlation()
 
 
 class ThrowParser(EventParser):
@@ -214,6 +213,7 @@ class ThrowParser(EventParser):
                 return service
         spec = self.build(self.spec_class, event_definition=definition)
         assert isinstance(spec, Throw)
+        spec.correlation = self.correlation()
         if source := self.spiff_setting("messagePayload", "payloadExpression"):
             spec.payload = place.expression(source)
         if self.is_silent():

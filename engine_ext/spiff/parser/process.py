@@ -219,10 +219,6 @@ class FileParser(BpmnParser):
             node.get("id", ""): label(node) for node in root.iter(BPMN + "operation")
         }
         self.operations.pop("", None)
-        self.correlated = {
-            node.get("messageRef")
-            for node in root.iter(BPMN + "correlationPropertyRetrievalExpression")
-        }
         self.document_lanes[id(root)] = {
             reference.text: lane.get("name")
             for lane in root.iter(BPMN + "lane")

@@ -170,7 +170,7 @@ class Node(BpmnSpecMixin):
         written, token.written = token.written or {}, None
         workflow.host.record(kind, element, element.name, written, token.branch, token.ended_wait)
         if kind != "event" and (steering := workflow.host.checkpoint(element)):
-            workflow.data.update(steering)
+            workflow.steer(steering)
 
     def record_writes(self, token: Token) -> None:
         """Records writes that are not part of a completion."""

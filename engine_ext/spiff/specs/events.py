@@ -24,8 +24,11 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait, WaitKind
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.correlation import Correlation
 from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.tokens import Failure, Token, Variables
+
+SKIPPED_ROUNDS = "Missed rounds skipped"
 
 
 class Timer(TimerEventDefinition):
@@ -57,12 +60,20 @@ class Timer(TimerEventDefinition):
 
     @staticmethod
     def next_round(token: Token) -> dict[str, Any] | None:
-        """What the token that waits for a cycle's next round has to remember."""
+        """What the token that waits for a cycle's next round has to remember.
+
+        Rounds that were missed, as while no node ran, count as fired with this one.
+        """
         if "cycle" not in token.internal_data:
             return None
         text, since, fired = token.internal_data["cycle"]
-        due = Schedule.parse(text).due(from_micros(int(since)), fired + 1)
-        return {"due": to_micros(due), "cycle": [text, since, fired + 1]} if due else None
+        schedule, start, host = Schedule.parse(text), from_micros(int(since)), token.workflow.host
+        over = schedule.rounds_over(start, fired + 1, host.now)
+        if skipped := over - fired - 1:
+            data = {"skipped": skipped}
+            host.record("note", token.task_spec.element, SKIPPED_ROUNDS, data, token.branch, None)
+        due = schedule.due(start, over)
+        return {"due": to_micros(due), "cycle": [text, since, over]} if due else None
 
 
 def timer_text(value: Any) -> str:
@@ -86,13 +97,21 @@ _WAIT_KINDS: dict[type, WaitKind] = {
 class Catch(Node):
     event_kind: Kind | None = "event"
     code_variable: str | None = None  # takes the code of a caught error or escalation
+    correlation: Correlation | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.wait_kind = _WAIT_KINDS.get(type(self.event_definition))
 
     def begin(self, token: Token) -> bool:
+        if self.correlation:
+            token.internal_data["correlation"] = self.correlation.of_wait(token)
         return bool(CatchingEvent._update_hook(self, token))
+
+    def catches(self, token: Token, event: BpmnEvent) -> bool:
+        wanted = token.internal_data.get("correlation")
+        fits = wanted is None or not event.correlations or wanted in event.correlations
+        return fits and bool(super().catches(token, event))
 
     def restore(self, token: Token) -> None:
         if token.state == TaskState.WAITING:
@@ -105,8 +124,15 @@ class Catch(Node):
             due = from_micros(token.internal_data["due"])
             return Wait(token.id, "timer", self.element.id, due=due) if due else None
         if self.wait_kind:
-            name = self.event_definition.name
-            return Wait(token.id, self.wait_kind, self.element.id, name, inputs=token.inputs)
+            name, correlation = self.event_definition.name, token.internal_data.get("correlation")
+            return Wait(
+                token.id,
+                self.wait_kind,
+                self.element.id,
+                name,
+                inputs=token.inputs,
+                correlation=correlation,
+            )
         return None
 
     def catch(self, token: Token, event: BpmnEvent) -> None:
@@ -119,6 +145,8 @@ class Catch(Node):
         if token.listening:
             token.listening = False
             self.take_over(token)
+        if self.correlation:
+            self.correlation.remember(token, variables)
         super().receive(token, variables, choice)
 
     def take_over(self, token: Token) -> None:
@@ -157,7 +185,15 @@ class Start(Catch, spiff.StartEvent):
     interrupting = True  # matters in an event subprocess
 
     def begin(self, token: Token) -> bool:
-        return super().begin(token) if token.listening else True
+        if token.listening:
+            return super().begin(token)
+        if self.wait_kind == "message" and token.parent.parent is None:
+            message = dict(token.parent.data)  # it gave the case its first variables
+            if self.correlation:
+                self.correlation.remember(token, message)
+            if self.result_variable and self.result_variable not in message:
+                token.write(token.storable({self.result_variable: message}))
+        return True
 
     def take_over(self, token: Token) -> None:
         assert self.opens
@@ -185,6 +221,7 @@ class Throw(Node):
 
     event_kind: Kind | None = "event"
     payload: Value | None = None  # if there is none, its input mappings are sent
+    correlation: Correlation | None = None
 
     def _on_complete_hook(self, token: Token) -> None:
         definition, workflow = self.event_definition, token.workflow
@@ -197,6 +234,8 @@ class Throw(Node):
             event = BpmnEvent(definition, self._payload(token), target=token)
             if isinstance(definition, ErrorEventDefinition) and not workflow.nearest_catcher(event):
                 raise Failure(f"Nothing catches the error {definition.code or definition.name!r}.")
+            if self.correlation:
+                event.correlations = self.correlation.of_throw(token, event.payload)
             super()._on_complete_hook(token)
             workflow.catch(event)
 

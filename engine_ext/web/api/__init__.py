@@ -15,6 +15,7 @@ from engine_ext.web.context import API_PREFIX
 SECTIONS = {
     "Processes": processes.PROCESSES,
     "Cases": cases.CASES,
+    "Messages": cases.MESSAGES,
     "Tasks": cases.TASKS,
     "Incidents": cases.INCIDENTS,
     "Event logs": processes.LOGS,

@@ -1,17 +1,11 @@
 """Routes for cases, tasks, messages and incidents."""
 
-from collections.abc import Mapping
-from datetime import timedelta
-from typing import Any
-
-from msgspec import Struct
-
 from engine_ext.core.errors import Conflict
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.log import History
 from engine_ext.runtime.cases import Cases
-from engine_ext.runtime.messages import KEEP, Messages
-from engine_ext.runtime.records import Case, Task
+from engine_ext.runtime.messages import Messages
+from engine_ext.runtime.records import Task
 from engine_ext.runtime.services import Services
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.web.api.processes import PROCESS
@@ -20,29 +14,8 @@ from engine_ext.work.incidents import Incidents
 
 CASE = "/cases/<int:case_id>"
 TASK = "/tasks/<task>"
+MESSAGE = "/messages/<int:message_id>"
 INCIDENT = "/incidents/<int:incident_id>"
-
-
-class Delivery(Struct):
-    """`case` took the message or was started by it. It is null if the message is kept."""
-
-    case: Case | None
-
-
-def send(
-    messages: Messages,
-    name: str,
-    variables: Mapping[str, Any] | None = None,
-    key: str | None = None,
-    case_id: int | None = None,
-    process: str | None = None,
-    keep: timedelta = KEEP,
-    by: str | None = None,
-) -> Delivery:
-    """A message that comes early is kept until a case waits for it or `keep` has passed."""
-    return Delivery(
-        messages.send(name, variables, key=key, case_id=case_id, process=process, keep=keep, by=by)
-    )
 
 
 def release(tasks: Tasks, task: str, by: str) -> Task:
@@ -69,10 +42,19 @@ CASES = [
     Route(f"POST {CASE}/resume", "owner", "resume_case", "Resume a case", Cases.resume),
     Route(f"POST {CASE}/cancel", "owner", "cancel_case", "Cancel a case", Cases.cancel, "reason"),
     Route(f"DELETE {CASE}", "administrator", "erase_case", "Erase a case", Erasure.erase),
-    Route("POST /messages", "worker", "send_message", "Send a message", send,
-          "name variables key case_id process keep"),
+]
+MESSAGES = [
+    Route("POST /messages", "worker", "send_message", "Send a message", Messages.submit,
+          "name variables key case_id process id wait keep"),
     Route("POST /signals", "worker", "send_signal", "Send a signal", Messages.signal,
-          "name variables case_id"),
+          "name variables case_id wait"),
+    Route("GET /messages", "viewer", "list_messages", "List kept messages", Messages.list,
+          "process case_id status"),
+    Route(f"GET {MESSAGE}", "viewer", "get_message", "Get a message", Messages.get),
+    Route(f"POST {MESSAGE}/release", "owner", "release_message", "Release a held message",
+          Messages.release),
+    Route(f"POST {MESSAGE}/discard", "owner", "discard_message", "Discard a message",
+          Messages.discard),
 ]
 TASKS = [
     Route("GET /tasks", "viewer", "list_people_tasks", "List people's tasks", Tasks.list,

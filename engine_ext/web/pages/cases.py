@@ -61,7 +61,7 @@ def show(case_id: int) -> str:
     if case.origin != "engine":  # other systems' events can arrive late
         history.sort(key=lambda event: event.time or case.started_at)
     labels, drawn, names = layout.labels_of(case.process), None, {}
-    if case.origin == "engine" and case.version:
+    if case.origin == "engine" and case.version and not case.damage:
         definition = engine.versions.definition(case.process, case.version)
         overlays = overlays_of(case, history, definition)
         drawn = layout.diagram(engine.versions.diagram(case.process, case.version), overlays)
@@ -83,6 +83,7 @@ def show(case_id: int) -> str:
         risk_chart=_risk_chart(risks),
         alarm=engine.adaptations.alarm(case_id),
         incidents=engine.incidents.list(case_id=case_id),
+        messages=engine.messages.list(case_id=case_id),
         readings=_readings(case),
     )
 
@@ -126,10 +127,14 @@ def migrate(case_id: int) -> str:
 
 @pages.change(f"{CASE}/<any(messages, signals):kind>", "worker", show)
 def send(case_id: int, kind: str) -> str:
-    messages, name = engine.messages, request.form["name"]
-    deliver = messages.send if kind == "messages" else messages.signal
-    deliver(name, forms.variables(), case_id=case_id, by=user_name())
-    return f"{name} is sent."
+    """To the wait that the page showed, so that a second press cannot answer the next one."""
+    name = request.form["name"]
+    if (wait := forms.whole("wait", "The wait")) is None:
+        raise Conflict("This page is out of date. Load it again.")
+    send = engine.messages.submit if kind == "messages" else engine.messages.signal
+    send(name, forms.variables(), case_id=case_id, wait=wait, by=user_name())
+    waits = any(each.token == wait for each in engine.instance(case_id).waits)
+    return f"{name} is kept until the case can go on." if waits else f"{name} is delivered."
 
 
 @pages.change(f"{CASE}/report", "owner", show)
@@ -174,7 +179,7 @@ def _matching(process: str | None) -> list[Case]:
 
 def _places(case: Case) -> list[str]:
     """Where it stands: at its tasks, or else at what it waits for."""
-    if case.tasks or not (case.waits and case.version):
+    if case.tasks or case.damage or not (case.waits and case.version):
         return list(dict.fromkeys(task.name for task in case.tasks))
     elements = engine.versions.definition(case.process, case.version).elements
     return layout.names_of(elements[wait.element] for wait in case.waits)

@@ -1,8 +1,11 @@
-"""Incidents and the audit trail."""
+"""Incidents, kept messages and the audit trail."""
+
+from typing import cast, get_args
 
 from flask import render_template, request
 
 from engine_ext.core.errors import Conflict
+from engine_ext.runtime.message_store import MessageStatus
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms
 from engine_ext.web.pages.forms import Pages
@@ -43,6 +46,29 @@ def retry(incident_id: int) -> str:
 def dismiss(incident_id: int) -> str:
     engine.incidents.dismiss(incident_id, by=user_name())
     return "The incident is dismissed."
+
+
+@pages.show("/messages", "viewer")
+def messages() -> str:
+    found = engine.messages.list(
+        process=forms.chosen("process"),
+        status=cast(MessageStatus | None, forms.text("status")),
+        before=forms.position("before"),
+        limit=PAGE + 1,
+    )
+    return render_template("messages.html", messages=found, statuses=get_args(MessageStatus))
+
+
+@pages.change("/messages/<int:message_id>/release", "owner", messages)
+def release(message_id: int) -> str:
+    receipt = engine.messages.release(message_id, by=user_name())
+    return "It is delivered." if receipt.case else "It is kept until a case waits for it."
+
+
+@pages.change("/messages/<int:message_id>/discard", "owner", messages)
+def discard(message_id: int) -> str:
+    engine.messages.discard(message_id, by=user_name())
+    return "The message is discarded."
 
 
 @pages.show("/audit", "owner")
