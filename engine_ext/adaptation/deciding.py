@@ -13,6 +13,7 @@ from engine_ext.core.events import Event
 from engine_ext.prediction.model import Prediction
 from engine_ext.prediction.policies import Costs, Never, Policy
 from engine_ext.runtime.hooks import Command, Enqueue, Note, Record
+from engine_ext.work.leases import new_nonce
 
 EXPIRE = "expire_alarm"
 
@@ -72,7 +73,7 @@ def raise_alarm(
         "untreated_share": 0.0 if status == "observed" else plan.untreated,
         "deadline": to_micros(deadline),
         "model": model,
-        "grounds": GROUNDS.dumps(grounds),
+        "grounds": GROUNDS.dumps(replace(grounds, nonce=new_nonce())),
         "decided_at": None if status == "waiting" else to_micros(now),
     }
     # The name is one that no case's variable will have: violations read all of a history's data.

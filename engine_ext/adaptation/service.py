@@ -157,7 +157,7 @@ class Adaptations:
             tracker = self._registry.tracker(alarm.process, alarm.model)
             if tracker.outcome(trace, step.now) is not None:
                 raise Conflict(f"The outcome of case {case_id} is settled; adapting cannot help.")
-            step.variables.update(step.run_hook(commands_for, alarm.actions, step.now))
+            step.write(step.run_hook(commands_for, alarm.actions, step.now))
         return alarm
 
     def decline(self, case_id: int, *, by: str | None = None) -> Alarm:

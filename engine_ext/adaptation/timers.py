@@ -124,5 +124,5 @@ class DeadlineTimers:
             plan, grounds, case_id=case_id, process=process, model=model, deadline=deadline, now=now
         )
         with self._store.step(case_id) as step:
-            step.variables.update(step.run_hook(lambda: commands))
+            step.write(step.run_hook(lambda: commands))
         return None

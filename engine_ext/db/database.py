@@ -22,6 +22,14 @@ def placeholders(values: Sized) -> str:
     return ", ".join("?" * len(values))
 
 
+def _execute(connection: Any, sql: str, params: Sequence[Any]) -> Any:
+    return connection.execute(sql, params).rowcount
+
+
+def _fetch(connection: Any, sql: str, params: Sequence[Any]) -> Any:
+    return connection.execute(sql, params).fetchall()
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.connection: Any = None  # set while this thread is in a transaction
@@ -59,7 +67,7 @@ class Database(ABC):
         if self._thread.connection is None:
             with self.transaction():  # so that it waits its turn like every other writer
                 return self.execute(sql, params)
-        return self._use(lambda link: int(link.execute(self._translate(sql), params).rowcount))
+        return int(self._use(_execute, self._translate(sql), params))
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if len(rows) == 1:
@@ -69,9 +77,7 @@ class Database(ABC):
                 self._use(lambda link: link.cursor().executemany(self._translate(sql), rows))
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
-        found: list[Row] = self._use(
-            lambda link: link.execute(self._translate(sql), params).fetchall()
-        )
+        found: list[Row] = self._use(_fetch, self._translate(sql), params)
         return found
 
     def row(self, sql: str, params: Sequence[Any] = ()) -> tuple[Any, ...] | None:
@@ -148,7 +154,7 @@ class Database(ABC):
     @abstractmethod
     def _disconnect(self) -> None: ...
 
-    def _use(self, work: Callable[[Any], Result]) -> Result:
+    def _use(self, work: Callable[..., Result], *arguments: Any) -> Result:
         thread = self._thread
         try:
             if (connection := thread.connection) is not None:
@@ -156,11 +162,11 @@ class Database(ABC):
                 while thread.savepoints < thread.depth:
                     connection.execute(f"SAVEPOINT level_{thread.savepoints + 1}")
                     thread.savepoints += 1
-                return work(connection)
+                return work(connection, *arguments)
             self._require_open()
             connection = self._borrow()
             try:
-                return work(connection)
+                return work(connection, *arguments)
             finally:
                 self._give_back(connection)
         except self.driver_error as error:

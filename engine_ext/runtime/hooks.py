@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from msgspec import Struct
 
 from engine_ext.core.events import Event, Status, Trace
+from engine_ext.core.stored import Format
 from engine_ext.runtime.processes import ProcessSettings
 from engine_ext.runtime.records import Origin
 
@@ -118,7 +119,7 @@ class Hooks:
 
     def __init__(self) -> None:
         self.version_hooks: list[VersionHook] = []
-        self.checkpoint_hooks: list[CheckpointHook] = []
+        self.checkpoint_hooks: list[tuple[CheckpointHook, Format[Any] | None]] = []
         self.end_hooks: list[EndHook] = []
         self.followers: dict[str, Follower] = {}
         self._listeners: list[Callable[[HookKind, object], object]] = []
@@ -135,12 +136,13 @@ class Hooks:
         self.version_hooks.insert(0, hook)
         return self._registered("choose_version", hook)
 
-    def checkpoint(self, hook: _Checkpoint) -> _Checkpoint:
+    def checkpoint(self, hook: _Checkpoint, *, only_with: Format[Any] | None = None) -> _Checkpoint:
         """Calls `hook(case, event)` when a task has completed and its token has not moved on.
 
         The commands that it returns commit with the step, so a variable steers the next gateway.
+        `only_with` spares the processes that lack this setting the cost of the call.
         """
-        self.checkpoint_hooks.append(hook)
+        self.checkpoint_hooks.append((hook, only_with))
         return self._registered("checkpoint", hook)
 
     def end(self, hook: _End) -> _End:

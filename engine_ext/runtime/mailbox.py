@@ -126,9 +126,9 @@ class Mailbox:
 
     def close(self, case: CaseRow) -> None:
         """Expires what was kept for a case that has ended, unless another case may want it."""
-        now = to_micros(self._clock.now())
-        sql = f"(case_id = ? OR key = ?) AND {WAITING} ORDER BY id"
+        sql = f"(case_id = ? OR key = ?) AND {WAITING}"
         for message in self.store.select(sql, (case.id, case.key)):
+            now = to_micros(self._clock.now())
             was_its = message.case_id == case.id or message.process == case.process
             if (was_its or message.expires_at < now) and not self.addresses.is_awaited(message):
                 self.expire(message, "Its case ended without taking it.", case)

@@ -248,7 +248,8 @@ class Step:
         """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
         written: dict[str, Any] = {}
         self.report_missing_hooks("checkpoint")
-        if hooks := self._context.hooks.checkpoint_hooks:
+        every = self._context.hooks.checkpoint_hooks
+        if hooks := [hook for hook, needs in every if not needs or self.settings.get(needs)]:
             view, event = _View(self), from_row(0, self.event_rows[-1])
             for hook in hooks:
                 written |= self.run_hook(hook, view, event)

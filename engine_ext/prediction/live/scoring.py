@@ -70,7 +70,7 @@ class Scoring:
 
     def __post_init__(self) -> None:
         self._listeners: list[Listener] = []
-        self._hooks.checkpoint(self.score)
+        self._hooks.checkpoint(self.score, only_with=ACTIVE_MODEL)
         self._hooks.end(self.forget)
 
     def on_score(self, listener: Listener) -> None:

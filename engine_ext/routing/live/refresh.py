@@ -1,7 +1,9 @@
 """An experiment's background work: gather outcomes, refit the router, seek the verdict."""
 
+import os
 import threading
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -77,7 +79,8 @@ class Refresher:
 
     def __post_init__(self) -> None:
         self._loaders: dict[int, _LedgerLoader] = {}
-        self._busy = threading.Lock()
+        # By process: a forked child would inherit a held lock, and not its holder.
+        self._busy: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._followers.follow(_FOLLOWER)(self._follow)
         self._jobs.register(
             _JOB, lambda job: self.refresh(job.payload["experiment"]), lease=timedelta(minutes=1)
@@ -98,7 +101,7 @@ class Refresher:
         # Else a case that has ended could be judged as old and still running.
         if not self._followers.catch_up(_FOLLOWER):
             return now + _SOON
-        with self._busy:
+        with self._busy[os.getpid()]:
             experiment = self._experiments.get(number)
             loader = self._loaders.get(number)
             if loader is None or loader.has_erased_cases():
