@@ -15,6 +15,7 @@ from engine_ext.db import Database, placeholders
 from engine_ext.db.queries import where
 from engine_ext.history.log import History
 from engine_ext.prediction.live.scoring import Risk
+from engine_ext.work.leases import idempotency_key
 
 Status = Literal[
     "observed",  # in the mode "observe"
@@ -35,6 +36,7 @@ class Grounds(Struct, kw_only=True):
     reason: str
     risk: Risk | None  # None if the timer found a case that had no score yet
     actions: Actions
+    nonce: int = 0  # part of the idempotency key
 
 
 GROUNDS = FormatWithActions("alarm", Grounds)
@@ -59,7 +61,7 @@ class Alarm(Grounds):
     @property
     def idempotency_key(self) -> str:
         """The same on every delivery."""
-        return f"adaptation-{self.case_id}-{to_micros(self.raised_at)}"
+        return idempotency_key(f"adaptation-{self.case_id}-{to_micros(self.raised_at)}", self.nonce)
 
 
 @dataclass

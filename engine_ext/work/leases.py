@@ -19,7 +19,7 @@ AT_ONCE = 4  # calls of one handler on one node, so that a slow one leaves threa
 
 def new_nonce() -> int:
     """Makes an idempotency key unique for ever: ids are given out again after a restore."""
-    return secrets.randbits(62) + 1
+    return secrets.randbits(52) + 1
 
 
 def idempotency_key(name: str, nonce: int) -> str:
