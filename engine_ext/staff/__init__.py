@@ -1,0 +1,1 @@
+"""Teams, hours, work and waiting learned from events, and the replay of their queues."""
