@@ -4,6 +4,7 @@
 prefixes with LSTM nodes, which is faster for a batch or to rebuild a case's state.
 """
 
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class LstmState(NamedTuple):
 def open_session(graph: bytes) -> Any:
     import onnxruntime
 
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+        onnxruntime.disable_telemetry_events()  # it may have been loaded before that was set
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # a step is too short to share, and callers have threads
     options.log_severity_level = 4
