@@ -13,7 +13,7 @@ from engine_ext.db.transfer import copy
 def command(source: str, target: str, as_json: bool) -> None:
     """Copy the SQLite file SOURCE into the empty database TARGET, running cases included.
 
-    Stop the nodes first: what they write afterwards is not copied.
+    Stop the nodes first: a source that is in use is refused.
     """
     with progress("Copying") as advance:
         rows = copy(source, target, advance)

@@ -106,6 +106,26 @@ class SQLite(Database):
         with closing(sqlite3.connect(target)) as copy:
             _utilities(copy).enable_wal()
 
+    def keep_others_out(self) -> bool:
+        """Until `close`, no other connection can use the file. False if one has it open now.
+
+        After this, use the database only within transactions.
+        """
+        self._disconnect()
+        connection = self._connect(self._idle_writer, 0)
+        try:
+            # In write-ahead mode every open connection holds a shared lock, even while idle.
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            connection.execute("BEGIN EXCLUSIVE")
+            connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            self._close(connection)
+            if isinstance(explained := self._explain(error), _Locked):
+                return False
+            raise explained or error from error
+        self._idle_writer.append(connection)
+        return True
+
     def _borrow(self) -> sqlite3.Connection:
         return self._connect(self._idle, LOCK_TIMEOUT)
 

@@ -8,8 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.text import located
 from engine_ext.db import is_postgres, open_database
-from engine_ext.db.database import placeholders
+from engine_ext.db.database import Database, placeholders
 from engine_ext.db.migrations import LEDGER, migrate
 from engine_ext.db.sqlite import SQLite
 
@@ -39,27 +40,44 @@ def copy(
     """Copies everything, running cases included, or nothing. Returns the rows of each table."""
     if not is_postgres(target) and Path(target).resolve() == Path(source).resolve():
         raise InvalidInput("The source and the target are the same file.")
-    with closing(_open_file(source)) as old, closing(open_database(target)) as new:
-        migrate(old)
-        tables = [table for table in old.table_names() if table != LEDGER]
-        with old.transaction(), new.transaction():
-            new.lock(LEDGER)
-            if used := [table for table in tables if new.row(f"SELECT 1 FROM {table} LIMIT 1")]:
-                raise Conflict(f"The target is not empty: it has rows in {used[0]!r}.")
-            sizes = {table: old.value(f"SELECT COUNT(*) FROM {table}") for table in tables}
-            copied = 0
-            for table in tables:
-                columns = old.column_names(table)
-                names = ", ".join(columns)
-                insert = f"INSERT INTO {table} ({names}) VALUES ({placeholders(columns)})"
-                for rows in old.batches(f"SELECT {names} FROM {table}"):
-                    new.execute_many(insert, rows)
-                    copied += len(rows)
-                    if progress:
-                        progress(copied / sum(sizes.values()))
-                if next_id := old.next_id(table):
-                    new.set_next_id(table, next_id)
+    with closing(_open_file(source)) as old:
+        if not old.keep_others_out():
+            raise Conflict(
+                f"{source} is in use, and what is written from now on would be left behind. "
+                "Stop its nodes first. For a trial, copy a backup."
+            )
+        with old.transaction(), closing(open_database(target)) as new, new.transaction():
+            migrate(old)
+            return _copy_tables(old, new, progress)
+
+
+def _copy_tables(
+    old: SQLite, new: Database, progress: Callable[[float], None] | None
+) -> dict[str, int]:
+    tables = [table for table in old.table_names() if table != LEDGER]
+    new.lock(LEDGER)
+    if used := [table for table in tables if new.row(f"SELECT 1 FROM {table} LIMIT 1")]:
+        raise Conflict(f"The target is not empty: it has rows in {used[0]!r}.")
+    sizes = {table: old.value(f"SELECT COUNT(*) FROM {table}") for table in tables}
+    copied = 0
+    for table in tables:
+        columns = old.column_names(table)
+        names = ", ".join(columns)
+        insert = f"INSERT INTO {table} ({names}) VALUES ({placeholders(columns)})"
+        for rows in old.batches(f"SELECT {names} FROM {table}"):
+            with located(f"The table {table}"):
+                new.execute_many(insert, [list(map(_without_nul, row)) for row in rows])
+            copied += len(rows)
+            if progress:
+                progress(copied / sum(sizes.values()))
+        if next_id := old.next_id(table):
+            new.set_next_id(table, next_id)
     return sizes
+
+
+def _without_nul(value: object) -> object:
+    """SQLite's text can hold one, and PostgreSQL's cannot."""
+    return value.replace("\0", "\ufffd") if type(value) is str else value
 
 
 def _open_file(source: Location) -> SQLite:

@@ -1,4 +1,6 @@
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -57,3 +59,32 @@ def test_running_cases_go_on_in_the_copy(tmp_path, database_url, clock):
         assert new.start("p").id == erased.id + 1
     with pytest.raises(Conflict, match="not empty"):
         copy(tmp_path / "old.db", database_url)
+
+
+def test_a_source_that_is_in_use_is_not_copied(tmp_path, database_url):
+    with Engine(tmp_path / "old.db") as node:
+        node.deploy(chain("a"))
+        with pytest.raises(Conflict, match="Stop its nodes first"):
+            copy(tmp_path / "old.db", database_url)
+        node.start("p")
+    refused = []
+
+    def open_meanwhile(share):
+        with closing(sqlite3.connect(tmp_path / "old.db", timeout=0)) as late:
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                late.execute("DELETE FROM cases")
+            refused.append(share)
+
+    assert copy(tmp_path / "old.db", database_url, open_meanwhile)["cases"] == 1
+    assert refused
+
+
+def test_a_nul_that_sqlite_holds_does_not_block_the_copy(tmp_path, database_url):
+    with Engine(tmp_path / "old.db") as old:
+        old.deploy(chain("a"))
+        case = finish(old, old.start("p", {"text": "a\0b"}))
+        old.db.execute("UPDATE events SET activity = ? WHERE kind = 'task'", ("Che\0ck",))
+    copy(tmp_path / "old.db", database_url)
+    with Engine(database_url) as new:
+        assert new.history(case.id)[1].activity == "Che\ufffdck"
+        assert new.instance(case.id).variables == {"text": "a\0b"}
