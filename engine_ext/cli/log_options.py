@@ -32,7 +32,7 @@ log_options = option_group(
         metavar="ACTIVITY",
         help="An activity that ends a case. Cases that reach none are still running.",
     ),
-    click.option("--timezone", default="UTC", help="The zone of times that have no offset."),
+    click.option("--timezone", help="The zone of times that have no offset, if not UTC."),
     click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024."),
     click.option("--date-format", help="An unusual form of dates, such as '%d%m%Y %H%M'."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),

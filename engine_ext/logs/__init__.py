@@ -1,11 +1,13 @@
 """Event logs as files: XES, CSV and xlsx in; XES and CSV out."""
 
+from engine_ext.logs.names import ActivityNames
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.preview import LogPreview, preview_log
 from engine_ext.logs.reading import read_log
 from engine_ext.logs.writing import Written, log_text, write_log
 
 __all__ = [
+    "ActivityNames",
     "LogOptions",
     "LogPreview",
     "Written",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -11,11 +12,13 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Kind, Status, Trace
 from engine_ext.logs import keys
 from engine_ext.logs.filters import Condition
+from engine_ext.logs.names import ActivityNames, fold
 from engine_ext.logs.options import LogOptions
 
 # The standard lifecycle of XES. A row with any other word is an activity by itself.
 COMPLETE = frozenset({"complete", "completed", "end", "ended", "finish", "finished"})
-START = frozenset({"start", "started", "begin"})
+_RUNNING = "open.running"  # a start, unless the work was only interrupted
+START = frozenset({"start", "started", "begin", _RUNNING})
 _ABORT = frozenset({"ate_abort", "pi_abort", "abort_activity", "abort_case"})
 _BETWEEN = frozenset(
     {"schedule", "assign", "reassign", "suspend", "resume", "withdraw", "autoskip", "manualskip"}
@@ -28,11 +31,30 @@ _KINDS = get_args(Kind)
 _time = attrgetter("time")
 
 
+@lru_cache(maxsize=256)
+def transition_to(state: str) -> str:
+    """The transition that leads to a state of the BPAF model. Any other word stays as it is."""
+    match state.lower().split("."):
+        case ["open", *parts] if "suspended" in parts:
+            return "suspend"
+        case ["open", "running", *_]:
+            return _RUNNING
+        case ["open", *_]:
+            return "schedule"
+        case ["closed", "cancelled", *_]:
+            return "ate_abort"
+        case ["closed" | "completed", *_]:
+            return "complete"
+    return state
+
+
 class CaseBuilder:
     """Readers put a lifecycle other than "complete", and an instance, into an event's data."""
 
-    def __init__(self, options: LogOptions, roles: Mapping[str, str]) -> None:
+    def __init__(self, options: LogOptions, roles: Mapping[str, str], names: ActivityNames) -> None:
         self._options = options
+        self._names = names
+        self._ends = frozenset(map(fold, options.end))
         self._conditions = [Condition(text, roles) for text in options.where]
         self.needs_attributes = options.attributes or any(
             condition.needs_attributes for condition in self._conditions
@@ -47,8 +69,12 @@ class CaseBuilder:
         trace = Trace(case, events, attributes)
         if keys.FORMAT in attributes:
             _restore(trace)
-        elif events[0].time is not None:
-            events.sort(key=_time)
+        else:
+            names = self._names
+            for event in events:
+                event.activity = names[event.activity]
+            if events[0].time is not None:
+                events.sort(key=_time)
         has_ended = not self._options.end or any(map(self._ends_case, events))
         self._had_ends |= has_ended
         if self._conditions:
@@ -64,7 +90,7 @@ class CaseBuilder:
 
     def _ends_case(self, event: Event) -> bool:
         is_done = event.data.get(keys.LIFECYCLE, "").lower() not in _UNFINISHED
-        return event.activity in self._options.end and (is_done or self._options.lifecycle == "")
+        return fold(event.activity) in self._ends and (is_done or self._options.lifecycle == "")
 
     def _finish(self, trace: Trace) -> Trace | None:
         self._had_matches = True
@@ -112,10 +138,16 @@ def _pair(rows: list[Event]) -> list[Event]:
     activities = []
     begun: dict[tuple[str, Any], list[Event]] = defaultdict(list)
     unpaired: dict[tuple[str, Any], Event] = {}
+    suspended = set()
     for row in rows:
         work = row.activity, row.data.pop(keys.INSTANCE, None)
         transition = row.data.get(keys.LIFECYCLE, "complete").lower()
-        if transition in START:
+        if transition == _RUNNING and begun[work] and _goes_on(begun[work], row, work in suspended):
+            suspended.discard(work)
+        elif transition == "suspend" and begun[work]:
+            suspended.add(work)
+        elif transition in START:
+            suspended.discard(work)
             done = unpaired.pop(work, None)
             if done and row.time is not None and done.time == row.time:
                 _join(row, done)  # instant work, in a file that lists the newest row first
@@ -131,6 +163,10 @@ def _pair(rows: list[Event]) -> list[Event]:
                 else:
                     unpaired[work] = row
     return activities
+
+
+def _goes_on(starts: list[Event], running: Event, was_suspended: bool) -> bool:
+    return was_suspended or starts[-1].participant == running.participant
 
 
 def _take(starts: list[Event], end: Event) -> Event | None:

@@ -25,7 +25,7 @@ _USUAL_NAMES = {
     "participant": "orgresource resource participant resourceid resourcename performer originator "
     "user userid username employee actor agent assignee "
     "ressource bearbeiter benutzer mitarbeiter medewerker behandelaar gebruiker",
-    "lifecycle": "lifecycletransition lifecycle lifecycleid registrationtype",
+    "lifecycle": "lifecycletransition lifecycle lifecycleid registrationtype lifecyclestate",
     "instance": "conceptinstance activityinstanceid activityinstance handlingid",
     "branch": "branch",
 }

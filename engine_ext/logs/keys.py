@@ -2,6 +2,7 @@
 
 NAME = "concept:name"
 LIFECYCLE = "lifecycle:transition"
+STATE = "lifecycle:state"  # what the BPAF model has in place of a transition
 INSTANCE = "concept:instance"
 CASE = "case:"  # marks a case's attribute in a table
 

@@ -32,7 +32,7 @@ class LogOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     where: tuple[str, ...] = ()  # "COLUMN=PATTERN" or "COLUMN!=PATTERN"; all must hold
     end: tuple[str, ...] = ()  # activities that end a case; one that reached none is still running
     attributes: bool = True  # False skips case and event attributes, which is faster
-    timezone: str = "UTC"  # of times that carry no offset
+    timezone: str | None = None  # of times that carry no offset; UTC if none is given
     day_first: bool | None = None
     date_format: str | None = None  # as for datetime.strptime
     decimal: Literal[".", ","] | None = None
@@ -40,4 +40,4 @@ class LogOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sheet: str | None = None
 
     def zone(self) -> tzinfo:
-        return UTC if self.timezone == "UTC" else time_zone(self.timezone)
+        return UTC if self.timezone is None or self.timezone == "UTC" else time_zone(self.timezone)

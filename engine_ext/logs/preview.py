@@ -11,6 +11,7 @@ from msgspec import Struct
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event
 from engine_ext.logs import keys
+from engine_ext.logs.names import ActivityNames
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.reading import Format, open_log, read_log, read_table
 from engine_ext.logs.table_reader import table_roles
@@ -32,6 +33,7 @@ class LogPreview(Struct):
     format: Format
     columns: list[Column]
     problem: str | None  # why these options do not read the file's first case
+    merged: dict[str, list[str]] = {}  # activities' other spellings; of XES, in its first cases
 
 
 def preview_log(path: str | PathLike[str], options: LogOptions | None = None) -> LogPreview:
@@ -43,16 +45,21 @@ def preview_log(path: str | PathLike[str], options: LogOptions | None = None) ->
             decoder = XesDecoder(options)
             cells = _xes_cells(blocks)
             roles = decoder.roles | {"case": keys.CASE + decoder.case_key}
+            if roles["lifecycle"] not in cells and keys.STATE in decoder.role_keys:
+                roles["lifecycle"] = keys.STATE
         else:
             table = read_table(kind, blocks, options)
             cells, roles = table.columns, table_roles(table, options)
     role_of = {column: role for role, column in roles.items()}
     columns = [Column(name, role_of.get(name), _examples(cells[name])) for name in cells]
+    names = ActivityNames()
     try:
-        next(read_log(path, options), None)
+        next(read_log(path, options, names=names), None)
     except InvalidInput as error:
         return LogPreview(kind, columns, str(error))
-    return LogPreview(kind, columns, None)
+    if keys.CASE + keys.FORMAT not in cells and kind == "xes":
+        names.prefer_commonest(dict.fromkeys(cells.get(roles["activity"], ())).keys())
+    return LogPreview(kind, columns, None, names.merged)
 
 
 class _TextDecoder(XesDecoder):

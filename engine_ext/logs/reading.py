@@ -1,5 +1,6 @@
 """Reads a log file of any supported format, which its content tells, not its name."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -10,11 +11,14 @@ from typing import Literal
 
 from engine_ext.core.events import Trace
 from engine_ext.core.text import located
+from engine_ext.logs.names import ActivityNames, describe_merged
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.source import read_blocks, read_whole
 from engine_ext.logs.table_reader import TableReader
 from engine_ext.logs.tables import Table, read_csv
 from engine_ext.logs.xes_reader import read_xes
+
+logger = logging.getLogger(__name__)
 
 Format = Literal["xes", "csv", "xlsx"]
 
@@ -27,17 +31,21 @@ def read_log(
     options: LogOptions | None = None,
     *,
     progress: Callable[[float], None] | None = None,
+    names: ActivityNames | None = None,
 ) -> Iterator[Trace]:
     """The cases of an XES, CSV or xlsx file, gzipped or not, in the order of the file.
 
-    XES is streamed, so InvalidInput may come after some traces.
+    XES is streamed, so InvalidInput may come after some traces. Spellings of one activity are
+    merged: `names.merged` tells which, or else a warning is logged at the end.
     """
-    options = options or LogOptions()
+    options, spellings = options or LogOptions(), ActivityNames() if names is None else names
     with open_log(Path(path), progress) as (kind, blocks):
         if kind == "xes":
-            yield from read_xes(blocks, options)
+            yield from read_xes(blocks, options, spellings)
         else:
-            yield from TableReader(read_table(kind, blocks, options), options).traces()
+            yield from TableReader(read_table(kind, blocks, options), options, spellings).traces()
+    if names is None and (merged := spellings.merged):
+        logger.warning("%s: %s", Path(path).name, describe_merged(merged))
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from typing import Any
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import keys
-from engine_ext.logs.cases import COMPLETE, START, TRANSITIONS, CaseBuilder
+from engine_ext.logs.cases import COMPLETE, START, TRANSITIONS, CaseBuilder, transition_to
 from engine_ext.logs.cells import CellReader, is_missing
-from engine_ext.logs.columns import case_attribute, check_roles, find_roles
+from engine_ext.logs.columns import case_attribute, check_roles, find_roles, plain
+from engine_ext.logs.names import ActivityNames
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.spelling import read_cell, unguard
 from engine_ext.logs.split_times import find_halves, join_halves
@@ -45,14 +46,15 @@ def _holds_lifecycle(cells: Sequence[str], cases: Sequence[str], activities: Seq
 
 
 class TableReader:
-    def __init__(self, table: Table, options: LogOptions) -> None:
+    def __init__(self, table: Table, options: LogOptions, names: ActivityNames) -> None:
         self._table = table
+        self._names = names
         self._options = options
         self._roles = table_roles(table, options)
         check_roles(list(table.columns), self._roles, options)
         self._is_ours = keys.CASE + keys.FORMAT in table.columns
         self._cells = CellReader(table, options)
-        self._builder = CaseBuilder(options, self._roles)
+        self._builder = CaseBuilder(options, self._roles, names)
         self._used = set(self._roles.values())
 
     def traces(self) -> Iterator[Trace]:
@@ -65,6 +67,7 @@ class TableReader:
         for row, case in enumerate(cases):
             rows_by_case.setdefault(case, []).append(row)
         if not self._is_ours:
+            self._names.prefer_commonest(activities)
             self._check_ids(rows_by_case)
             self._check_times_are_the_events(list(rows_by_case.values()), times, starts)
         for case, rows in rows_by_case.items():
@@ -211,7 +214,9 @@ class TableReader:
         columns: _Columns = []
         if "lifecycle" in self._roles:
             words = self._texts("lifecycle")
-            kept = {word: word for word in set(words) if word and word.lower() not in COMPLETE}
+            read = transition_to if plain(self._roles["lifecycle"]).endswith("state") else str
+            meant = {word: read(word) for word in set(words) if word}
+            kept = {word: each for word, each in meant.items() if each.lower() not in COMPLETE}
             columns.append((keys.LIFECYCLE, list(map(kept.get, words))))
         if "instance" in self._roles:
             columns.append((keys.INSTANCE, [cell or None for cell in self._texts("instance")]))

@@ -23,12 +23,12 @@ from engine_ext.logs.spelling import guard, reads_back, spell, spell_exactly
 
 Format = Literal["xes", "csv"]
 
-_ROLE_KEYS = frozenset(keys.STANDARD.values())
+_ROLE_KEYS = frozenset({*keys.STANDARD.values(), keys.STATE})
 _FIRST_COLUMNS = (keys.CASE + keys.NAME, keys.NAME, keys.STANDARD["timestamp"])
 _XML_SPECIAL = re.compile('[&<>"\t\n\r]')
 _XES_HEAD = """\
 <?xml version="1.0" encoding="UTF-8"?>
-<log xes.version="1849-2016" xmlns="http://www.xes-standard.org/">
+<log xes.version="1849.2016" xmlns="http://www.xes-standard.org/">
 \t<extension name="Concept" prefix="concept" uri="http://www.xes-standard.org/concept.xesext"/>
 \t<extension name="Time" prefix="time" uri="http://www.xes-standard.org/time.xesext"/>
 \t<extension name="Organizational" prefix="org" uri="http://www.xes-standard.org/org.xesext"/>

@@ -6,7 +6,7 @@ from typing import Any
 
 from engine_ext.core.events import Event
 from engine_ext.logs import keys
-from engine_ext.logs.cases import COMPLETE
+from engine_ext.logs.cases import COMPLETE, transition_to
 from engine_ext.logs.options import LogOptions
 from engine_ext.logs.times import TimeReader
 
@@ -24,7 +24,10 @@ class XesDecoder:
         self.roles = {
             role: keys.STANDARD[role] if key is None else key for role, key in named.items()
         }
-        self.role_keys = tuple(self.roles.values())
+        if options.lifecycle == keys.STATE:
+            self.roles["lifecycle"] = ""
+        state = keys.STATE if options.lifecycle in (None, keys.STATE) else ""
+        self.role_keys = (*self.roles.values(), state)
         self.case_key = (options.case or keys.NAME).removeprefix(keys.CASE)
         self.timed: bool | None = None  # as the first event is
         self._times = TimeReader(options.zone(), options.day_first, options.date_format)
@@ -44,6 +47,7 @@ class XesDecoder:
         lifecycle: str,
         instance: str,
         branch: str,
+        state: str,
         data: dict[str, Any],
     ) -> Event:
         """Takes the text of each role, in the order of `role_keys`; "" where it is missing."""
@@ -54,6 +58,10 @@ class XesDecoder:
             )
         if self.timed is not (time != ""):
             self._check_timed(time != "")
+        if state and lifecycle:
+            data[keys.STATE] = state
+        elif state:
+            lifecycle = transition_to(state)
         if lifecycle and lifecycle != "complete" and lifecycle.lower() not in COMPLETE:
             data[keys.LIFECYCLE] = lifecycle
         if instance:

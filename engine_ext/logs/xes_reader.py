@@ -6,6 +6,7 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.logs.cases import CaseBuilder
 from engine_ext.logs.columns import unique
+from engine_ext.logs.names import ActivityNames
 from engine_ext.logs.options import EVENT_FIELDS, LogOptions
 from engine_ext.logs.xes_events import ParsedTrace, XesDecoder
 from engine_ext.logs.xes_parser import TRACE_END, XesParser
@@ -14,9 +15,9 @@ from engine_ext.logs.xes_scanner import XesScanner
 _LONGEST_RUN = 2**22
 
 
-def read_xes(blocks: Iterator[bytes], options: LogOptions) -> Iterator[Trace]:
+def read_xes(blocks: Iterator[bytes], options: LogOptions, names: ActivityNames) -> Iterator[Trace]:
     decoder = XesDecoder(options)
-    builder = CaseBuilder(options, decoder.roles)
+    builder = CaseBuilder(options, decoder.roles, names)
     uses: dict[str, int] = {}
     named = {field: getattr(options, role) for role, field in EVENT_FIELDS.items()}
     unseen = {field: key for field, key in named.items() if key}

@@ -57,7 +57,7 @@ class XesScanner:
         events: list[Event] | None = None
         pattern = self._patterns[every or keys.OURS in text]
         for match in pattern.finditer(text):
-            body, name, time, start, who, phase, instance, branch, head, end = match.groups("")
+            body, name, time, start, who, phase, item, branch, state, head, end = match.groups("")
             if events is None:
                 if not head:
                     return None
@@ -69,5 +69,5 @@ class XesScanner:
                 return None
             else:
                 data = read_data(find_attributes(body), role_keys, every) if body else {}
-                events.append(make_event(name, time, start, who, phase, instance, branch, data))
+                events.append(make_event(name, time, start, who, phase, item, branch, state, data))
         return traces if events is None else None

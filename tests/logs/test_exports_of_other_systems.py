@@ -98,8 +98,8 @@ def test_cases_that_reached_no_end_activity_are_running(tmp_path):
     assert [trace.status for trace in filtered] == ["completed", "running"]
     xes = xes_log(xes_trace("1", xes_event("z")), xes_trace("2", xes_event("a")))
     assert [trace.status for trace in read(tmp_path, xes, end=("z",))] == ["completed", "running"]
-    with pytest.raises(InvalidInput, match="No case in the log reaches Z"):
-        read(tmp_path, text, end=("Z",))
+    with pytest.raises(InvalidInput, match="No case in the log reaches x"):
+        read(tmp_path, text, end=("x",))
 
 
 @pytest.mark.parametrize(
