@@ -8,9 +8,12 @@ from engine_ext.adaptation.alarms import AlarmStore
 from engine_ext.adaptation.service import Adaptations
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
+from engine_ext.history.eraser import Eraser
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.exports import Exports
 from engine_ext.history.followers import Followers
+from engine_ext.history.import_drafts import Drafts
+from engine_ext.history.import_undo import Undoing
 from engine_ext.history.imports import Imports
 from engine_ext.history.log import History
 from engine_ext.mining.live.service import Mining
@@ -25,6 +28,7 @@ from engine_ext.routing.live.service import Experiments
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.courier import Courier
+from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hook_register import HookRegister
 from engine_ext.runtime.hooks import Hooks
@@ -91,36 +95,46 @@ class Engine:
         messages = self.messages = Messages(db, clock, processes, cases, mailbox, courier, jobs)
         migration = CaseMigration(db, versions, store)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
-        self.posting = Posting(db, clock, processes, store, external)
+        erased = ErasedKeys(db)
+        self.posting = Posting(db, clock, processes, store, external, erased)
 
         # What has happened.
         followers = self.followers = Followers(db, log, hooks, incidents, watchdog)
-        erasure = self.erasure = Erasure(db, clock, processes, mailbox, followers, jobs, audit)
-        self.imports = Imports(db, processes, log, external, audit)
+        eraser = Eraser(db, clock, processes, mailbox, erased, followers, incidents, watchdog)
+        drafts = Drafts(db, clock, processes, log, external, followers)
+        erasure = self.erasure = Erasure(
+            db, clock, processes, log, mailbox, followers, eraser, drafts, jobs, audit
+        )
+        undoing = Undoing(db, clock, log, external, followers, eraser)
+        self.imports = Imports(
+            db, processes, versions, log, external, erased, drafts, undoing, eraser, audit
+        )
         self.exports = Exports(db, processes, cases, log, audit)
 
         # What is learned from it.
-        ppis = self.ppis = Ppis(db, processes, versions, store, log, hooks, jobs, audit)
-        dispatcher = Dispatcher(db, clock, processes, store, cases, hooks)
+        ppis = self.ppis = Ppis(db, processes, versions, store, log, hooks, erasure, jobs, audit)
+        dispatcher = Dispatcher(db, clock, processes, store, cases, external, hooks)
         self.experiments = Experiments(
             db, clock, processes, versions, log, followers, erasure, jobs, audit, ppis, dispatcher
         )
         registry = Registry(db, clock, processes, audit)
         scoring = Scoring(db, clock, hooks, registry)
-        tracking = Tracking(db, clock, log, hooks, jobs, incidents, registry)
+        tracking = Tracking(db, clock, log, hooks, erasure, jobs, incidents, registry)
         training = TrainingJobs(
             db, clock, processes, log, jobs, incidents, audit, registry, tracking, worker.stopping
         )
+        erasure.after_erasing(training.store.erase_failures)
         prediction = registry, scoring, tracking, training
         self.models = Models(db, processes, log, audit, ppis, *prediction)
-        alarms = AlarmStore(db, log)
+        alarms = AlarmStore(db, clock, log)
+        erasure.before_erasing(alarms.keep_totals)
         moves = cases, tasks, messages, triggers, migration
         actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms)
         running = processes, versions, store, external
         self.adaptations = Adaptations(
             db, clock, *running, log, jobs, audit, *prediction, alarms, actions
         )
-        self.mining = Mining(db, processes, versions, log, hooks, audit)
+        self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
 
         register.record_from_now(hooks)
         worker.add_lane(timers.run_due)
@@ -128,7 +142,9 @@ class Engine:
         worker.add_lane(self.services.run_due, threads=32)
         worker.add_lane(jobs.run_due)
         worker.add_lane(jobs.run_leased, threads=32)
+        worker.add_lane(self.imports.run_due)
         worker.add_lane(followers.run_due)
+        worker.add_lane(erasure.run_due)
 
         # The everyday calls, one name away.
         self.deploy = versions.deploy

@@ -13,15 +13,17 @@ SOURCE = Path(__file__).parents[1] / "engine_ext"
 TABLES = {
     "db": "engine_ext_migrations",
     "work": "audit clock_mark incidents jobs",
-    "runtime": """cases events external_cases hooks message_catchers message_correlations messages
-                  posted_ids processes settings triggers versions waits""",
+    "runtime": """cases erased_keys event_drafts events external_cases hooks message_catchers
+                  message_correlations messages posted_ids processes settings triggers versions
+                  waits""",
     # The runtime writes cases and events as they happen; history answers for them afterwards.
-    "history": "cases cursors events",
+    "history": """cases cursors draft_cases erased_ends erasure_cleanups events import_changes
+                  imports""",
     "ppis": "ppi_values",
     "routing": "experiment_decisions experiment_history experiment_outcomes experiments",
-    "prediction": "model_files model_reviews models outcomes scores trainings",
+    "prediction": "erased_outcomes model_files model_reviews models outcomes scores trainings",
     "mining": "mining_cases mining_journal mining_rules mining_states",
-    "adaptation": "alarms",
+    "adaptation": "alarm_totals alarms",
     "web": "credentials login_attempts signing_keys users",
 }
 ALL = {table for tables in TABLES.values() for table in tables.split()}

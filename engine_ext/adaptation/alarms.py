@@ -1,5 +1,6 @@
 """Alarms, as callers see them and as the database holds them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,9 +11,9 @@ from msgspec.structs import asdict
 
 from engine_ext.adaptation.plan import Actions, FormatWithActions
 from engine_ext.adaptation.savings import AlarmCount
-from engine_ext.core.clock import from_micros, to_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.db import Database, placeholders
-from engine_ext.db.queries import where
+from engine_ext.history.eraser import Erasing
 from engine_ext.history.log import History
 from engine_ext.prediction.live.scoring import Risk
 from engine_ext.work.leases import idempotency_key
@@ -27,6 +28,12 @@ Status = Literal[
 ]
 
 _PERIODS = 64
+_HOUR = 3_600_000_000  # as stored. The totals of erased cases tell time no finer.
+# Alarms in the columns of `alarm_totals`. It takes the present time: an overdue case has violated.
+_AS_TOTALS = f"""SELECT process, raised_at / {_HOUR} AS hour, status, untreated_share,
+                        COALESCE(violated, CASE WHEN deadline < ? THEN 1 ELSE -1 END) AS violated,
+                        COUNT(*) AS alarms
+                 FROM alarms WHERE {{}} GROUP BY 1, 2, 3, 4, 5"""
 
 
 class Grounds(Struct, kw_only=True):
@@ -67,6 +74,7 @@ class Alarm(Grounds):
 @dataclass
 class AlarmStore:
     _db: Database
+    _clock: Clock
     _log: History
 
     def exists(self, case_id: int) -> bool:
@@ -108,8 +116,22 @@ class AlarmStore:
         return dict(self._db.rows(sql, case_ids)) if case_ids else {}
 
     def counts(self, process: str) -> dict[Status, int]:
-        sql = "SELECT status, COUNT(*) FROM alarms WHERE process = ? GROUP BY status"
-        return dict(self._db.rows(sql, (process,)))
+        """Those of erased cases included."""
+        sql = """SELECT status, SUM(alarms) FROM (
+                     SELECT status, COUNT(*) AS alarms FROM alarms WHERE process = ? GROUP BY status
+                     UNION ALL SELECT status, alarms FROM alarm_totals WHERE process = ?
+                 ) AS stored_and_erased GROUP BY status"""
+        return dict(self._db.rows(sql, (process, process)))
+
+    def keep_totals(self, erasing: Erasing) -> None:
+        """Cases that were on time end first, so without them adapting would seem to fail."""
+        self._db.execute(
+            f"""INSERT INTO alarm_totals (process, hour, status, untreated_share, violated, alarms)
+                {_AS_TOTALS.format(f"case_id IN ({placeholders(erasing.case_ids)})")}
+                ON CONFLICT (process, hour, status, untreated_share, violated)
+                DO UPDATE SET alarms = alarm_totals.alarms + excluded.alarms""",
+            [to_micros(self._clock.now()), *erasing.case_ids],
+        )
 
     def weights(self, process: str, first: int, last: int) -> dict[int, float]:
         """What each alarmed case counts for in learning, where that is not 1.
@@ -126,20 +148,23 @@ class AlarmStore:
         )
         return {case: 1 / share if status == "untreated" else 0 for case, status, share in rows}
 
-    def drawn(self, process: str, since: datetime | None, now: datetime) -> list[AlarmCount]:
-        """Of the alarms that took part in the draw. One that is overdue has violated."""
-        conditions, params = where({"process = ?": process, "raised_at >= ?": to_micros(since)})
-        first, last = (
-            self._db.value(f"SELECT {end}(raised_at) FROM alarms WHERE {conditions}", params) or 0
-            for end in ("MIN", "MAX")
-        )
+    def drawn(self, process: str, since: datetime | None) -> list[AlarmCount]:
+        """Of the alarms that took part in the draw, those of erased cases included."""
+        first = -(2**62) if since is None else to_micros(since)
+        drawn = "process = ? AND untreated_share > 0"
         rows = self._db.rows(
-            f"""SELECT (raised_at - ?) / ?, untreated_share, status,
-                       COALESCE(violated, CASE WHEN deadline < ? THEN 1 END), COUNT(*)
-                FROM alarms WHERE {conditions} AND untreated_share > 0 GROUP BY 1, 2, 3, 4""",
-            [first, (last - first) // _PERIODS + 1, to_micros(now), *params],
+            f"""{_AS_TOTALS.format(f"{drawn} AND raised_at >= ?")}
+                UNION ALL SELECT process, hour, status, untreated_share, violated, alarms
+                FROM alarm_totals WHERE {drawn} AND hour >= ?""",
+            (to_micros(self._clock.now()), process, first, process, first // _HOUR),
         )
-        return [AlarmCount(*row) for row in rows]
+        hours = [row[1] for row in rows] or [0]
+        start, length = min(hours), (max(hours) - min(hours)) // _PERIODS + 1
+        counts = Counter[tuple[int, float, Status, int | None]]()
+        for _, hour, status, share, violated, alarms in rows:
+            period = (hour - start) // length
+            counts[period, share, status, None if violated < 0 else violated] += alarms
+        return [AlarmCount(*group, count) for group, count in counts.items()]
 
 
 def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:

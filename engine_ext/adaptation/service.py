@@ -169,7 +169,7 @@ class Adaptations:
         if since is not None and since.utcoffset() is None:
             raise InvalidInput("The time `since` needs a time zone.")
         adaptation = self.get(process)
-        alarms = self._alarms.drawn(process, since, self._clock.now())
+        alarms = self._alarms.drawn(process, since)
         return estimate(alarms, adaptation.costs if adaptation else Costs())
 
     def _answer(self, step: Step, status: Status) -> Alarm:

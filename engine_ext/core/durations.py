@@ -72,6 +72,22 @@ class Period:
             start = start.replace(year=year, month=month + 1, day=day)
         return start + self.span * times
 
+    def before(self, end: _Day) -> _Day:
+        """The latest start whose period is surely over by `end`."""
+        return Period(self.months).after(end - self.span, -1)
+
+    def __str__(self) -> str:
+        """
+        >>> str(Period.parse("18 months 36 hours")), str(Period.parse("90 min"))
+        ('P1Y6M1DT12H', 'PT1H30M')
+        """
+        minutes, seconds = divmod(self.span.seconds, 60)
+        exact = f"{seconds}.{self.span.microseconds:06}".rstrip("0").rstrip(".")
+        days = zip((*divmod(self.months, 12), self.span.days), "YMD", strict=True)
+        hours = zip((*divmod(minutes, 60), exact), "HMS", strict=True)
+        day, time = ("".join(f"{n}{u}" for n, u in part if str(n) != "0") for part in (days, hours))
+        return f"P{day}T{time}" if time else f"P{day or '0D'}"
+
 
 def parse_duration(text: str) -> timedelta:
     """A length of time with no start, so a year counts as 365 days and a month as 30."""

@@ -8,7 +8,7 @@ the order of NULLs nor the letter case of LIKE.
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -105,6 +105,18 @@ class Database(ABC):
         """Waits for, then holds to the transaction's end, a lock that all nodes share."""
 
     @abstractmethod
+    def bulk_lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """The one lock for work that spans many transactions. It holds up no other writer.
+
+        Unlike a lease it is free the moment its holder dies. Yields False if it is held and
+        `wait` is off.
+        """
+
+    @abstractmethod
+    def reserve_ids(self, table: str, count: int) -> Sequence[int]:
+        """Rising ids that the table will not give out itself. Call it within a transaction."""
+
+    @abstractmethod
     def settled_id(self, table: str) -> int:
         """An id at or below which no row can still appear. Call it outside a transaction."""
 
@@ -120,8 +132,19 @@ class Database(ABC):
         """Sets up a database that is about to be migrated."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Removes deleted rows from the files, as far as a client can."""
+    def rebuild(self) -> bool:
+        """Writes the data anew, if that is quick, so that no stray copy of a deleted row stays.
+
+        False if it has been done so often of late that other writers need their turn first.
+        Call it outside a transaction, and `scrub` after it.
+        """
+
+    @abstractmethod
+    def scrub(self) -> bool:
+        """Removes deleted rows from the files, as far as a client can, and waits for no reader.
+
+        False if a reader was in the way. Call it outside a transaction.
+        """
 
     @abstractmethod
     def set_next_id(self, table: str, next_id: int) -> None: ...

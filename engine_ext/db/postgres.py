@@ -5,8 +5,8 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -58,6 +58,10 @@ def _translate(sql: str) -> str:
     return sql.replace(" WITHOUT ROWID", "").replace("%", "%%").replace("?", "%s")
 
 
+def _lock_number(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+
+
 class _PlainNumber(Loader):
     """SUM and AVG give an int or a float, as on SQLite."""
 
@@ -87,8 +91,31 @@ class Postgres(Database):
         self._pool()
 
     def lock(self, name: str) -> None:
-        number = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
-        self.execute("SELECT pg_advisory_xact_lock(?)", (number,))
+        self.execute("SELECT pg_advisory_xact_lock(?)", (_lock_number(name),))
+
+    @contextmanager
+    def bulk_lock(self, *, wait: bool = True) -> Iterator[bool]:
+        number = _lock_number(f"bulk:{self.value('SELECT current_schema()')}")
+        with ExitStack() as held:
+            try:
+                # Outside the pool, so that callers who wait here leave it to the holder.
+                link = held.enter_context(
+                    psycopg.connect(self._url, autocommit=True, connect_timeout=CONNECT_TIMEOUT)
+                )
+                attempt = "SELECT 1 WHERE pg_try_advisory_lock(%s)"
+                while not (taken := bool(link.execute(attempt, (number,)).rowcount)) and wait:
+                    time.sleep(0.05)
+            except psycopg.Error as error:
+                raise self._explain(error) or error from error
+            try:
+                yield taken
+            finally:
+                with suppress(psycopg.Error):  # closing would free it only a moment later
+                    link.execute("SELECT pg_advisory_unlock_all()")
+
+    def reserve_ids(self, table: str, count: int) -> Sequence[int]:
+        sql = "SELECT nextval(pg_get_serial_sequence(?, 'id')) FROM generate_series(1, ?)"
+        return sorted(self.column(sql, (table, count)))
 
     def settled_id(self, table: str) -> int:
         # Ids are drawn before commit, so a lower one may still be on its way. Whoever drew it
@@ -121,8 +148,13 @@ class Postgres(Database):
     def prepare(self) -> None:
         """The server needs nothing."""
 
-    def scrub(self) -> None:
+    def rebuild(self) -> bool:
+        """`VACUUM FULL` would lock every reader out."""
+        return True
+
+    def scrub(self) -> bool:
         """The server's autovacuum does it."""
+        return True
 
     def set_next_id(self, table: str, next_id: int) -> None:
         self.execute("SELECT setval(pg_get_serial_sequence(?, 'id'), ?, false)", (table, next_id))

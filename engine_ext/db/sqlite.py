@@ -8,8 +8,8 @@ import time
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Hashable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import sqlite_utils
 
 LOCK_TIMEOUT = 30.0  # seconds
+MAX_REBUILT_BYTES = 32 * 2**20  # writers wait for it
+_WAL_HEADERS = 32 + 24  # bytes: the file's and one frame's
 
 _open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
 _connecting = threading.RLock()  # held across a fork
@@ -40,6 +42,17 @@ def _utilities(connection: sqlite3.Connection) -> "sqlite_utils.Database":
     return sqlite_utils.Database(connection, execute_plugins=False)
 
 
+def _try_to_lock(connection: sqlite3.Connection) -> bool:
+    try:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN IMMEDIATE")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    return True
+
+
 class SQLite(Database):
     driver_error = sqlite3.Error
     _translate = staticmethod(_translate)
@@ -53,6 +66,8 @@ class SQLite(Database):
         self._idle_writer: deque[sqlite3.Connection] = deque()
         self._connections: set[sqlite3.Connection] = set()
         self._turns = Turns(self.path)
+        self._cuts_log = False
+        self._next_rebuild = float("-inf")
         _open.add(self)
 
     def lock(self, name: str) -> None:
@@ -81,9 +96,68 @@ class SQLite(Database):
                 time.sleep(0.02)
         return None
 
-    def scrub(self) -> None:
-        if self._thread.connection is None:
-            self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    def rebuild(self) -> bool:
+        # `secure_delete` misses the copies that moving rows between pages leaves in unused space.
+        pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
+        if not self.path or pages * self.value("PRAGMA page_size") > MAX_REBUILT_BYTES:
+            return True
+        if (began := time.monotonic()) < self._next_rebuild:
+            return False
+        if not self._turns.enter(LOCK_TIMEOUT):
+            raise _Locked(self.path)
+        try:
+            self.rows("VACUUM")
+        finally:
+            self._turns.leave()
+        # It may take a twentieth of the time, and can save up for a minute.
+        self._next_rebuild = max(self._next_rebuild, began - 60) + 20 * (time.monotonic() - began)
+        return True
+
+    def scrub(self) -> bool:
+        """Copies the write-ahead log into the file, then starts it anew and cuts it off.
+
+        `wal_checkpoint(TRUNCATE)` would keep writers out while it waits for readers. And if it does
+        not get the write lock, it runs beside the writer, which before SQLite 3.51.3 can lose
+        commits (the WAL-reset bug). So this holds the write lock itself.
+        """
+        log = Path(f"{self.path}-wal")
+        if not (self.path and log.exists()):
+            return True
+        with self.transaction():
+            beside = self._borrow()
+            try:
+                busy, frames, copied = self._use(
+                    lambda _: beside.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
+                )
+            finally:
+                self._give_back(beside)
+            size = log.stat().st_size
+        if busy or copied < frames:
+            return False
+        with self.transaction():
+            self.rows("PRAGMA journal_size_limit = 0")
+            self._cuts_log = True
+            self.rows(f"PRAGMA user_version = {self.value('PRAGMA user_version')}")  # any write
+            one_page = _WAL_HEADERS + self.value("PRAGMA page_size")
+        return log.stat().st_size < max(size, one_page + 1)
+
+    @contextmanager
+    def bulk_lock(self, *, wait: bool = True) -> Iterator[bool]:
+        # An empty database beside this one: SQLite's file locks work on every system.
+        uri = self._uri.replace("?", "-bulk?") if not self.path else f"{self._uri}-bulk"
+        with ExitStack() as held:
+            try:
+                link = held.enter_context(closing(sqlite3.connect(uri, uri=True, timeout=0)))
+                while not (taken := _try_to_lock(link)) and wait:
+                    time.sleep(0.05)
+            except sqlite3.Error as error:
+                raise self._explain(error) or error from error
+            yield taken
+
+    def reserve_ids(self, table: str, count: int) -> Sequence[int]:
+        first = self.next_id(table) or 1
+        self.set_next_id(table, first + count)
+        return range(first, first + count)
 
     def batches(self, sql: str) -> Iterator[list[Row]]:
         """Within a transaction: a large result, a part at a time."""
@@ -152,6 +226,10 @@ class SQLite(Database):
         return connection
 
     def _finish(self, connection: sqlite3.Connection) -> None:
+        if self._cuts_log:  # for one commit only: a log that has to grow again is slower
+            self._cuts_log = False
+            with suppress(sqlite3.Error):
+                connection.execute("PRAGMA journal_size_limit = -1")
         self._put_away(connection, self._idle_writer)
         self._turns.leave()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from engine_ext.core.errors import NotFound
 from engine_ext.core.events import Status, Trace
 from engine_ext.db import Database
+from engine_ext.history.case_names import export_name
 from engine_ext.history.log import History
 from engine_ext.logs import Written, write_log
 from engine_ext.runtime.cases import Cases
@@ -45,23 +46,30 @@ class Exports:
         by: str | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Iterator[Trace]:
-        """Cases go by their keys if all have one, else by their ids."""
+        """A case goes by its key. Without one of its own, it goes by its number."""
         self._processes.get(process)
         counts = [c for c in self._cases.counts(process) if version in (None, c.version)]
         if version is not None and not counts:
             raise NotFound(f"{process!r} has no case of a version {version!r}.")
         total = sum(count.cases for count in counts if status in (None, count.status))
-        keyless = "SELECT 1 FROM cases WHERE process = ? AND key IS NULL LIMIT 1"
-        use_keys = not self._db.row(keyless, (process,))
+        own = "FROM cases WHERE process = ? AND"
+        numbered = f"SELECT id, key_use {own} (key IS NULL OR key_use > 0)"
+        uses = dict(self._db.rows(numbered, (process,)))
+        keys = f"SELECT key {own} key IS NOT NULL"
+        taken = set(self._db.column(keys, (process,)) if uses else ())
         self._audit.record("log exported", by=by, process=process, cases=total)
 
         def named() -> Iterator[Trace]:
             traces = self._log.traces(process, version=version, status=status)
             for done, trace in enumerate(traces, 1):
-                if use_keys:
-                    trace.case = trace.key or f"#{trace.case}"
-                    for event in trace.events:
-                        event.case = trace.case
+                number = int(trace.case)
+                trace.case = export_name(number, trace.key, uses.get(number, 0))
+                if trace.key is None and str(number) not in taken:
+                    trace.case = str(number)
+                while trace.case != trace.key and trace.case in taken:
+                    trace.case += "#"
+                for event in trace.events:
+                    event.case = trace.case
                 yield trace
                 if progress and done % 100 == 0:
                     progress(done / max(done, total))

@@ -1,9 +1,11 @@
 """Feeds the event log to its followers, each from a durable cursor."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine_ext.core.errors import Unavailable
+from engine_ext.core.events import Event
 from engine_ext.db import Database
 from engine_ext.history.log import History
 from engine_ext.runtime.hooks import Follower, Hooks
@@ -17,6 +19,8 @@ logger = logging.getLogger(__name__)
 # Small enough that a batch holds SQLite's write lock for only some milliseconds.
 BATCH = 1000
 
+RetractionListener = Callable[[list[Event], int], object]
+
 
 @dataclass
 class Followers:
@@ -28,6 +32,37 @@ class Followers:
 
     def __post_init__(self) -> None:
         self.follow = self._hooks.follow
+        self._retraction_listeners: dict[str, RetractionListener] = {}
+        self._hooks.on_follow(self._enrol)
+
+    def on_retraction(self, name: str, listener: RetractionListener) -> None:
+        """For a follower that counts events, which an import may correct or an undo take back.
+
+        `listener(events, position)` gets those that the follower has been fed, and its place in the
+        log. It runs on the node that retracts them, in the transaction that then deletes them.
+        """
+        self._retraction_listeners[name] = listener
+
+    def retract(self, events: list[Event]) -> None:
+        """Within a transaction: takes events out of the log, as never having happened."""
+        for name, listener in self._retraction_listeners.items():
+            position = self.lock(name)
+            if fed := [event for event in events if event.position <= position]:
+                listener(fed, position)
+        sql = "DELETE FROM events WHERE id = ?"
+        self._db.execute_many(sql, [(event.position,) for event in events])
+
+    def lock(self, name: str) -> int:
+        """Keeps a follower where it is until the transaction ends. Returns its position."""
+        sql = "SELECT position FROM cursors WHERE follower = ? FOR UPDATE"
+        return int(self._db.value(sql, (name,)) or 0)
+
+    def slowest(self) -> int:
+        """The position that every follower has reached, those of other nodes included."""
+        return int(self._db.value("SELECT MIN(position) FROM cursors") or 0)
+
+    def failing(self) -> set[str]:
+        return self._incidents.subjects("follower")
 
     def run_due(self, stop: Stop = lambda: False) -> int:
         """Brings each follower up to the log's present end. Returns the events fed."""
@@ -50,6 +85,11 @@ class Followers:
         stored = dict(self._db.rows("SELECT follower, position FROM cursors"))
         return {name: stored.get(name, 0) for name in self._hooks.followers}
 
+    def _enrol(self, name: str) -> None:
+        """Other nodes must know of a follower before its first batch, in case they erase."""
+        if not self._db.row("SELECT 1 FROM cursors WHERE follower = ?", (name,)):
+            self._db.insert("cursors", {"follower": name, "position": 0})
+
     def _feed_until(
         self, name: str, follower: Follower, position: int, end: int, stop: Stop
     ) -> int:
@@ -63,9 +103,9 @@ class Followers:
             raise
         except Exception as error:
             logger.exception("The follower %r failed", name)
-            message = f"The follower {name!r} failed, and will try again: {describe(error)}"
+            message = f"The follower {name!r} failed, and will try again"
             with self._db.transaction():
-                self._incidents.open("follower", name, message)
+                self._incidents.open("follower", name, message, cause=describe(error))
         return total
 
     def _feed(self, name: str, follower: Follower, end: int) -> int | None:
@@ -75,11 +115,8 @@ class Followers:
                 "SELECT position FROM cursors WHERE follower = ? FOR UPDATE SKIP LOCKED", (name,)
             )
             if position is None:
-                if self._db.row("SELECT 1 FROM cursors WHERE follower = ?", (name,)):
-                    return None
-                if not self._db.insert("cursors", {"follower": name, "position": 0}):
-                    return None
-                position = 0
+                self._enrol(name)  # in case it was registered in a transaction that was undone
+                return None
             if position >= end:
                 return 0
             if events := self._log.read("id > ? AND id <= ? ORDER BY id", (position, end)):

@@ -1,67 +1,65 @@
-"""Makes an event log the history of a process."""
+"""`engine.imports`: makes an event log the history of a process.
+
+An import reads the log, matches its cases with the stored ones, writes a hidden draft and publishes
+that. Each stage has a module of its own. A dry run stops after the second.
+"""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from difflib import get_close_matches
+from pathlib import Path
 
-import msgspec
+from msgspec.structs import asdict, replace
 
-from engine_ext.core import values
-from engine_ext.core.clock import from_micros, to_micros
-from engine_ext.core.errors import Conflict, InvalidInput
-from engine_ext.core.events import Event, Trace
-from engine_ext.core.text import check_name
-from engine_ext.db import Database, placeholders
+from engine_ext.core.errors import Conflict, EngineError, InvalidInput, NotFound
+from engine_ext.core.events import Trace
+from engine_ext.core.text import check_name, printable, suggestion
+from engine_ext.db import Database
+from engine_ext.db.queries import page_size
+from engine_ext.history.eraser import Eraser
+from engine_ext.history.import_drafts import Drafts, check_corrections
+from engine_ext.history.import_matching import Change, Matcher, Rules, tally
+from engine_ext.history.import_reading import PackedLog
+from engine_ext.history.import_records import (
+    Imported,
+    ImportRecord,
+    ImportRecords,
+    ImportSettings,
+    describe,
+    remembered,
+)
+from engine_ext.history.import_undo import Undoing, Undone
 from engine_ext.history.log import History
-from engine_ext.logs import LogOptions, read_log
-from engine_ext.runtime.event_log import from_row, to_row
+from engine_ext.logs import ActivityNames, LogOptions, read_log
+from engine_ext.logs.names import fold
+from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.external_cases import Ending, ExternalCases
 from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.versions import Versions
 from engine_ext.work.audit import Audit
+from engine_ext.work.worker import Stop
 
-_CASES_PER_WRITE = 500
 _READING_SHARE = 0.6
-_VARIABLES = "SELECT variables FROM cases WHERE id = ?"
-
-
-class Imported(msgspec.Struct):
-    process: str
-    cases: int = 0  # new ones
-    events: int = 0  # new activities, of new and extended cases
-    extended: int = 0  # known cases that went on or ended
-    unchanged: int = 0
-
-
-class _Case(msgspec.Struct, array_like=True, gc=False):
-    """A case as the database will hold it. Its rows lack the case's id."""
-
-    key: str
-    version: str | None
-    status: str
-    started_at: int
-    ended_at: int | None
-    variables: str
-    start: list[Any]
-    activities: list[list[Any]]
-    end: list[Any] | None
-
-    def rows(self) -> Iterator[list[Any]]:
-        yield self.start
-        yield from self.activities
-        if self.end:
-            yield self.end
+_AUDITED = ("cases", "events", "extended", "unchanged", "corrected", "erased")
 
 
 @dataclass
 class Imports:
     _db: Database
     _processes: Processes
+    _versions: Versions
     _log: History
     _external: ExternalCases
+    _erased: ErasedKeys
+    _drafts: Drafts
+    _undoing: Undoing
+    _eraser: Eraser
     _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._records = ImportRecords(self._db)
 
     def add(
         self,
@@ -71,249 +69,234 @@ class Imports:
         *,
         version: str | None = None,
         end_activities: Iterable[str] | None = None,
-        key_prefix: str = "",
+        key_prefix: str | None = None,
+        correct: bool = False,
+        fresh: bool = False,
+        dry_run: bool = False,
         by: str | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Imported:
         """Adds what the process lacks of a log file, or of traces: all of it or nothing.
 
-        A case is known by its id in the log. It counts as completed, unless there are
-        `end_activities` (by default those of the options or the process) and it reached none.
-        No hook runs, as all of this lies in the past.
+        A case is known by its id in the log. It counts as completed, unless there are end
+        activities and it reached none. Settings that are not given are those of the last import,
+        unless `fresh`. With `correct`, the log's times and names replace stored ones that differ.
+        A `dry_run` says what would change. No hook runs, as all of this lies in the past.
         """
         check_name("A process id", process)
         check_name("A version", version)
+        check_name("The name of who acts", by)
         report = progress or (lambda share: None)
-        if isinstance(log, str | os.PathLike):
-            log = read_log(log, options, progress=lambda share: report(share * _READING_SHARE))
         if end_activities is None and options and options.end:
             end_activities = options.end
-        ends = self._end_activities(process, end_activities)
-        # Read everything first: a fault then costs nothing, and the write lock is held briefly.
-        packed = _pack(log, process, version, ends, key_prefix)
-        if end_activities and packed and not any(ended for _, ended, _ in packed):
-            raise InvalidInput(f"No case in the log reaches {' or '.join(sorted(ends))}.")
-        decode = msgspec.msgpack.Decoder(_Case).decode
-        result = Imported(process)
-        with self._db.transaction():
-            self._external.lock(process)
-            self._processes.ensure(process)
-            for first in range(0, len(packed), _CASES_PER_WRITE):
-                batch = packed[first : first + _CASES_PER_WRITE]
-                self._write([decode(case) for _, _, case in batch], ends, result)
-                report(_READING_SHARE + (1 - _READING_SHARE) * (first + len(batch)) / len(packed))
-            if result.cases or result.extended:
-                self._audit.record("log imported", by=by, **msgspec.structs.asdict(result))
-        return result
+        result = self._settle(process, options, end_activities, key_prefix, fresh)
+        known = self._known_activities(process)
+        packed = self._read(log, version, known, result, lambda s: report(s * _READING_SHARE))
+        _check_ends(result, [*known, *packed.activities], are_given=end_activities is not None)
+        rules = self._rules(result, fresh or end_activities is not None, correct)
+        matcher = Matcher(self._db, self._log, self._erased, process, rules)
 
-    def _end_activities(self, process: str, given: Iterable[str] | None) -> frozenset[str]:
-        if given is not None:
-            return frozenset([given] if isinstance(given, str) else given)
-        is_known = self._processes.exists(process)
-        return frozenset((self._external.ending(process) if is_known else Ending()).activities)
+        def matched() -> Iterator[list[Change]]:
+            done = 0
+            for cases in packed.batches():
+                yield matcher.changes(cases)
+                done += len(cases)
+                report(_READING_SHARE + (1 - _READING_SHARE) * done / len(packed))
 
-    def _write(self, cases: list[_Case], ends: frozenset[str], result: Imported) -> None:
-        by_key = {case.key: case for case in cases}
-        for key in self._exported_from_here(result.process, by_key):
-            del by_key[key]
-            result.unchanged += 1
-        if not by_key:
-            return
-        origins: dict[int, str] = dict(
-            self._db.rows(
-                f"""SELECT id, origin FROM cases WHERE key IN ({placeholders(by_key)})
-                    AND process = ? AND key_use = 0 FOR UPDATE""",
-                [*by_key, result.process],
+        if dry_run:
+            result = tally((change for batch in matched() for change in batch), result)
+            check_corrections(result.corrected)
+            return result
+        file = printable(Path(log).name) if isinstance(log, str | os.PathLike) else None
+        with self._alone():
+            return self._store(
+                result, matched(), lambda key: matcher.changes([packed[key]])[0], file, by
             )
-        )
-        for stored in self._log.traces_of(list(origins)):
-            case, origin = by_key.pop(str(stored.key)), origins[int(stored.case)]
-            if origin == "engine":
-                if to_micros(stored.started) != case.started_at:
-                    raise _another_case(case.key, result.process)
-                result.unchanged += 1
-            else:
-                if origin == "posted" and not ends:  # its own system says when it ends
-                    case.status, case.ended_at, case.end = "running", None, None
-                resumes = origin == "import" and self._was_cut_short(stored, case, ends)
-                self._extend(stored, case, resumes, result)
-        if by_key:
-            self._insert(list(by_key.values()), result)
 
-    def _exported_from_here(self, process: str, by_key: dict[str, _Case]) -> list[str]:
-        ids = [int(key[1:]) for key in by_key if key[0] == "#" and _is_case_id(key[1:])]
-        if not ids:
+    def settings(self, process: str) -> ImportSettings:
+        """Those that the next import inherits."""
+        self._processes.get(process)
+        return remembered(self._records.in_force(process))
+
+    def options_for(
+        self, process: str, options: LogOptions | None = None, *, fresh: bool = False
+    ) -> LogOptions:
+        """The options with which an import would read a file, given these."""
+        return self._settle(process, options, None, None, fresh).settings.options
+
+    def undo(self, process: str, import_id: int, *, by: str | None = None) -> Undone:
+        """Removes the cases that an import added, and puts back those that it changed.
+
+        What was measured and mined of them goes too. A case stays as it is if something has been
+        posted to it since.
+        """
+        with self._alone():
+            with self._db.transaction():
+                if self.get(process, import_id).status != "done":
+                    raise Conflict(f"Import {import_id} is undone already.")
+                self._undoing.begin(import_id)
+                self._audit.record("import undone", by=by, process=process, import_id=import_id)
+            undone = self._undoing.finish()
+        self._db.after_commit(self._eraser.clean_up)
+        return undone
+
+    def get(self, process: str, import_id: int) -> ImportRecord:
+        valid = type(import_id) is int and 0 < import_id < 2**63
+        params = [self._processes.get(process).id, import_id if valid else 0]
+        if found := self._records.select("process = ? AND id = ? AND status <> 'writing'", params):
+            return found[0]
+        raise NotFound(f"{process!r} has no import {import_id!r:.40}.")
+
+    def run_due(self, stop: Stop) -> int:
+        """Discards an import, or finishes an undo, whose node was killed."""
+        if self._db.row("SELECT 1 FROM imports WHERE status IN ('writing', 'undoing') LIMIT 1"):
+            with self._db.bulk_lock(wait=False) as is_abandoned:
+                if is_abandoned:
+                    self._drafts.discard_abandoned(stop)
+                    self._undoing.finish(stop)
+        return 0  # the lanes that it gives work come after it
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._db.bulk_lock():
+            self._drafts.discard_abandoned()
+            self._undoing.finish()
+            yield
+
+    def _ending(self, process: str) -> Ending:
+        return self._external.ending(process) if self._processes.exists(process) else Ending()
+
+    def _settle(
+        self,
+        process: str,
+        options: LogOptions | None,
+        ends: Iterable[str] | None,
+        key_prefix: str | None,
+        fresh: bool,
+    ) -> Imported:
+        """A result that holds only the settings."""
+        last = ImportSettings() if fresh else remembered(self._records.in_force(process))
+        given = ImportSettings(replace(options or LogOptions(), end=())).given()
+        own_ends = None if ends is None else (ends,) if isinstance(ends, str) else tuple(ends)
+        settings = ImportSettings(
+            replace(last.options, **given),
+            last.end_activities if own_ends is None else own_ends,
+            last.key_prefix if key_prefix is None else key_prefix,
+        )
+        given |= {"end": own_ends, "key_prefix": key_prefix}
+        of_process = self._ending(process).activities if own_ends is None else ()
+        return Imported(
+            process,
+            end_activities=[*dict.fromkeys([*settings.end_activities, *of_process])],
+            settings=settings,
+            remembered={name: v for name, v in last.given().items() if given.get(name) is None},
+        )
+
+    def _known_activities(self, process: str) -> list[str]:
+        if not self._processes.exists(process):
             return []
-        sql = f"SELECT id, started_at FROM cases WHERE id IN ({placeholders(ids)}) AND process = ?"
-        found = self._db.rows(sql, [*ids, process])
-        return [f"#{number}" for number, at in found if by_key[f"#{number}"].started_at == at]
+        tasks = [each.name for each in self._versions.elements(process) if each.leaves_event]
+        return self._log.activity_names(process) + tasks
 
-    def _insert(self, cases: list[_Case], result: Imported) -> None:
-        params: list[Any] = []
-        for case in cases:
-            params += result.process, case.version, case.key, case.status, len(case.activities)
-            params += case.started_at, case.ended_at, case.variables
-        each = "('import', ?, ?, ?, ?, ?, ?, ?, ?)"
-        ids: dict[str, int] = dict(
-            self._db.rows(
-                f"""INSERT INTO cases (origin, process, version, key, status, activity_count,
-                                       started_at, ended_at, variables)
-                    VALUES {", ".join([each] * len(cases))}
-                    ON CONFLICT DO NOTHING RETURNING key, id""",
-                params,
-            )
-        )
-        if len(ids) < len(cases):
-            raise Conflict("One of the log's cases was posted during the import. Import it again.")
-        self._log.append([(ids[case.key], *row) for case in cases for row in case.rows()])
-        self._external.heard_of(result.process, [ids[case.key] for case in cases if not case.end])
-        result.cases += len(cases)
-        result.events += sum(len(case.activities) for case in cases)
-
-    def _was_cut_short(self, stored: Trace, case: _Case, ends: frozenset[str]) -> bool:
-        """Whether it counts as completed only because an earlier import knew no end activities."""
-        if case.end or not ends or stored.status != "completed":
-            return False
-        last = stored.activities[-1]
-        return (
-            stored.ended == last.time == from_row(0, (stored.case, *case.activities[-1])).time
-            and not any(event.activity in ends for event in stored.activities)
-            and not self._may_have_idled(str(last.process))
-        )
-
-    def _may_have_idled(self, process: str) -> bool:
-        ending = self._external.ending(process)
-        return bool(ending.idle_limit and not ending.activities)
-
-    def _extend(self, stored: Trace, case: _Case, resumes: bool, result: Imported) -> None:
-        case_id, process = int(stored.case), result.process
-        events = _new_events(stored, case, process)
-        if not events and not resumes and (stored.ended or not case.end):
-            result.unchanged += 1
-            return
-        result.extended += 1
-        result.events += len(events)
-        latest = max((e.time for e in stored.activities if e.time), default=None)
-        goes_on = (
-            resumes or not stored.ended or any(e.time and e.time > stored.ended for e in events)
-        )
-        if stored.ended and goes_on:
-            self._external.reopen(case_id, process, stored.version, stored.ended)
-        if (started := from_micros(case.started_at)) < (stored.started or started):
-            self._external.move_start(case_id, started)
-        variables = values.loads(self._db.value(_VARIABLES, (case_id,)))
-        latest_values = values.loads(case.variables)
-        variables = variables | latest_values if goes_on else latest_values | variables
-        self._db.execute(
-            "UPDATE cases SET variables = ?, activity_count = activity_count + ? WHERE id = ?",
-            (values.dumps(variables), len(events), case_id),
-        )
-        if goes_on and case.end:
-            end = from_row(0, (case_id, *case.end))
-            end.time = max(filter(None, (end.time, latest)))
-            events.append(end)
-            self._db.execute(
-                "UPDATE cases SET status = ?, ended_at = ? WHERE id = ?",
-                (case.status, to_micros(end.time), case_id),
-            )
-            self._external.forget(case_id)
-        elif goes_on:
-            self._external.heard_of(process, [case_id])
-        for event in events:
-            event.version = stored.version
-        self._log.append(list(map(to_row, events)))
-
-
-def _new_events(stored: Trace, case: _Case, process: str) -> list[Event]:
-    """Those of the log's events that the stored case lacks, told by activity and time."""
-    had = stored.activities
-    unmatched = Counter((event.activity, event.time) for event in had)
-    events = [from_row(0, (stored.case, *row)) for row in case.activities]
-    new = []
-    for event in events:
-        unmatched[event.activity, event.time] -= 1
-        if unmatched[event.activity, event.time] < 0:
-            new.append(event)
-    if had and len(new) == len(events):
-        # With nothing in common, the log can only be the next period's export of this case.
-        is_later = all(new[0].time and old.time and new[0].time >= old.time for old in had)
-        if not is_later or new[0].activity == had[0].activity:
-            raise _another_case(case.key, process)
-    return new
-
-
-def _another_case(key: str, process: str) -> Conflict:
-    return Conflict(
-        f"{process!r} has another case {key!r} already. If this is the same log, read it with "
-        "the same options as before. If its ids merely repeat, give a key prefix (--key-prefix)."
-    )
-
-
-def _pack(
-    traces: Iterable[Trace], process: str, version: str | None, ends: frozenset[str], prefix: str
-) -> list[tuple[int, bool, bytes]]:
-    """Each case's start, whether it has ended, and its rows in compact form; the oldest first."""
-    encode = msgspec.msgpack.Encoder().encode
-    packed, keys = [], set()
-    for trace in traces:
-        if not trace.activities:
-            continue
+    def _read(
+        self,
+        log: str | os.PathLike[str] | Iterable[Trace],
+        version: str | None,
+        known: list[str],
+        result: Imported,
+        progress: Callable[[float], None],
+    ) -> PackedLog:
+        settings, names = result.settings, ActivityNames(known)
+        is_file = isinstance(log, str | os.PathLike)
+        if isinstance(log, str | os.PathLike):
+            log = read_log(log, settings.options, progress=progress, names=names)
+        ends, prefix = result.end_activities, settings.key_prefix
+        packed = PackedLog(result.process, version, ends, prefix, is_file)
         try:
-            case = _prepare(trace, process, version or trace.version, ends, prefix + _key(trace))
+            packed.add(log)
         except InvalidInput as error:
-            raise InvalidInput(f"Case {trace.case[:80]!r}: {error}") from None
-        if case.key in keys:
-            raise InvalidInput(f"The log has two cases with the key {case.key!r}.")
-        keys.add(case.key)
-        packed.append((case.started_at, case.end is not None, encode(case)))
-    packed.sort(key=lambda entry: entry[0])
-    return packed
+            inherited = {
+                k: v for k, v in result.remembered.items() if k not in ("end", "key_prefix")
+            }
+            if not (is_file and inherited):
+                raise
+            raise InvalidInput(
+                f"{error} It was read with the last import's settings ({describe(inherited)}). "
+                "For a file of another kind, leave those out (--fresh)."
+            ) from None
+        result.merged = names.merged
+        return packed
+
+    def _rules(self, result: Imported, may_end_all: bool, correct: bool) -> Rules:
+        earlier = self._records.in_force(result.process)
+        ending = self._ending(result.process)
+        return Rules(
+            ends=frozenset(map(fold, result.end_activities)),
+            earlier_ends=frozenset(fold(name) for each in earlier for name in each.end_activities),
+            unknown_ends=result.unknown_ends,
+            has_earlier_imports=bool(earlier),
+            may_end_all=may_end_all,
+            ends_by_idling=bool(ending.idle_limit and not ending.activities),
+            correct=correct,
+        )
+
+    def _store(
+        self,
+        result: Imported,
+        matched: Iterable[list[Change]],
+        match_again: Callable[[str], Change],
+        file: str | None,
+        by: str | None,
+    ) -> Imported:
+        process, changes, number = result.process, dict[str, Change](), None
+        try:
+            for batch in matched:
+                if any(change.after for change in batch):
+                    number = number or self._drafts.begin(result, file, by)
+                    self._drafts.write(number, batch)
+                changes.update((change.key, change) for change in batch)
+            counted = tally(changes.values(), result)
+            is_as_before = remembered(self._records.in_force(process)) == result.settings
+            if number is None and (is_as_before or not changes):
+                return counted
+            number = number or self._drafts.begin(result, file, by)
+            with self._db.transaction():
+                if self._drafts.publish(number, process, changes, match_again):
+                    counted = tally(changes.values(), result)
+                self._drafts.conclude(number, counted)
+                counts = {
+                    name: count for name, count in asdict(counted).items() if name in _AUDITED
+                }
+                self._audit.record(
+                    "log imported", by=by, process=process, import_id=number, **counts
+                )
+        except Exception:
+            with suppress(EngineError):  # then `run_due` does it, as after a crash
+                self._drafts.discard_abandoned()
+            raise
+        self._drafts.tidy()
+        return replace(counted, id=number)
+
+    def list(
+        self, process: str, *, before: int | None = None, limit: int = 50
+    ) -> list[ImportRecord]:
+        """Newest first. For the next page, pass the last one's id as `before`."""
+        params = [self._processes.get(process).id, before or 2**63 - 1, page_size(limit)]
+        return self._records.select(
+            "process = ? AND id < ? AND status <> 'writing' ORDER BY id DESC LIMIT ?", params
+        )
 
 
-def _key(trace: Trace) -> str:
-    # An engine's own number for a case must not meet another system's key.
-    is_engines = trace.version is not None and _is_case_id(trace.case)
-    return trace.key or (f"#{trace.case}" if is_engines else trace.case)
-
-
-def _is_case_id(text: str) -> bool:
-    return text.isascii() and text.isdigit() and text[0] != "0" and len(text) < 19
-
-
-def _prepare(
-    trace: Trace, process: str, version: str | None, ends: frozenset[str], key: str
-) -> _Case:
-    check_name("Its key", key)
-    events = trace.activities
-    times = [event.time for event in events if event.time]
-    if len(times) < len(events):
-        raise InvalidInput("A history needs times, and it has none. It can be mined as a file.")
-
-    def row(event: Event) -> list[Any]:
-        own = msgspec.structs.replace(event, case="0", process=process, version=version)
-        return list(to_row(own)[1:])
-
-    started = trace.started or times[0]
-    ended: datetime | None = trace.ended or times[-1]
-    status, end = trace.status, None
-    has_ended = not ends or any(event.activity in ends for event in events)
-    if status == "cancelled":
-        end = row(Event("", "Cancelled", ended, "cancel"))
-    elif status == "completed" and has_ended:
-        end = row(Event("", "Completed", ended, "end"))
-    else:
-        status, ended = "running", None
-    variables = dict(trace.attributes)
-    for event in events:
-        variables |= event.data
-    return _Case(
-        key,
-        version,
-        status,
-        to_micros(started),
-        to_micros(ended),
-        values.dumps(variables),
-        row(Event("", "Started", started, "start", data=trace.attributes)),
-        list(map(row, events)),
-        end,
-    )
+def _check_ends(result: Imported, activities: list[str], *, are_given: bool) -> None:
+    """Notes the end activities that occur nowhere, and refuses those that look mistyped."""
+    names = {fold(name): name for name in sorted(activities)}
+    ends = result.end_activities
+    result.unknown_ends = unknown = [end for end in ends if fold(end) not in names]
+    if not (are_given and names):
+        return
+    others = names.keys() - map(fold, ends)
+    for end in unknown:
+        alike = get_close_matches(fold(end), others, n=1, cutoff=0.75)
+        if alike or len(unknown) == len(ends):
+            hint = suggestion(end, [names[alike[0]]] if alike else names.values())
+            raise InvalidInput(f"No case in the log reaches {end}. {hint}")

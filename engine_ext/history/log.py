@@ -11,7 +11,7 @@ from engine_ext.core.clock import DAY, from_micros, to_micros
 from engine_ext.core.events import Event, Status, Trace
 from engine_ext.db import placeholders
 from engine_ext.db.queries import where
-from engine_ext.runtime.event_log import EventLog, split_history
+from engine_ext.runtime.event_log import PUBLISHED, EventLog, split_history
 from engine_ext.runtime.records import Origin, check_case_id, no_such_case
 
 _CASES = "SELECT id, key, version, status, started_at, ended_at, origin FROM cases"
@@ -36,13 +36,10 @@ class History(EventLog):
     def history(self, case_id: int) -> list[Event]:
         """Everything that happened to a case, in order."""
         check_case_id(case_id)
-        if events := self.events_of(case_id):
+        # An erased case may have left its end for a follower.
+        if (events := self.events_of(case_id)) and self.summaries([case_id]):
             return events
         raise no_such_case(case_id)
-
-    def end(self) -> int:
-        """A position up to which the log is complete."""
-        return self._db.settled_id("events")
 
     def batch_ends(self, after: int, end: int, most: int) -> Iterator[int]:
         """Cuts the log between two positions into batches that are bounded in events and bytes."""
@@ -95,6 +92,12 @@ class History(EventLog):
         summaries = self.summaries(case_ids).items()
         return sorted(case_id for case_id, case in summaries if case.ended_at is not None)
 
+    def lock(self, case_ids: Collection[int]) -> None:
+        """Holds the cases until the transaction ends, so that none changes or is erased."""
+        sql = f"SELECT 1 FROM cases WHERE id IN ({placeholders(case_ids)}) ORDER BY id FOR UPDATE"
+        if case_ids:
+            self._db.rows(sql, list(case_ids))
+
     def ended_cases(self, process: str, limit: int, before: int = _LAST) -> list[int]:
         """Newest first."""
         condition = "id < ? AND ended_at IS NOT NULL ORDER BY id DESC LIMIT ?"
@@ -128,6 +131,15 @@ class History(EventLog):
         return self._db.rows(
             f"""SELECT version, started_at / {DAY}, COUNT(*) FROM cases
                 WHERE process = ? AND status IN ('running', 'suspended') GROUP BY 1, 2""",
+            (process,),
+        )
+
+    def activity_names(self, process: str) -> list[str]:
+        """Commonest first."""
+        return self._db.column(
+            f"""SELECT activity FROM cases JOIN events ON case_id = cases.id
+                WHERE cases.process = ? AND kind IN ('task', 'rule') AND {PUBLISHED}
+                GROUP BY activity ORDER BY COUNT(*) DESC, activity""",
             (process,),
         )
 

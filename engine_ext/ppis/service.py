@@ -17,6 +17,8 @@ from engine_ext.core.model import Element
 from engine_ext.core.stored import Format
 from engine_ext.core.text import located, one_of
 from engine_ext.db import Database
+from engine_ext.history.eraser import Erasing
+from engine_ext.history.erasure import Erasure
 from engine_ext.history.log import History
 from engine_ext.ppis import summaries
 from engine_ext.ppis.checking import make_ppi, ppis_in
@@ -53,12 +55,16 @@ class Ppis:
     _store: CaseStore
     _log: History
     _hooks: Hooks
+    _erasure: Erasure
     _jobs: Jobs
     _audit: Audit
 
     def __post_init__(self) -> None:
         self._values = ValueStore(self._db, self._log)
         self._hooks.follow("ppis")(self._follow)
+        self._erasure.wait_for("ppis")
+        self._erasure.before_erasing(self._keep_values)
+        self._erasure.before_removing(self._forget_values)
         self._jobs.register(_JOB, self._catch_up, lease=timedelta(minutes=10))
         self._versions.before_deployment(_check_diagram)
         self._versions.on_activation(self._adopt)
@@ -165,7 +171,7 @@ class Ppis:
         process, number, store = str(job.process), job.payload["ppi"], self._values
         case_ids = self._log.ended_cases(process, _BATCH)
         while case_ids and (ppi := self._by_number(process).get(number)):
-            store.add({number: ppi}, case_ids)
+            store.add({number: ppi}, case_ids, lock=True)
             case_ids = self._log.ended_cases(process, _BATCH, before=case_ids[-1])
         if number not in self._by_number(process):
             while store.forget_some(number, 4 * _BATCH):
@@ -177,10 +183,25 @@ class Ppis:
         for event in events:
             changed[str(event.process)].add(int(event.case))
         for process, cases in changed.items():
-            if ppis := self._by_number(process):
+            if self._processes.exists(process) and (ppis := self._by_number(process)):
                 case_ids = sorted(cases)
                 self._values.forget_cases(case_ids)
                 self._values.add(ppis, case_ids)
+
+    def _keep_values(self, erasing: Erasing) -> None:
+        ppis = self._by_number(erasing.process)
+        if behind := {n: ppi for n, ppi in ppis.items() if self._jobs.is_pending(f"{_JOB}:{n}")}:
+            self._values.add(behind, erasing.case_ids)
+        if ppis:
+            self._values.detach(erasing.case_ids)
+
+    def _forget_values(self, process: str) -> None:
+        replaced = [
+            job.payload["ppi"] for job in self._jobs.pending(_JOB) if job.process == process
+        ]
+        for number in {*self._by_number(process), *replaced}:
+            while self._values.forget_some(number, 4 * _BATCH):
+                pass
 
     def _adopt(self, definition: Definition, by: str | None) -> None:
         for ppi in ppis_in(definition.properties):

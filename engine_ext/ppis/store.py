@@ -1,5 +1,6 @@
 """The SQL of stored PPI values."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,8 +19,11 @@ class ValueStore:
     _db: Database
     _log: History
 
-    def add(self, ppis: Mapping[int, Ppi], case_ids: Sequence[int]) -> None:
-        """Measures those that have ended. Values that are there already stay."""
+    def add(self, ppis: Mapping[int, Ppi], case_ids: Sequence[int], *, lock: bool = False) -> None:
+        """Measures those that have ended. Values that are there already stay.
+
+        `lock` is for a caller that erasure does not wait for.
+        """
         rows = []
         for trace in self._log.traces_of(self._log.ended_among(case_ids)):
             day = to_micros(trace.started or EPOCH) // DAY
@@ -29,12 +33,21 @@ class ValueStore:
                 missed = None if found.missed is None else int(found.missed)
                 rows.append((*case, number, found.value, missed))
         with self._db.transaction():
+            self._log.lock(case_ids if lock else ())
             ended = set(self._log.ended_among(case_ids))  # not erased or reopened meanwhile
             self._db.execute_many(_ADD, [row for row in rows if row[0] in ended])
 
     def forget_cases(self, case_ids: Sequence[int]) -> None:
         among = placeholders(case_ids)
         self._db.execute(f"DELETE FROM ppi_values WHERE case_id IN ({among})", case_ids)
+
+    def detach(self, case_ids: Sequence[int]) -> None:
+        """Keeps the values of cases that are erased, each under a number that leads nowhere."""
+        sql = f"SELECT case_id, ppi FROM ppi_values WHERE case_id IN ({placeholders(case_ids)})"
+        self._db.execute_many(
+            "UPDATE ppi_values SET case_id = ? WHERE case_id = ? AND ppi = ?",
+            [(-1 - secrets.randbits(62), *row) for row in self._db.rows(sql, case_ids)],
+        )
 
     def forget_some(self, ppi: int, limit: int) -> int:
         return self._db.execute(

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, Self
@@ -21,6 +21,8 @@ MAX_BANDS = 8
 _LONGEST_TEXT = 200
 # Logs often hold amounts as text. A leading zero marks a code, which stays text.
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{1,15})?")
+_BAND = re.compile(r"(up to |over )?({0})(?:( to )({0}))?".format(r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"))
+_ERASED = "(erased value {})"
 
 
 def context_of(names: Sequence[str], variables: Mapping[str, Any]) -> list[ContextValue]:
@@ -39,6 +41,29 @@ def _context_value(value: object) -> ContextValue:
     except (OverflowError, ValueError):
         return None
     return number if abs(number) <= LARGEST_VALUE else None
+
+
+def rounded(number: float) -> float:
+    """To two digits, which is near enough for a band and points to nobody."""
+    return float(f"{number:.2g}")
+
+
+def label_without_erased(label: str, place: int, stored: Collection[ContextValue]) -> str:
+    """One of `Segments.labels`, naming only values that a stored case has.
+
+    >>> labels = "north", "Kim", "over 5 to 1234"
+    >>> [label_without_erased(each, 1, {"north", 5.0}) for each in labels]
+    ['north', '(erased value 1)', 'over 5 to 1200']
+    """
+    if label == OTHER or label in stored:
+        return label
+    band = _BAND.fullmatch(label)
+    if not band or any(f"{float(n):.10g}" != n for n in band.group(2, 4) if n):
+        return _ERASED.format(place)
+    shown = {f"{value:.10g}" for value in stored if isinstance(value, float)}
+    parts = list(band.groups(""))
+    parts[1::2] = [n if not n or n in shown else f"{rounded(float(n)):.10g}" for n in parts[1::2]]
+    return "".join(parts)
 
 
 class Segments(Struct, frozen=True):
@@ -74,6 +99,14 @@ class Segments(Struct, frozen=True):
             inner = [f"over {low} to {high}" for low, high in pairwise(tops[:-1])]
             tops = [f"up to {tops[0]}", *inner, f"over {tops[-2]}"]
         return [*self.levels, *tops, OTHER]
+
+    def without_erased(self, stored: Container[ContextValue]) -> Self:
+        """The same segments, naming only values that a stored case has."""
+        levels = (
+            each if each in stored else _ERASED.format(n) for n, each in enumerate(self.levels, 1)
+        )
+        tops = (top if top in stored else rounded(top) for top in self.band_tops)
+        return type(self)(tuple(levels), tuple(sorted(tops)), self.exact)
 
     def of(self, value: ContextValue) -> int:
         if isinstance(value, str) and value in self.levels:

@@ -93,7 +93,7 @@ class CaseStore:
         started_at = started_at or self._context.clock.now()
         started, text = to_micros(started_at), values.dumps(variables)
         with self._db.transaction():
-            settings = self._processes.settings(process, stamp)
+            settings = self._processes.for_new_cases(process, stamp)
             case_id = self._db.value(
                 """INSERT INTO cases (process, version, key, key_use, origin, started_at,
                                       status, variables)

@@ -74,7 +74,7 @@ class Cases:
                 choice = self._choose(process, key, variables, settings, failures)
             else:
                 choice = Choice(version)
-            definition = self._versions.definition(process, choice.version)
+            definition = self._versions.definition(process, choice.version, settings.stamp)
             require_runnable(definition)
             with self._store.first_step(
                 process,
@@ -240,7 +240,7 @@ class Cases:
                     answer = hook(NewCase(process, key, own_copy(variables), now, settings))
                     if answer is not None:
                         choice = Choice(answer) if isinstance(answer, str) else answer
-                        self._versions.definition(process, choice.version)
+                        self._versions.definition(process, choice.version, settings.stamp)
                         return choice
             except Unavailable:
                 raise

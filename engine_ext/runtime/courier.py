@@ -118,9 +118,10 @@ class Courier:
                 logger.exception("The %s %s could not be delivered", message.kind, number)
                 with self._db.transaction():
                     self._postpone(message)
-                    text = f"The {message.kind} {message.name!r} must wait: {describe(error)}"
+                    text = f"The {message.kind} {message.name!r} must wait"
+                    place = message.process, message.case_id
                     self._incidents.open(
-                        "message", f"held {number}", text, message.process, message.case_id
+                        "message", f"held {number}", text, *place, cause=describe(error)
                     )
         return True
 

@@ -14,7 +14,12 @@ from engine_ext.runtime.records import Origin
 _COLUMNS = """case_id, process, version, kind, activity, element, branch, participant,
               at, started_at, data"""
 _INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_INSERT_IMPORTED = f"""INSERT INTO events ({_COLUMNS}, import_id)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _SELECT = f"SELECT id, {_COLUMNS} FROM events"
+# For a query on `events`: leaves out those of an import that is still being written.
+PUBLISHED = "(import_id IS NULL OR import_id NOT IN (SELECT import_id FROM event_drafts))"
+UNREADABLE = "unreadable data"  # the one variable of an event whose stored data is damaged
 
 EventRow = tuple[Any, ...]
 
@@ -45,13 +50,22 @@ def from_row(position: int, row: Sequence[Any]) -> Event:
         kind,
         participant,
         from_micros(started),
-        values.loads(data) if data else {},
+        read_data(data) if data else {},
         element,
         branch,
         version,
         process,
         position,
     )
+
+
+def read_data(text: str) -> dict[str, Any]:
+    """One damaged event must stop no export and no follower."""
+    try:
+        data = values.loads(text)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+        return {UNREADABLE: text}
+    return data if type(data) is dict else {UNREADABLE: text}
 
 
 @dataclass
@@ -61,11 +75,29 @@ class EventLog:
     def append(self, rows: Sequence[EventRow]) -> None:
         self._db.execute_many(_INSERT, rows)
 
+    def append_imported(self, rows: Sequence[EventRow]) -> None:
+        """Each row ends with the id of its import."""
+        self._db.execute_many(_INSERT_IMPORTED, rows)
+
+    def begin_draft(self, import_id: int) -> int:
+        """Hides the import's events until `end_draft`. Returns the position that they follow."""
+        after: int = self._db.value("SELECT MAX(id) FROM events") or 0
+        self._db.insert("event_drafts", {"import_id": import_id, "after_event": after})
+        return after
+
+    def end_draft(self, import_id: int) -> None:
+        self._db.execute("DELETE FROM event_drafts WHERE import_id = ?", (import_id,))
+
+    def end(self) -> int:
+        """A position up to which the log is complete."""
+        settled = self._db.settled_id("events")
+        return min([settled, *self._db.column("SELECT after_event FROM event_drafts")])
+
     def events_of(self, case_id: int) -> list[Event]:
         return self.read("case_id = ? ORDER BY id", (case_id,))
 
     def read(self, condition: str, params: Sequence[Any]) -> list[Event]:
-        rows = self._db.rows(f"{_SELECT} WHERE {condition}", params)
+        rows = self._db.rows(f"{_SELECT} WHERE {PUBLISHED} AND {condition}", params)
         return [from_row(row[0], row[1:]) for row in rows]
 
 

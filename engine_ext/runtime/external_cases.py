@@ -15,7 +15,7 @@ from engine_ext.core.stored import Format
 from engine_ext.core.text import check_name
 from engine_ext.db import Database
 from engine_ext.runtime.case_store import CaseStore
-from engine_ext.runtime.event_log import EventLog, to_row
+from engine_ext.runtime.event_log import PUBLISHED, EventLog, to_row
 from engine_ext.runtime.processes import Processes
 from engine_ext.work.audit import Audit
 from engine_ext.work.jobs import BATCH, Job, Jobs
@@ -32,6 +32,10 @@ class Ending(Struct, frozen=True):
 
 
 _SETTING = Format("case_ending", Ending)
+
+
+def reopening(case_id: int, ended: datetime, last_activity: str | None) -> Event:
+    return Event(str(case_id), "Reopened", ended, "reopen", data={"after": last_activity})
 
 
 @dataclass
@@ -90,13 +94,14 @@ class ExternalCases:
         """False from the moment at which its end is known, even within the step that ends it."""
         return bool(self._db.row("SELECT 1 FROM external_cases WHERE case_id = ?", (case_id,)))
 
-    def forget(self, case_id: int) -> None:
-        self._db.execute("DELETE FROM external_cases WHERE case_id = ?", (case_id,))
+    def forget(self, *case_ids: int) -> None:
+        sql = "DELETE FROM external_cases WHERE case_id = ?"
+        self._db.execute_many(sql, [(case_id,) for case_id in case_ids])
 
     def last_activity(self, case_id: int) -> tuple[str, datetime] | None:
         found = self._db.row(
-            """SELECT activity, at FROM events WHERE case_id = ? AND kind IN ('task', 'rule')
-               ORDER BY at DESC, id DESC LIMIT 1""",
+            f"""SELECT activity, at FROM events WHERE case_id = ? AND kind IN ('task', 'rule')
+                AND {PUBLISHED} ORDER BY at DESC, id DESC LIMIT 1""",
             (case_id,),
         )
         return (found[0], from_micros(found[1])) if found else None
@@ -104,19 +109,19 @@ class ExternalCases:
     def reopen(self, case_id: int, process: str, version: str | None, ended: datetime) -> None:
         """Takes back a case's end. The event tells followers that have seen it where it stood."""
         self._db.execute(
-            "DELETE FROM events WHERE case_id = ? AND kind IN ('end', 'cancel')", (case_id,)
+            f"DELETE FROM events WHERE case_id = ? AND kind IN ('end', 'cancel') AND {PUBLISHED}",
+            (case_id,),
         )
         self._db.execute(
             "UPDATE cases SET status = 'running', ended_at = NULL WHERE id = ?", (case_id,)
         )
         last = self.last_activity(case_id)
-        data = {"after": last[0] if last else None}
-        event = Event(str(case_id), "Reopened", ended, "reopen", data=data)
+        event = reopening(case_id, ended, last[0] if last else None)
         event.process, event.version = process, version
         self._log.append([to_row(event)])
 
-    def move_start(self, case_id: int, earlier: datetime) -> None:
-        params = (to_micros(earlier), case_id)
+    def move_start(self, case_id: int, to: datetime) -> None:
+        params = (to_micros(to), case_id)
         self._db.execute("UPDATE cases SET started_at = ? WHERE id = ?", params)
         self._db.execute("UPDATE events SET at = ? WHERE case_id = ? AND kind = 'start'", params)
 
@@ -138,7 +143,7 @@ class ExternalCases:
                     last = self.last_activity(case_id)
                     # A case that never reached its end must not count as a quick one.
                     status: Literal["completed", "cancelled"]
-                    status = "cancelled" if ending.activities else "completed"
+                    status = "cancelled" if ending.activities or not last else "completed"
                     step.close(status, last[1] if last else from_micros(step.row.started_at))
         oldest = "SELECT MIN(heard_at) FROM external_cases WHERE process = ?"
         heard_at: int | None = self._db.value(oldest, (process,))

@@ -123,10 +123,15 @@ class Hooks:
         self.end_hooks: list[EndHook] = []
         self.followers: dict[str, Follower] = {}
         self._listeners: list[Callable[[HookKind, object], object]] = []
+        self._follow_listeners: list[Callable[[str], object]] = []
 
     def on_register(self, listener: Callable[[HookKind, object], object]) -> None:
         """Calls `listener(kind, hook)` for each later hook that runs within a step."""
         self._listeners.append(listener)
+
+    def on_follow(self, listener: Callable[[str], object]) -> None:
+        """Calls `listener(name)` for each later follower."""
+        self._follow_listeners.append(listener)
 
     def choose_version(self, hook: _Version) -> _Version:
         """Calls `hook(new_case)` at each start that pins no version, the newest hook first.
@@ -161,6 +166,8 @@ class Hooks:
         """
 
         def register(follower: _Follower) -> _Follower:
+            for listener in self._follow_listeners:
+                listener(name)
             self.followers[name] = follower
             return follower
 

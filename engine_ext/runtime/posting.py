@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import dropwhile
 from typing import Any
 
 from msgspec import Struct, structs
@@ -15,6 +16,7 @@ from engine_ext.core.text import check_name
 from engine_ext.core.values import own_copy
 from engine_ext.db import Database
 from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.step import Step
@@ -52,6 +54,7 @@ class Posting:
     _processes: Processes
     _store: CaseStore
     _external: ExternalCases
+    _erased: ErasedKeys
 
     def __post_init__(self) -> None:
         self.ending = self._external.ending
@@ -96,6 +99,8 @@ class Posting:
         find = "SELECT id, origin, version, ended_at FROM cases WHERE key = ? AND process = ?"
         check_name("A process id", process)
         if not (found := self._db.row(f"{find} FOR UPDATE", (key, process))):
+            if not (events := self._not_erased(process, key, events, posted)):
+                return
             self._processes.ensure(process)
             first = events[0]
             with self._store.first_step(
@@ -125,6 +130,20 @@ class Posting:
                 self._external.move_start(case_id, earliest)
                 step.row.started_at = to_micros(earliest)
             self._add(step, events, last[1] if last else None)
+
+    def _not_erased(
+        self, process: str, key: str, events: list[PostedEvent], posted: Posted
+    ) -> list[PostedEvent]:
+        """An erased case's ids are gone, so a repeat of one of its events is told by its time."""
+
+        def is_repeat(event: PostedEvent) -> bool:
+            span = {key: (to_micros(_time(event)), None)}
+            is_past = _time(event) < self._clock.now()
+            return event.id is not None and is_past and bool(self._erased.among(process, span))
+
+        new = list(dropwhile(is_repeat, events))
+        posted.duplicates += len(events) - len(new)
+        return new
 
     def _unseen(
         self, case_id: int, key: str, events: list[PostedEvent], posted: Posted

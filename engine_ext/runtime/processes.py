@@ -5,14 +5,17 @@ without asking for the settings again.
 """
 
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from engine_ext.core.errors import NotFound
+from engine_ext.core.errors import Conflict, NotFound
 from engine_ext.core.stored import Format, Value
 from engine_ext.core.text import check_name
 from engine_ext.db import Database
+
+_REMOVAL = Format("removal", bool)
 
 
 class Process(msgspec.Struct):
@@ -24,8 +27,11 @@ class Process(msgspec.Struct):
 class ProcessSettings:
     """One process's settings at one moment. Values are shared: never change one in place."""
 
-    def __init__(self, stamp: int, active: str | None, stored: dict[str, str]) -> None:
+    def __init__(
+        self, stamp: int, active: str | None, incarnation: int, stored: dict[str, str]
+    ) -> None:
         self.stamp = stamp
+        self.incarnation = incarnation
         self.active = active
         self._stored = stored
         self._decoded: dict[str, Any] = {}
@@ -47,10 +53,36 @@ class Processes:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._cache: dict[str, ProcessSettings] = {}
+        self._replaced: list[Callable[[str], object]] = []
+
+    def on_replaced(self, listener: Callable[[str], object]) -> None:
+        """Calls `listener(process)` when this node finds a new process under a removed one's id.
+
+        That is when it reads the settings, so read them before a cache that the listener clears.
+        """
+        self._replaced.append(listener)
 
     def ensure(self, process: str, name: str | None = None) -> None:
         check_name("A process id", process)
-        self._db.insert("processes", {"id": process, "name": name or process, "stamp": _stamp()})
+        row = {"id": process, "name": name or process, "stamp": _stamp(), "incarnation": _stamp()}
+        if not self._db.insert("processes", row):
+            self.for_new_cases(process)
+
+    def for_new_cases(self, process: str, stamp: int | None = None) -> ProcessSettings:
+        """Its settings, unless it is being removed."""
+        settings = self.settings(process, stamp)
+        if settings.get(_REMOVAL):
+            raise Conflict(f"{process!r} is being removed.")
+        return settings
+
+    def begin_removal(self, process: str) -> None:
+        self.put(process, _REMOVAL, True)
+
+    def being_removed(self) -> list[str]:
+        return self._db.column("SELECT process FROM settings WHERE name = ?", (_REMOVAL.name,))
+
+    def finish_removal(self, process: str) -> None:
+        self._db.execute("DELETE FROM processes WHERE id = ?", (process,))
 
     def get(self, process: str) -> Process:
         return Process(*self._row("id, name, active", process))
@@ -66,14 +98,19 @@ class Processes:
         if earlier and earlier.stamp == stamp:
             return earlier
         rows = self._db.rows(
-            """SELECT stamp, active, settings.name, value
+            """SELECT stamp, active, incarnation, settings.name, value
                FROM processes LEFT JOIN settings ON process = id WHERE id = ?""",
             (process,),
         )
-        current = ProcessSettings(
-            rows[0][0], rows[0][1], {row[2]: row[3] for row in rows if row[2]}
-        )
-        if earlier:
+        if not rows:
+            raise NotFound(f"The process {process!r} has been removed.")
+        active, incarnation = rows[0][1:3]
+        stored = {name: value for *_, name, value in rows if name}
+        current = ProcessSettings(rows[0][0], active, incarnation, stored)
+        if earlier and earlier.incarnation != incarnation:
+            for listener in self._replaced:
+                listener(process)
+        elif earlier:
             current.keep_unchanged(earlier)
         self._cache[process] = current
         return current

@@ -82,7 +82,9 @@ class Step:
         self._stored_as = (row.status, row.version)
         try:
             if row.state is not None and row.version is not None:
-                self.definition = context.versions.definition(row.process, row.version)
+                self.definition = context.versions.definition(
+                    row.process, row.version, settings.stamp
+                )
             self.variables = values.loads(row.variables)
             if row.state is not None and (definition := self.definition):
                 self.attach(definition, Execution.load(definition, row.state, self.variables, self))

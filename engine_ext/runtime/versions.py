@@ -50,6 +50,7 @@ class Versions:
         self._uncommitted: set[tuple[str, str]] = set()
         self._checks: list[Check] = []
         self._listeners: list[ActivationListener] = []
+        self._processes.on_replaced(self._forget)
         # For a query on `cases`: those that this node may step.
         self.runnable = "1 = 1" if self._trust_scripts else _NEEDS_NO_TRUST
 
@@ -91,6 +92,7 @@ class Versions:
         with self._db.transaction():
             self._processes.ensure(process, definition.name)
             self._processes.lock(process)
+            self._processes.settings(process)
             digests = dict(
                 self._db.rows(
                     "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
@@ -125,8 +127,12 @@ class Versions:
         labels = ", ".join(version.label for version in versions) or "none"
         raise NotFound(f"{process!r} has no version {label!r}. Its versions: {labels}.")
 
-    def definition(self, process: str, label: str) -> Definition:
-        """The parsed diagram, which all cases of the version share."""
+    def definition(self, process: str, label: str, stamp: int | None = None) -> Definition:
+        """The parsed diagram, which all cases of the version share.
+
+        The process's `stamp`, if the caller has just read it, spares a query.
+        """
+        self._processes.settings(process, stamp)
         if definition := self._definitions.get((process, label)):
             return definition
         self.get(process, label)
@@ -153,6 +159,10 @@ class Versions:
         """The BPMN file that holds the process."""
         definition = self.definition(process, label)
         return definition.files[definition.diagram]
+
+    def _forget(self, process: str) -> None:
+        for key in [key for key in list(self._definitions) if key[0] == process]:
+            self._definitions.pop(key, None)
 
     def _parse(self, files: Mapping[str, bytes], process: str | None, trusted: bool) -> Definition:
         return parse(files, process=process, trusted=trusted, library=self._active_files)

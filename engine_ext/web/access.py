@@ -9,9 +9,16 @@ from flask_wtf import CSRFProtect
 from msgspec import Struct
 from werkzeug import Response
 
+from engine_ext.core.errors import Conflict
 from engine_ext.web.accounts import Role, User
 from engine_ext.web.accounts.credentials import PREFIX
-from engine_ext.web.context import current_accounts, current_site, current_user, is_api_request
+from engine_ext.web.context import (
+    current_accounts,
+    current_site,
+    current_user,
+    engine,
+    is_api_request,
+)
 
 MAX_PUBLIC_BYTES = 64 * 2**10
 MAX_BYTES = 32 * 2**20
@@ -46,6 +53,16 @@ def access_of(app: Flask, endpoint: str) -> Access | None:
 def can(role: Role) -> bool:
     user = current_user()
     return user is not None and user.can(role)
+
+
+def can_remove(process: str) -> bool:
+    """An owner may take back what was imported. Erasing any other case takes an administrator."""
+    return can("administrator") or (can("owner") and not engine.erasure.has_own_cases(process))
+
+
+def require_right_to_remove(process: str) -> None:
+    if not can_remove(process):
+        raise Conflict(f"{process!r} has cases that were not imported. Ask an administrator.")
 
 
 def log_in(name: str, password: str) -> None:

@@ -17,6 +17,7 @@ from engine_ext.work.audit import Audit
 logger = logging.getLogger(__name__)
 
 MAX_MESSAGE = 2000
+_ERASED = "(the cause was erased, as it may have quoted an erased case)"
 
 
 class Incident(Struct):
@@ -35,6 +36,14 @@ class Incident(Struct):
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, EngineError) else f"{type(error).__name__}: {error}"
+
+
+def _storable(text: str) -> str:
+    return text[:MAX_MESSAGE].replace("\0", "").encode(errors="replace").decode()
+
+
+def _joined(message: str, cause: str | None) -> str:
+    return f"{message}: {cause}"[:MAX_MESSAGE] if cause else message
 
 
 Retrier = Callable[[Incident, Mapping[str, Any], str | None], object]
@@ -68,20 +77,42 @@ class Incidents:
         process: str | None = None,
         case_id: int | None = None,
         element: str | None = None,
+        *,
+        cause: str | None = None,
     ) -> None:
-        """Does nothing while one is open for the same source and subject."""
-        storable = message[:MAX_MESSAGE].replace("\0", "").encode(errors="replace").decode()
+        """Does nothing while one is open for the same source and subject.
+
+        `cause` follows the message. Without a `case_id`, put there whatever may quote a case.
+        """
+        message, cause = _storable(message), cause and _storable(cause)
         row = {
             "source": source,
             "subject": subject,
-            "message": storable,
+            "message": message,
+            "cause": cause,
             "process": process,
             "case_id": case_id,
             "element": element,
             "opened_at": to_micros(self._clock.now()),
         }
         if self._db.insert("incidents", row):
-            logger.warning("Incident in %s %s: %s", source, subject, storable)
+            logger.warning("Incident in %s %s: %s", source, subject, _joined(message, cause))
+        elif cause:
+            self._db.execute(
+                """UPDATE incidents SET cause = ?
+                   WHERE subject = ? AND source = ? AND resolved_at IS NULL AND cause = ?""",
+                (cause, subject, source, _ERASED),
+            )
+
+    def erase_causes(self, process: str, *, spare_open: bool) -> None:
+        """Of those that name no case. One whose failure recurs gets its cause again."""
+        # A follower fails again at once. Another open incident's cause is all that its owner has.
+        spared = "AND (resolved_at IS NOT NULL OR source = 'follower')" if spare_open else ""
+        self._db.execute(
+            f"""UPDATE incidents SET cause = ? WHERE cause IS NOT NULL AND case_id IS NULL
+                AND cause <> ? AND COALESCE(process, ?) = ? {spared}""",
+            (_ERASED, _ERASED, process, process),
+        )
 
     def resolve(self, source: str, subject: str, by: str | None = None) -> None:
         """For the code that sees the cause go away."""
@@ -149,16 +180,17 @@ class Incidents:
     def _select(self, condition: str, params: list[object]) -> list[Incident]:
         rows = self._db.rows(
             f"""SELECT id, source, subject, message, process, case_id, element,
-                       opened_at, resolved_at, resolved_by
+                       opened_at, resolved_at, resolved_by, cause
                 FROM incidents WHERE {condition}""",
             params,
         )
         return [self._incident(*row) for row in rows]
 
     def _incident(self, *row: Any) -> Incident:
-        *fields, opened_at, resolved_at, resolved_by = row
+        *fields, opened_at, resolved_at, resolved_by, cause = row
         fields += [from_micros(opened_at), from_micros(resolved_at), resolved_by]
         incident = Incident(*fields)
+        incident.message = _joined(incident.message, cause)
         incident.can_retry = incident.source in self._retriers
         return incident
 

@@ -1,7 +1,7 @@
 """Work that is due later, or that must happen outside a step."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -128,6 +128,22 @@ class Jobs:
         kinds = [kind for kind, of in self._kinds.copy().items() if of.lease]
         return self._run_batch([kind for kind in kinds if self._has_room(kind)], stop)
 
+    def run_for(self, case_id: int) -> None:
+        """Runs those of a case's due jobs that need no lease, such as its last throw."""
+        now = to_micros(self._clock.now())
+        sql = f"SELECT id, kind FROM jobs WHERE case_id = ? AND {FREE} ORDER BY id"
+        for number, kind in self._db.rows(sql, (case_id, now, now)):
+            if (registration := self._kinds.get(kind)) and not registration.lease:
+                self._run(number, registration)
+
+    def busy_cases(self, case_ids: Sequence[int]) -> set[int]:
+        """Those with a job that is running or due, unless it is so late that an incident tells."""
+        now = self._clock.now()
+        sql = f"""SELECT case_id FROM jobs WHERE case_id IN ({placeholders(case_ids)})
+                  AND (due BETWEEN ? AND ? OR leased_until > ? OR (failures > 0 AND due > ?))"""
+        times = [to_micros(now - GRACE), *[to_micros(now)] * 3]
+        return set(self._db.column(sql, [*case_ids, *times]))
+
     def _run_batch(self, kinds: list[str], stop: Stop) -> int:
         now = to_micros(self._clock.now())
         sql = f"""SELECT id, kind FROM jobs WHERE {FREE} AND kind IN ({placeholders(kinds)})
@@ -199,8 +215,8 @@ class Jobs:
 
     def _give_up(self, key: Key, cause: str) -> None:
         job = self._get(*key)
-        message = f"{_name(job.kind)} failed: {cause}"
-        self._incidents.open("job", str(job.id), message, process=job.process, case_id=job.case_id)
+        message = f"{_name(job.kind)} failed"
+        self._incidents.open("job", str(job.id), message, job.process, job.case_id, cause=cause)
 
 
 def _name(kind: str) -> str:

@@ -11,6 +11,8 @@ import pytest
 from benchmarks import whole_loop
 from benchmarks.whole_loop import PROCESS
 from engine_ext import Engine, ManualClock
+from engine_ext.core.clock import to_micros
+from engine_ext.core.events import Event, Trace
 from engine_ext.core.resources import data_folder
 from engine_ext.db import _connect, migrations, placeholders
 from engine_ext.db.transfer import backup
@@ -18,6 +20,7 @@ from engine_ext.logs import read_log
 from engine_ext.mining import Miner
 from engine_ext.prediction.model import Model
 from engine_ext.web import Accounts
+from tests.history.logs import counts, holds
 from tests.stored.make import BEGAN, CASES, PASSWORD, SAMPLE
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
@@ -95,3 +98,38 @@ def test_the_miner_keeps_its_counts_and_its_open_cases(release, expected):
     miner = Miner.load((release / "state.miner").read_bytes())
     assert miner.discover().model.events == expected["events"]
     assert miner.open_cases == sum(map(bool, expected["waits"].values()))
+
+
+def test_what_the_first_release_erased_is_finished_and_stays_erased(database_url, tmp_path):
+    stored, now = tmp_path / "stored.db", BEGAN + timedelta(days=CASES)
+    stored.write_bytes(lzma.decompress((RELEASES[0] / "engine.db.xz").read_bytes()))
+    with closing(_connect(str(stored), False)) as old:
+        old.insert("settings", {"process": PROCESS, "name": "retention", "value": '"P4380D"'})
+        for action in ("log imported", "erase expired"):
+            entry = {"at": to_micros(now), "action": action, "process": PROCESS, "detail": "{}"}
+            old.insert("audit", entry)
+        quote = "The follower 'crm' failed, and will try again: ValueError: 'MARK'"
+        incident = {"source": "follower", "subject": "crm", "opened_at": 1, "resolved_at": 2}
+        old.insert("incidents", incident | {"message": quote})
+        state, results = map(json.loads, old.row("SELECT state, results FROM experiments"))
+        [variable] = state["plan"]["context"]
+        results["segments"] = [
+            {"variable": variable, "segment": "MARK", "cases": {}, "estimates": {}}
+        ]
+        old.execute("UPDATE experiments SET results = ?", (json.dumps(results),))
+        routed = {"process": PROCESS, "key": "routed", "origin": "posted", "status": "running"}
+        old.insert("cases", routed | {"started_at": to_micros(BEGAN), "variables": "{}"})
+    restore(stored, database_url)
+    stored.unlink()
+    with Engine(database_url, clock=ManualClock(now)) as engine:
+        assert engine.incidents.list(resolved=True)[0].message == quote
+        engine.posting.set_ending(PROCESS, idle_limit="P1D")
+        engine.run_due()
+        assert holds(engine, "MARK") == []
+        assert str(engine.erasure.retention_period(PROCESS)) == "P12Y"
+        assert engine.cases.by_key(PROCESS, "routed").status == "cancelled"
+        past = [
+            Trace(str(years), [Event("", "a", now - timedelta(days=365 * years))])
+            for years in (11, 13)
+        ]
+        assert counts(engine.imports.add(PROCESS, past)) == {"cases": 1, "events": 1, "erased": 1}

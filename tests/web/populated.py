@@ -3,6 +3,7 @@
 from datetime import timedelta
 from xml.sax.saxutils import quoteattr
 
+from engine_ext.core.events import Event, Trace
 from engine_ext.core.resources import data_folder
 from engine_ext.runtime.posting import PostedEvent
 from tests.runtime.models import ENDS, model, tasks
@@ -35,6 +36,8 @@ def populate(engine, accounts):
     case = engine.complete(case.tasks[0].id)
     engine.tasks.assign(case.tasks[0].id, MARKUP)
     engine.posting.post_many("p", [PostedEvent("outside", MARKUP, participant=MARKUP, end=True)])
+    past = [Trace(MARKUP, [Event(MARKUP, MARKUP, engine.clock.now())])]
+    imported = engine.imports.add("p", past, end_activities=[MARKUP], key_prefix=MARKUP, by=MARKUP)
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
     message = engine.messages.submit(MARKUP, {MARKUP: MARKUP}, key=case.key, by=MARKUP)
     engine.run_due()
@@ -50,6 +53,7 @@ def populate(engine, accounts):
         "case_id": case.id,
         "task": case.tasks[0].id,
         "incident_id": engine.incidents.list()[0].id,
+        "import_id": imported.id,
         "message_id": message.id,
         "token_id": accounts.tokens.create(MARKUP, MARKUP).token.id,
     }

@@ -34,12 +34,34 @@ class Follower:
                 pieces[str(first.process)] += found
             tails[case] = _moved(found[-1]) if found else tail
         self._store.save_tails(
-            {case: tail for case, tail in tails.items() if tail.ending != "end"},
-            [case for case in stored if tails[case].ending == "end"],
+            {case: tail for case, tail in tails.items() if tail.is_needed},
+            [case for case in stored if not tails[case].is_needed],
         )
         self._store.save_rules(event for event in batch if event.kind == "rule")
         for process, own in pieces.items():
             self._store.append(process, batch[-1].position, own)
+
+    def retract(self, retracted: list[Event], position: int) -> None:
+        """Counts their cases anew without these events. `position` is how far it has counted."""
+        gone = {event.position for event in retracted}
+        whole = {event.case for event in retracted if event.kind == "start"}
+        cases: dict[str, list[Event]] = defaultdict(list)
+        for event in retracted:
+            cases[event.case].append(event)
+        stored, tails, pieces = self._store.tails(list(cases)), {}, []
+        for case, events in cases.items():
+            if case not in whole:
+                events = [e for e in self._log.events_of(int(case)) if e.position <= position]
+            tail = stored.get(case) or Tail(None, ending="end")
+            ending, began = tail.ending, tail.time if tail.is_empty else events[0].time
+            beginning = Tail(events[-1].version, [], began)
+            pieces.append(Piece(case, beginning, _by_time(events), ending, True))
+            if case not in whole:
+                left = _by_time([event for event in events if event.position not in gone])
+                pieces.append(Piece(case, beginning, left, ending))
+                tails[case] = _moved(pieces[-1])
+        self._store.save_tails({case: t for case, t in tails.items() if t.is_needed}, [])
+        self._store.append(str(retracted[0].process), 0, pieces)
 
     def _pieces(self, case: str, tail: Tail, events: list[Event]) -> Iterator[Piece]:
         steps, ending = _steps(events), _ending(events, tail.ending)
@@ -53,12 +75,13 @@ class Follower:
             return
 
         # The case was migrated or reopened, or an event came late: count it anew.
+        if not (summary := self._log.summaries([int(case)]).get(int(case))):
+            return  # erased, and this is its end, kept for followers that were behind
         history = self._log.events_of(int(case))
         earlier = [event for event in history if event.position < events[0].position]
-        before, after = _steps(earlier), _steps([*earlier, *events])
-        if all(each.origin != "engine" for each in self._log.summaries([int(case)]).values()):
-            before, after = (sorted(each, key=attrgetter("time")) for each in (before, after))
-        began = (earlier or events)[0].time
+        order = _steps if summary.origin == "engine" else _by_time
+        before, after = order(earlier), order([*earlier, *events])
+        began = tail.time if tail.is_empty else (earlier or events)[0].time
         if earlier:
             yield Piece(case, Tail(earlier[-1].version, [], began), before, tail.ending, True)
         yield Piece(case, Tail(events[-1].version, [], began), after, ending)
@@ -69,6 +92,11 @@ def _steps(events: list[Event]) -> list[Completion]:
     return [
         Completion(event.activity, event.time, event.participant, event.started) for event in done
     ]
+
+
+def _by_time(events: list[Event]) -> list[Completion]:
+    """Other systems' events can arrive late."""
+    return sorted(_steps(events), key=attrgetter("time"))
 
 
 def _ending(events: list[Event], ending: Ending | None) -> Ending | None:
@@ -84,4 +112,4 @@ def _moved(piece: Piece) -> Tail:
     before = piece.after
     path = [*before.path, *(step.activity for step in piece.steps)][-LONGEST_PATH:]
     time = piece.steps[-1].time if piece.steps else before.time
-    return Tail(before.version, [] if piece.ending else path, time, piece.ending)
+    return Tail(before.version, [] if piece.ending else path, time, piece.ending, not path)

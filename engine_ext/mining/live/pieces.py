@@ -21,6 +21,11 @@ class Tail(Struct, omit_defaults=True):
     path: list[str] = []  # its latest activities
     time: datetime | None = None  # of the last
     ending: Ending | None = None
+    is_empty: bool = False  # it was counted without a step, at `time`, and its start may move
+
+    @property
+    def is_needed(self) -> bool:
+        return self.ending != "end" or self.is_empty
 
 
 class Completion(Struct, omit_defaults=True, gc=False):

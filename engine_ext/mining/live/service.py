@@ -11,6 +11,8 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.stored import Format
 from engine_ext.core.text import check_name, one_of
 from engine_ext.db import Database
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.followers import Followers
 from engine_ext.history.log import History
 from engine_ext.mining.differences import Paths, differences
 from engine_ext.mining.discovery import Discovery
@@ -18,13 +20,13 @@ from engine_ext.mining.live.follower import Follower
 from engine_ext.mining.live.store import MinerStore
 from engine_ext.mining.model import Change, Conformance, Difference, ProcessModel, Thresholds
 from engine_ext.mining.process_map import View
-from engine_ext.runtime.hooks import Hooks
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Version, Versions
 from engine_ext.work.audit import Audit
 
 _SETTING = Format("mining", Thresholds)
 _KEPT_MODELS = 16
+_FOLLOWER = "mining"
 
 
 @dataclass
@@ -35,13 +37,19 @@ class Mining:
     _processes: Processes
     _versions: Versions
     _log: History
-    _hooks: Hooks
+    _followers: Followers
+    _erasure: Erasure
     _audit: Audit
 
     def __post_init__(self) -> None:
         self._store = MinerStore(self._db)
         self._discovery = lru_cache(_KEPT_MODELS)(self._discover)
-        self._hooks.follow("mining")(Follower(self._store, self._log))
+        follower = Follower(self._store, self._log)
+        self._followers.follow(_FOLLOWER)(follower)
+        self._followers.on_retraction(_FOLLOWER, follower.retract)
+        self._erasure.wait_for(_FOLLOWER)
+        self._erasure.after_erasing(self._fold_erased_cases)
+        self._processes.on_replaced(lambda process: self._discovery.cache_clear())
 
     def discover(self, process: str, version: str | None = None) -> Discovery:
         thresholds = self.thresholds(process)
@@ -125,6 +133,14 @@ class Mining:
             self._processes.put(process, _SETTING, thresholds)
             self._audit.record("configure mining", by=by, process=process, **changed)
         return thresholds
+
+    def _fold_erased_cases(self, process: str, requested: bool) -> None:
+        """The journal tells who did what and when in each case. The counts do not."""
+        with self._db.transaction():
+            self._followers.lock(_FOLLOWER)
+            cases = self._store.cases_in_journal(process)
+            if len(self._log.summaries(cases)) < len(cases):
+                self._store.fold(process)
 
     def _discover(
         self, process: str, version: str | None, thresholds: Thresholds, position: int

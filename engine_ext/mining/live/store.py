@@ -54,6 +54,7 @@ class MinerStore:
         return elements
 
     def append(self, process: str, position: int, pieces: list[Piece]) -> None:
+        position = max(position, self.position(process) + 1)  # a retraction has none of its own
         steps = sum(len(piece.steps) + 1 for piece in pieces)
         row = {
             "process": process,
@@ -65,7 +66,10 @@ class MinerStore:
         sql = "SELECT COUNT(*), SUM(steps) FROM mining_journal WHERE process = ?"
         [(batches, steps)] = self._db.rows(sql, (process,))
         if batches >= JOURNAL_BATCHES or steps >= JOURNAL_STEPS:
-            self._fold(process, position)
+            self.fold(process)
+
+    def cases_in_journal(self, process: str) -> set[int]:
+        return {int(piece.case) for _, pieces in self._journal(process) for piece in pieces}
 
     def position(self, process: str) -> int:
         """Changes whenever the process's counts do."""
@@ -81,8 +85,8 @@ class MinerStore:
         # The journal first: if it is folded meanwhile, the state has all that was read of it.
         return self._caught_up(process, version, self._journal(process))
 
-    def _fold(self, process: str, position: int) -> None:
-        journal = self._journal(process)
+    def fold(self, process: str) -> None:
+        journal, position = self._journal(process), self.position(process)
         versions = {piece.after.version for _, pieces in journal for piece in pieces}
         for version in versions | {None}:
             state = self._caught_up(process, version, journal).dump()
@@ -107,5 +111,8 @@ class MinerStore:
         )
         folded, miner = (saved[0], Miner.load(saved[1])) if saved else (0, Miner())
         pending = (piece for position, pieces in journal if position > folded for piece in pieces)
-        count_pieces(miner, [piece for piece in pending if version in (None, piece.after.version)])
-        return miner
+        own = [piece for piece in pending if version in (None, piece.after.version)]
+        count_pieces(miner, own)
+        # Taking back leaves names and extreme times behind, which only a new miner lacks.
+        is_emptied = any(piece.taken_back for piece in own[-1:]) and miner.discover().empty
+        return Miner() if is_emptied else miner

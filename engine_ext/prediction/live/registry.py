@@ -72,6 +72,7 @@ class Registry:
         self._listeners: list[SwitchListener] = []
         self.loaded: dict[str, LoadedModel] = {}  # by process
         self.tracker = lru_cache(maxsize=256)(self._tracker)
+        self._processes.on_replaced(self._forget)
 
     def on_switch(self, listener: SwitchListener) -> None:
         """Calls `listener(process, model)` in the transaction that changes the active model."""
@@ -81,7 +82,8 @@ class Registry:
         return self._processes.setting(process, ACTIVE_MODEL) or ActiveModel()
 
     def has_served(self, process: str) -> bool:
-        return self._processes.setting(process, ACTIVE_MODEL) is not None
+        exists = self._processes.exists(process)  # a follower may see a removed one's last events
+        return exists and self._processes.setting(process, ACTIVE_MODEL) is not None
 
     def active(self, process: str) -> StoredModel | None:
         number = self.serving(process).active
@@ -185,6 +187,10 @@ class Registry:
         self._audit.record(action, by=by, process=process, model=serving.active)
         for listener in self._listeners:
             listener(process, model)
+
+    def _forget(self, process: str) -> None:
+        self.loaded.pop(process, None)
+        self.tracker.cache_clear()
 
     def _tracker(self, process: str, number: int) -> OutcomeTracker:
         target = self.get(process, number).target

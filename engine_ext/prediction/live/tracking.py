@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.clock import Clock
 from engine_ext.core.events import OUTCOME_KINDS, Event, Trace
 from engine_ext.db import Database, placeholders
-from engine_ext.history.log import OPEN_CASES, History
-from engine_ext.prediction.live.quality import LiveQuality, Observed, measure, settled_prefix
+from engine_ext.history.erasure import Erasure
+from engine_ext.history.log import History
+from engine_ext.prediction.live.quality import LiveQuality, measure
+from engine_ext.prediction.live.recent_outcomes import RecentOutcomes
 from engine_ext.prediction.live.registry import Registry
 from engine_ext.runtime.hooks import Hooks
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.jobs import Job, Jobs
 
-WINDOW = 500  # cases
 REVIEW_EVERY = 50  # ended cases
-_LOOK_BACK = 4 * WINDOW
 _JOB = "review_model"
 
 Listener = Callable[[str, list[Event], list[Trace]], object]
@@ -29,6 +29,7 @@ class Tracking:
     _clock: Clock
     _log: History
     _hooks: Hooks
+    _erasure: Erasure
     _jobs: Jobs
     _incidents: Incidents
     _registry: Registry
@@ -38,6 +39,9 @@ class Tracking:
         self._weighers: list[Weigher] = []
         self._registry.on_switch(self._on_switch)
         self._hooks.follow("predictions")(self._follow)
+        self._recent = RecentOutcomes(self._db, self._clock, self._log, self.weights)
+        self._erasure.wait_for("predictions")
+        self._erasure.before_erasing(self._recent.keep)
         self._jobs.register(_JOB, self._review)
 
     def on_events(self, listener: Listener) -> None:
@@ -56,13 +60,7 @@ class Tracking:
 
     def quality(self, process: str, number: int) -> LiveQuality:
         card = self._registry.get(process, number).card.quality
-        outcomes = self._recent_outcomes(process, number)
-        known = [int(violated is not None) for _, violated in outcomes]
-        window = outcomes[: settled_prefix(known, [1 - each for each in known])][-WINDOW:]
-        settled = {case: violated for case, violated in window if violated is not None}
-        return measure(
-            number, card, self._observed(process, number, settled), len(window) - len(settled)
-        )
+        return measure(number, card, *self._recent.window(process, number))
 
     def _on_switch(self, process: str, model: object) -> None:
         """Drift is an incident only while the model is active."""
@@ -120,48 +118,3 @@ class Tracking:
             self._incidents.open("drift", process, message, process=process)
         elif changed:
             self._incidents.resolve("drift", process)
-
-    def _recent_outcomes(self, process: str, number: int) -> list[tuple[int, bool | None]]:
-        """The scored cases, oldest first. An open one has an outcome if that has shown."""
-        ended = self._db.rows(
-            """SELECT case_id, violated FROM outcomes WHERE process = ? AND model = ?
-               ORDER BY case_id DESC LIMIT ?""",
-            (process, number, _LOOK_BACK),
-        )
-        if not ended:
-            return []
-        first = ended[-1][0] if len(ended) == _LOOK_BACK else 0
-        still_open = self._db.rows(
-            f"""SELECT id, COALESCE(outcome, CASE WHEN deadline < ? THEN 1 END)
-               FROM {OPEN_CASES} JOIN scores ON case_id = id AND checkpoint = (
-                   SELECT MAX(checkpoint) FROM scores WHERE case_id = id AND model = ?)
-               WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?""",
-            (to_micros(self._clock.now()), process, number, first, ended[0][0], _LOOK_BACK),
-        )
-        last = still_open[-1][0] if len(still_open) == _LOOK_BACK else ended[0][0]
-        merged = sorted(dict(still_open + ended).items())
-        return [
-            (case, None if flag is None else bool(flag)) for case, flag in merged if case <= last
-        ]
-
-    def _observed(self, process: str, number: int, outcomes: Mapping[int, bool]) -> list[Observed]:
-        if not outcomes:
-            return []
-        weights = self.weights(process, min(outcomes), max(outcomes))
-        cases = {
-            case: Observed(violated, weights.get(case, 1.0), [], [])
-            for case, violated in outcomes.items()
-        }
-        summaries = self._log.summaries(outcomes)
-        for case, checkpoint, probability, votes in self._db.rows(
-            f"""SELECT case_id, checkpoint, probability, votes FROM scores
-                WHERE case_id IN ({placeholders(outcomes)}) AND model = ? AND open = 1""",
-            [*outcomes, number],
-        ):
-            # As on the card, a case's last activity is no prediction of its outcome.
-            known = summaries.get(case)
-            if not known or (known.status == "completed" and checkpoint >= known.activity_count):
-                continue
-            cases[case].probabilities.append(probability)
-            cases[case].votes.append(votes)
-        return list(cases.values())

@@ -184,8 +184,8 @@ class TrainingJobs:
             if self._report(job, 0):
                 self.store.end(training.id, "failed", message)
                 if training.request.scheduled:  # nobody is watching
-                    process, text = training.process, f"Scheduled retraining failed: {message}"
-                    self._incidents.open("training", process, text, process=process)
+                    process, text = training.process, "Scheduled retraining failed"
+                    self._incidents.open("training", process, text, process, cause=message)
 
 
 def _verdict(

@@ -41,6 +41,7 @@ class Training(Struct):
 
 
 _REQUEST = Format("training request", TrainingRequest)
+_ERASED = "The reason was erased, as it may have quoted an erased case."
 _COMPARISON = Format("comparison", Comparison)
 
 
@@ -92,6 +93,15 @@ class TrainingStore:
         sql = """UPDATE trainings SET status = ?, message = ?, model = ?, activated = ?,
                      comparison = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL"""
         return self._db.execute(sql, (*result, to_micros(self._clock.now()), training)) > 0
+
+    def erase_failures(self, process: str, requested: bool) -> None:
+        """Why a training failed may quote a case. Retention spares the latest training's reason."""
+        latest = "AND id < (SELECT MAX(id) FROM trainings WHERE process = ?)"
+        self._db.execute(
+            f"""UPDATE trainings SET message = ? WHERE process = ? AND status = 'failed'
+                {"" if requested else latest}""",
+            [_ERASED, process, *([] if requested else [process])],
+        )
 
 
 def _training(row: Sequence[Any]) -> Training:

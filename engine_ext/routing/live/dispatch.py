@@ -15,6 +15,7 @@ from engine_ext.routing.context import context_of
 from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore, RoutingDecision
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hooks import Choice, Hooks, NewCase, Record
 from engine_ext.runtime.processes import Processes
 
@@ -28,6 +29,7 @@ class Dispatcher:
     _processes: Processes
     _store: CaseStore
     _cases: Cases
+    _external: ExternalCases
     _hooks: Hooks
 
     def __post_init__(self) -> None:
@@ -59,6 +61,7 @@ class Dispatcher:
             ) as step:
                 if step is None:
                     return self._cases.by_key(process, key).version or self._usual_version(process)
+                self._external.heard_of(process, [step.row.id])
                 if decision:
                     self._db.insert(_DECISIONS, {"case_id": step.row.id, **decision.as_row()})
         return version
@@ -86,6 +89,7 @@ class Dispatcher:
             if written:
                 step.add("edit", "Variables set", written, participant=by)
                 step.variables.update(written)
+            self._external.forget(step.row.id)
             step.close("cancelled" if cancelled else "completed")
 
     def _choose(self, case: NewCase) -> Choice | None:

@@ -27,7 +27,7 @@ from engine_ext.work.jobs import Jobs
 
 MAX_CASES = 500_000  # each analysis goes through them all, in memory
 
-_FOLLOWER = "experiments"
+FOLLOWER = "experiments"
 _JOB = "refresh_experiment"
 _SOON = timedelta(seconds=1)
 _REFRESHES_PER_AGE = 200  # while nothing happens but open cases growing older
@@ -38,13 +38,15 @@ class _LedgerLoader:
 
     def __init__(self, store: ExperimentStore, experiment: Experiment) -> None:
         self._experiments, self._id = store, experiment.id
+        self._erasures = store.erasures(experiment.id)
         self.ledger = ledger_with(experiment.plan, store.history(experiment.id))
         self.last_analysed: tuple[object, ...] = ()
         self._case_ids = array("q")  # of the routed rows; a dict would outweigh the ledger
         self._decision = self._outcome = 0
 
     def has_erased_cases(self) -> bool:
-        return self._experiments.count_cases(self._id, self._decision) != self.ledger.size
+        cases = self._experiments.count_cases(self._id, self._decision)
+        return (cases, self._experiments.erasures(self._id)) != (self.ledger.size, self._erasures)
 
     def catch_up(self) -> bool:
         """False if some rows have to wait for the next time."""
@@ -81,7 +83,7 @@ class Refresher:
         self._loaders: dict[int, _LedgerLoader] = {}
         # By process: a forked child would inherit a held lock, and not its holder.
         self._busy: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        self._followers.follow(_FOLLOWER)(self._follow)
+        self._followers.follow(FOLLOWER)(self._follow)
         self._jobs.register(
             _JOB, lambda job: self.refresh(job.payload["experiment"]), lease=timedelta(minutes=1)
         )
@@ -99,7 +101,7 @@ class Refresher:
         """Computes outside any transaction. Returns when to refresh again."""
         now = self._clock.now()
         # Else a case that has ended could be judged as old and still running.
-        if not self._followers.catch_up(_FOLLOWER):
+        if not self._followers.catch_up(FOLLOWER):
             return now + _SOON
         with self._busy[os.getpid()]:
             experiment = self._experiments.get(number)

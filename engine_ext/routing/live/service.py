@@ -20,8 +20,9 @@ from engine_ext.ppis.service import Ppis
 from engine_ext.routing.calibration import MOST_CASES
 from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative
 from engine_ext.routing.interim import InterimAnalysis
+from engine_ext.routing.live.anonymising import Anonymiser
 from engine_ext.routing.live.dispatch import Dispatcher
-from engine_ext.routing.live.refresh import Refresher
+from engine_ext.routing.live.refresh import FOLLOWER, Refresher
 from engine_ext.routing.live.report import Explanation, Report, explanation_of, report_of
 from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore
 from engine_ext.routing.plan import ExperimentPlan, Findings
@@ -70,7 +71,12 @@ class Experiments:
         self.route = self._dispatcher.route
         self.finish = self._dispatcher.finish
         self._versions.on_activation(self._give_way)
+        anonymiser = Anonymiser(self._db, self._processes, self._store, self._refresher)
         self._erasure.hold(self._needs_cases_from)
+        self._erasure.wait_for(FOLLOWER)
+        self._erasure.before_erasing(anonymiser.keep_results)
+        self._erasure.after_erasing(anonymiser.forget_contexts)
+        self._erasure.before_removing(self._store.delete_rows)
 
     def start(
         self,
@@ -231,9 +237,9 @@ class Experiments:
             self._change("stop", stopped, by, cause=cause)
 
     def _needs_cases_from(self, process: str) -> datetime | None:
-        reports = self.list(process)
-        needed = [each.started_at for each in reports if each.status != "stopped" or each.open]
-        return min(needed, default=None)
+        """An erased case keeps its result, but a verdict is best reached with its context too."""
+        live = self._live(process)
+        return live.started_at if live and live.findings.winner is None else None
 
     def list(self, process: str) -> list[Report]:
         """Newest first."""

@@ -1,8 +1,9 @@
 """The SQL of experiments: their state, and the append-only decisions and outcomes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -21,6 +22,8 @@ Status = Literal["running", "paused", "stopped"]
 
 _context_of = msgspec.json.Decoder(list[ContextValue]).decode
 _shares_of = msgspec.json.Decoder(list[float]).decode
+_WITH_CONTEXT = ("experiment_history", "experiment_decisions")
+_BATCH = 2000
 _OUTCOME = Format("case result", CaseResult)
 _RESULTS = Format("experiment results", Results)
 
@@ -175,6 +178,61 @@ class ExperimentStore:
             (experiment, position),
         )
         return [(number, case_id, _OUTCOME.loads(outcome)) for number, case_id, outcome in rows]
+
+    # Erasure. A row that outlives its case has the negative of its own id as its `case_id`.
+
+    def erasures(self, experiment: int) -> int:
+        """Rises when stored rows change, so that every node reads them again."""
+        return int(self._db.value("SELECT erasures FROM experiments WHERE id = ?", (experiment,)))
+
+    def note_erasure(self, experiment: int) -> None:
+        sql = "UPDATE experiments SET erasures = erasures + 1 WHERE id = ?"
+        self._db.execute(sql, (experiment,))
+
+    def detach(self, case_ids: Sequence[int], blur: Callable[[ContextValue], ContextValue]) -> None:
+        among, changed = f"case_id IN ({placeholders(case_ids)})", set()
+        self._db.execute(
+            f"""UPDATE experiment_outcomes SET case_id = (
+                    SELECT -id FROM experiment_decisions
+                    WHERE case_id = experiment_outcomes.case_id)
+                WHERE {among}""",
+            case_ids,
+        )
+        for table in _WITH_CONTEXT:
+            sql = f"SELECT id, experiment, context FROM {table} WHERE {among}"
+            rows = self._db.rows(sql, case_ids)
+            self._db.execute_many(
+                f"UPDATE {table} SET case_id = -id, context = ? WHERE id = ?",
+                [(_text(list(map(blur, _context_of(text)))), number) for number, _, text in rows],
+            )
+            changed |= {experiment for _, experiment, _ in rows}
+        for experiment in sorted(changed):
+            self.note_erasure(experiment)
+
+    def stored_contexts(self, experiment: int) -> Iterator[tuple[list[ContextValue], int]]:
+        """Each context of the cases that have not been erased, with their number."""
+        for table in _WITH_CONTEXT:
+            sql = f"""SELECT context, COUNT(*) FROM {table}
+                      WHERE experiment = ? AND COALESCE(case_id, 1) > 0 GROUP BY context"""
+            yield from ((_context_of(text), n) for text, n in self._db.rows(sql, (experiment,)))
+
+    def change_detached(
+        self, experiment: int, change: Callable[[list[ContextValue]], list[ContextValue]]
+    ) -> None:
+        """Their contexts, in short transactions."""
+        changed = cache(lambda text: _text(change(_context_of(text))))
+        for table in _WITH_CONTEXT:
+            sql = f"SELECT id, context FROM {table} WHERE experiment = ? AND case_id < 0"
+            rows = self._db.rows(sql, (experiment,))
+            news = [(changed(text), number) for number, text in rows if changed(text) != text]
+            for first in range(0, len(news), _BATCH):
+                sql = f"UPDATE {table} SET context = ? WHERE id = ?"
+                self._db.execute_many(sql, news[first : first + _BATCH])
+
+    def delete_rows(self, process: str) -> None:
+        own = "experiment IN (SELECT id FROM experiments WHERE process = ?)"
+        for table in (*_WITH_CONTEXT, "experiment_outcomes"):
+            self._db.execute(f"DELETE FROM {table} WHERE {own}", (process,))
 
 
 def _text(value: object) -> str:

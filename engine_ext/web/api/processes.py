@@ -1,7 +1,6 @@
 """Routes for processes, versions and event logs."""
 
 from collections.abc import Iterable
-from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -22,10 +21,12 @@ from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Version, Versions
+from engine_ext.web.access import require_right_to_remove
 from engine_ext.web.api.routes import Route
 from engine_ext.web.uploads import Files
 
 PROCESS = "/processes/<process>"
+IMPORT = f"{PROCESS}/imports/<int:import_id>"
 VERSION = f"{PROCESS}/versions/<path:label>"
 
 
@@ -42,7 +43,7 @@ class Elements(Struct):
 
 
 class Retention(Struct):
-    period: timedelta | None
+    period: str | None  # in ISO 8601
 
 
 def deploy(
@@ -83,7 +84,17 @@ def picture(engine: Engine, process: str, label: str) -> str:
 
 
 def retention(erasure: Erasure, process: str) -> Retention:
-    return Retention(erasure.retention(process))
+    period = erasure.retention_period(process)
+    return Retention(None if period is None else str(period))
+
+
+def remove_process(erasure: Erasure, process: str, by: str | None = None) -> None:
+    """With its cases, versions and all that was learned. It is refused while a case runs.
+
+    Unless all its cases were imported, this takes an administrator.
+    """
+    require_right_to_remove(process)
+    erasure.remove_process(process, by=by)
 
 
 def preview(engine: Engine, log: Path, options: LogOptions | None = None) -> LogPreview:
@@ -106,6 +117,7 @@ def export_log(
 PROCESSES = [
     Route("GET /processes", "viewer", "list_processes", "List the processes", Processes.list),
     Route(f"GET {PROCESS}", "viewer", "get_process", "Get a process", Processes.get),
+    Route(f"DELETE {PROCESS}", "owner", "remove_process", "Remove a process", remove_process),
     Route(f"GET {PROCESS}/counts", "viewer", "count_cases_by_version_and_status",
           "Count cases by version and status", counts),
     Route("POST /deployments", "owner", "deploy_bpmn_and_dmn_files", "Deploy BPMN and DMN files",
@@ -138,7 +150,12 @@ LOGS = [
           "Set what ends a posted case", ExternalCases.set_ending, "activities idle_limit"),
     Route("POST /logs/preview", "owner", "preview_log", "Preview a log", preview, "log options"),
     Route(f"POST {PROCESS}/log", "owner", "import_log", "Import a log", Imports.add,
-          "log options version end_activities key_prefix"),
+          "log options version end_activities key_prefix correct fresh dry_run"),
+    Route(f"GET {PROCESS}/imports", "viewer", "list_imports", "List the imports", Imports.list),
+    Route(f"GET {PROCESS}/import-settings", "viewer", "get_import_settings",
+          "Get the settings that the next import inherits", Imports.settings),
+    Route(f"GET {IMPORT}", "viewer", "get_import", "Get an import", Imports.get),
+    Route(f"POST {IMPORT}/undo", "owner", "undo_import", "Undo an import", Imports.undo),
     Route(f"GET {PROCESS}/log", "owner", "export_log", "Export the log", export_log,
           "format version status", sends="{process}.{format}"),
 ]

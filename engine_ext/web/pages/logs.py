@@ -1,9 +1,11 @@
-"""Importing a log, and a process's data: its export, what ends its cases, how long they are kept.
+"""Importing a log, and a process's data: its imports and export, and how long its cases are kept.
 
 Between the preview and the import, the file stays in the browser, which sends it again. So any
 node can answer either request, and a file that is never imported is never stored.
 """
 
+import hashlib
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,14 @@ from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import counted, read_settings
+from engine_ext.history.import_records import Imported, describe
 from engine_ext.logs import LogOptions, LogPreview, preview_log
-from engine_ext.web.access import requires
+from engine_ext.web.access import can_remove, require_right_to_remove, requires
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.errors import status_of
 from engine_ext.web.pages import forms, layout
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PROCESS, process_page
+from engine_ext.web.pages.layout import PAGE, PROCESS, process_page
 from engine_ext.web.uploads import saved
 
 pages = Pages("logs", __name__)
@@ -33,25 +36,44 @@ ROLES = {
     "lifecycle": "Lifecycle",
 }
 NO_COLUMN = "(none)"
+_NO_SETTINGS = ("csrf_token", "import")
+_LONGEST_MESSAGE = 500
 
 
 @pages.show("/import", "owner")
-def upload(preview: LogPreview | None = None) -> str:
-    return render_template("import.html", preview=preview, roles=ROLES, no_column=NO_COLUMN)
+def upload(
+    preview: LogPreview | None = None, outcome: Imported | None = None, shown: str = ""
+) -> str:
+    process = request.values.get("process", "").strip()
+    is_known = process in layout.process_names()
+    return render_template(
+        "import.html",
+        preview=preview,
+        outcome=outcome,
+        shown=shown,
+        inherited=describe(engine.imports.settings(process).given()) if is_known else "",
+        roles=ROLES,
+        no_column=NO_COLUMN,
+    )
 
 
 @pages.post("/import")
 @requires("owner", takes_log=True)
 def read() -> ResponseReturnValue:
+    """A process's history changes only as a preview of the same file and settings has shown."""
     preview = None
     try:
         if not (file := request.files.get("log")):
             raise InvalidInput("Choose the log file.")
         with saved(file) as path:
-            options = _options()
-            preview = preview_log(path, options)
-            if "import" in request.form:
-                return _import(path, options)
+            process, options, shown = forms.text("process"), _options(), _fingerprint(path)
+            reading = engine.imports.options_for(process or "", options, fresh=_ticked("fresh"))
+            preview = preview_log(path, reading)
+            is_known = process in layout.process_names()
+            if "import" in request.form and (request.form["import"] == shown or not is_known):
+                return _show_imported(_import(path, options, dry_run=False))
+            if process and not preview.problem:
+                return upload(preview, _import(path, options, dry_run=True), shown)
     except forms.REFUSALS as error:
         g.problem = error
         return upload(preview), status_of(error)
@@ -66,8 +88,25 @@ def data(process: str) -> str:
         cases=layout.cases_by_status(process),
         labels=layout.labels_of(process),
         ending=engine.posting.ending(process),
-        retention=engine.erasure.retention(process),
+        retention=engine.erasure.retention_period(process),
+        imports=engine.imports.list(process, before=forms.position("before"), limit=PAGE + 1),
+        inherited=describe(engine.imports.settings(process).given()),
+        can_remove=can_remove(process),
     )
+
+
+@pages.change(f"{PROCESS}/imports/<int:import_id>/undo", "owner", data)
+def undo(process: str, import_id: int) -> str:
+    return str(engine.imports.undo(process, import_id, by=user_name()))
+
+
+@pages.change(f"{PROCESS}/removal", "owner", data)
+def remove(process: str) -> Response:
+    require_right_to_remove(process)
+    if forms.text("name") != process.strip():
+        raise InvalidInput(f"To remove the process, type its id: {process}")
+    cases = engine.erasure.remove_process(process, by=user_name())
+    return forms.done(f"{process} is removed, with {counted(cases, 'case')}.", "overview.home")
 
 
 @pages.change(f"{PROCESS}/ending", "owner", data)
@@ -89,27 +128,43 @@ def set_retention(process: str) -> str | Response:
     return f"Cases are erased {period} after their end." if period else "Cases are kept for good."
 
 
-def _import(path: Path, options: LogOptions) -> Response:
+def _import(path: Path, options: LogOptions, *, dry_run: bool) -> Imported:
     if (process := forms.text("process")) is None:
         raise InvalidInput("Name the process that this is the history of.")
     if "/" in process or not process.strip("."):
         raise InvalidInput("A process id is part of addresses, so it needs a letter, and no '/'.")
-    imported = engine.imports.add(
+    return engine.imports.add(
         process,
         path,
         options,
         version=forms.text("version"),
         end_activities=_lines("end_activities") or None,
-        key_prefix=forms.text("key_prefix") or "",
+        key_prefix=forms.text("key_prefix"),
+        correct=_ticked("correct"),
+        fresh=_ticked("fresh"),
+        dry_run=dry_run,
         by=user_name(),
     )
+
+
+def _show_imported(imported: Imported) -> Response:
     cases, events = counted(imported.cases, "new case"), counted(imported.events, "event")
-    message = f"Imported {cases} and {events}."
-    if imported.extended or imported.unchanged:
-        message += (
-            f" Of known cases, {imported.extended:,} went on and {imported.unchanged:,} did not."
-        )
-    return forms.done(message, "mining.show", process=process)
+    message = " ".join([f"Imported {cases} and {events}.", *imported.sentences()])
+    # It travels in a cookie.
+    short = textwrap.shorten(message, _LONGEST_MESSAGE, placeholder=" …")
+    return forms.done(short, "mining.show", process=imported.process)
+
+
+def _fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    settings = sorted(request.form.items())
+    digest.update(repr([(k, v) for k, v in settings if v and k not in _NO_SETTINGS]).encode())
+    return digest.hexdigest()
+
+
+def _ticked(name: str) -> bool:
+    return name in request.form
 
 
 def _options() -> LogOptions:

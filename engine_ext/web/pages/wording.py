@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from engine_ext.core.durations import format_duration, parse_duration
+from engine_ext.core.durations import Period, format_duration, parse_duration
 from engine_ext.core.text import counted, number, or_dash, span
 from engine_ext.core.text import percent as percent
 from engine_ext.web.context import engine
@@ -22,6 +22,16 @@ def exact_span(length: timedelta | str | None) -> str:
     length = parse_duration(length) if isinstance(length, str) else length
     words = format_duration(length)
     return words if parse_duration(words) == length else f"PT{length.total_seconds():f}S"
+
+
+def exact_period(period: Period | None) -> str:
+    """Like `exact_span`, but years and months stay what they are."""
+    if period is None:
+        return ""
+    calendar = zip(divmod(period.months, 12), ("year", "month"), strict=True)
+    words = [counted(count, unit) for count, unit in calendar if count]
+    rest = exact_span(period.span) if period.span else ""
+    return str(period) if rest.startswith("P") else " ".join([*words, rest]).strip()
 
 
 def measured(value: float, unit: str) -> str:
@@ -95,5 +105,5 @@ def _in_utc(moment: datetime) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     **{f.__name__: or_dash(f) for f in (number, percent, span, measured, day, when, ago)},
-    **{f.__name__: f for f in (counted, exact_span, later, value, sentence)},
+    **{f.__name__: f for f in (counted, exact_period, exact_span, later, value, sentence)},
 }

@@ -6,36 +6,14 @@ from click.testing import CliRunner
 from engine_ext.cli import main
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.resources import data_folder
-from engine_ext.history.imports import Imported
 from engine_ext.logs import LogOptions, read_log
+from tests.history.logs import counts, history
 from tests.logs.files import paths, utc, xes_event, xes_log, xes_trace
-
-
-@pytest.fixture
-def log(tmp_path):
-    def write(*rows):
-        """Each row is "case activity day"."""
-        lines = [
-            f"{case},{name},2024-03-{day:0>2},kim,{day},north"
-            for case, name, day in map(str.split, rows)
-        ]
-        path = tmp_path / "log.csv"
-        path.write_text("\n".join(["case,activity,time,resource,day,case:region", *lines, ""]))
-        return path
-
-    return write
-
-
-def history(engine):
-    return {
-        trace.key: ("".join(e.activity for e in trace.activities), trace.ended and trace.ended.day)
-        for trace in engine.log.traces("p")
-    }
 
 
 def test_a_log_becomes_history_oldest_case_first(engine, log):
     result = engine.imports.add("p", log("NA a 5", "007 a 1", "007 b 2"), version="old", by="kim")
-    assert result == Imported("p", cases=2, events=3)
+    assert counts(result) == {"cases": 2, "events": 3}
     assert list(history(engine).items()) == [("007", ("ab", 2)), ("NA", ("a", 5))]
     case = engine.cases.by_key("p", "007")
     assert (case.origin, case.status, case.version) == ("import", "completed", "old")
@@ -75,9 +53,9 @@ def test_imported_extended_and_posted_cases_are_measured_and_mined(engine, log):
 
 def test_importing_twice_adds_nothing(engine, log):
     path = log(*(f"{case} {name} 1" for case in range(600) for name in "aa"))
-    assert engine.imports.add("p", path) == Imported("p", cases=600, events=1200)
+    assert counts(engine.imports.add("p", path)) == {"cases": 600, "events": 1200}
     before = list(engine.log.traces("p"))
-    assert engine.imports.add("p", path) == Imported("p", unchanged=600)
+    assert counts(engine.imports.add("p", path)) == {"unchanged": 600}
     assert list(engine.log.traces("p")) == before
 
 
@@ -85,12 +63,12 @@ def test_a_longer_export_adds_only_what_is_new(engine, log):
     first = "1 a 1", "1 b 2", "2 a 1"
     engine.imports.add("p", log(*first))
     result = engine.imports.add("p", log(*first, "1 b 2", "1 c 4", "3 a 5"))
-    assert result == Imported("p", cases=1, events=3, extended=1, unchanged=1)
+    assert counts(result) == {"cases": 1, "events": 3, "extended": 1, "unchanged": 1}
     assert history(engine) == {"1": ("abbc", 4), "2": ("a", 1), "3": ("a", 5)}
     case = engine.cases.by_key("p", "1")
     assert case.variables["day"] == 4
     assert [event.kind for event in engine.history(case.id)].count("end") == 1
-    assert engine.imports.add("p", log(*first)) == Imported("p", unchanged=2)
+    assert counts(engine.imports.add("p", log(*first))) == {"unchanged": 2}
 
 
 def test_the_next_periods_export_continues_a_case(engine, log):
@@ -119,8 +97,8 @@ def test_another_log_with_the_same_ids_needs_a_prefix(engine, log, other):
 
 def test_a_case_that_reaches_no_end_stays_open_until_it_does(engine, log):
     rows = "1 a 1", "1 z 2", "2 a 1", "3 a 1"
-    with pytest.raises(InvalidInput, match="No case in the log reaches Z"):
-        engine.imports.add("p", log(*rows), end_activities=["Z"])
+    with pytest.raises(InvalidInput, match="No case in the log reaches y"):
+        engine.imports.add("p", log(*rows), end_activities=["y"])
     engine.posting.set_ending("p", ["z"])
     engine.imports.add("p", log(*rows))
     assert history(engine) == {"1": ("az", 2), "2": ("a", None), "3": ("a", None)}
@@ -148,7 +126,7 @@ def test_a_bad_file_leaves_nothing_behind(engine, tmp_path, content, message):
 @pytest.mark.parametrize("name", ["out.xes", "out.csv"])
 def test_live_cases_read_back_from_an_export_as_they_are_in_the_engine(engine, tmp_path, name):
     engine.deploy(data_folder("bpmn") / "helicopter" / "a.bpmn", label="A")
-    for key in (None, "1"):
+    for key in (None, "7"):
         case = engine.start("helicopter", {"zip": "007", "tags": ["x"], "n": 1.0}, key=key)
         for _ in range(2):
             case = engine.complete(case.tasks[0].id, {"passed": True, "branch": "=x"}, by="kim")
@@ -156,14 +134,14 @@ def test_live_cases_read_back_from_an_export_as_they_are_in_the_engine(engine, t
 
     live = list(engine.log.traces("helicopter"))
     for trace in live:
-        trace.events = trace.activities
+        trace.events, trace.case = trace.activities, trace.key or trace.case
         for event in trace.events:
-            event.process, event.position = None, 0
+            event.case, event.process, event.position = trace.case, None, 0
     assert list(read_log(tmp_path / name)) == live
-    assert engine.imports.add("helicopter", tmp_path / name) == Imported("helicopter", unchanged=2)
+    assert counts(engine.imports.add("helicopter", tmp_path / name)) == {"unchanged": 2}
     engine.imports.add("copy", tmp_path / name)
     copies = [(trace.key, trace.version, trace.status) for trace in engine.log.traces("copy")]
-    assert copies == [(f"#{live[0].case}", "A", "running"), ("1", "A", "running")]
+    assert copies == [(f"#{live[0].case}", "A", "running"), ("7", "A", "running")]
 
 
 def test_an_export_of_nothing_known_is_refused(engine, log, tmp_path):
@@ -192,9 +170,13 @@ def test_the_commands(log, tmp_path):
 def test_end_activities_that_were_forgotten_can_be_named_in_a_second_import(engine, log):
     path = log("1 a 1", "1 z 2", "2 a 3")
     engine.imports.add("p", path)
-    assert engine.imports.add("p", path, LogOptions(end=("z",))) == Imported("p", 0, 0, 1, 1)
+    assert counts(engine.imports.add("p", path, LogOptions(end=("z",)))) == {
+        "extended": 1,
+        "unchanged": 1,
+        "reopened": 1,
+    }
     assert history(engine) == {"1": ("az", 2), "2": ("a", None)}
-    assert engine.imports.add("p", path, LogOptions(end=("z",))) == Imported("p", unchanged=2)
+    assert counts(engine.imports.add("p", path, LogOptions(end=("z",)))) == {"unchanged": 2}
     engine.run_due()
     assert [(a.name, a.count, a.ends) for a in engine.mining.model("p").activities] == [
         ("a", 2, 0),
