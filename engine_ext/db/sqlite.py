@@ -124,13 +124,7 @@ class SQLite(Database):
         if not (self.path and log.exists()):
             return True
         with self.transaction():
-            beside = self._borrow()
-            try:
-                busy, frames, copied = self._use(
-                    lambda _: beside.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
-                )
-            finally:
-                self._give_back(beside)
+            busy, frames, copied = self._use(lambda _: self._checkpoint())
             size = log.stat().st_size
         if busy or copied < frames:
             return False
@@ -199,6 +193,11 @@ class SQLite(Database):
             raise explained or error from error
         self._idle_writer.append(connection)
         return True
+
+    def _checkpoint(self) -> Row:
+        # On a connection of its own: taking one from the pool could wait for a fork.
+        with closing(sqlite3.connect(self._uri, uri=True, timeout=LOCK_TIMEOUT)) as beside:
+            return beside.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
 
     def _borrow(self) -> sqlite3.Connection:
         return self._connect(self._idle, LOCK_TIMEOUT)

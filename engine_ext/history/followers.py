@@ -76,7 +76,7 @@ class Followers:
 
     def catch_up(self, name: str) -> bool:
         """Whether this follower has now seen every event that was committed before the call."""
-        end = self._log.end()
+        end = self._log.last_position()  # an import's draft may keep `end()` short of it
         if self.positions()[name] < end:
             self.run_due()
         return self.positions()[name] >= end

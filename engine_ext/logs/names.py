@@ -18,7 +18,8 @@ def fold(name: str) -> str:
     >>> fold(" Pru\\u0308fen ") == fold("PRÜFEN"), fold("Prufen") == fold("Prüfen")
     (True, False)
     """
-    folded = unicodedata.normalize("NFD", printable(name)).casefold()
+    unpadded = printable(name).rstrip("\ufffd") or name  # fixed-width exports fill up with NULs
+    folded = unicodedata.normalize("NFD", unpadded).casefold()
     return _SPACES.sub("", " ".join(folded.split()))
 
 

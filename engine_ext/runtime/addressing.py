@@ -72,7 +72,8 @@ class Addresses:
             ids += [sender, *self.partners(sender)] if sender else []
         rows = self._db.rows(
             f"""SELECT id, key, process FROM cases
-                WHERE (key = ? OR id IN ({placeholders(ids)})) AND ended_at IS NULL ORDER BY id""",
+                WHERE (key = ? OR id IN ({placeholders(ids)})) AND ended_at IS NULL
+                  AND origin = 'engine' ORDER BY id""",
             [key, *ids],
         )
         return [Addressee(*row) for row in rows if message.process in (None, row[2])]

@@ -86,7 +86,9 @@ class Cases:
                 key_use=key_use,
             ) as step:
                 if step is None:  # another node has just started it
-                    return self.by_key(process, str(key))
+                    return self.start(
+                        process, variables, key=key, version=version, by=by, trigger=trigger
+                    )
                 if version is None:
                     step.report_missing_hooks("choose_version")
                 for hook, error in failures:

@@ -157,16 +157,23 @@ class Courier:
         )
 
     def _hand_over(self, message: MessageRow, case_ids: list[int]) -> Case | None:
+        suspended = []
         for case_id in case_ids:
             with self._store.step(case_id) as step:
                 if step.row.status == "suspended":
                     self._messages.change(message, outlasts=1)  # it is not the sender who is early
+                    suspended.append(step.row)
                 elif step.damage and message.kind == "signal":
                     step.running()
                 elif step.can_move:
                     self._mailbox.deliver(step, message, step.present_waits())
             if message.status != "kept":
                 return step.case() if message.status == "delivered" else None
+        if suspended and message.case_id is None:
+            # Only its correlation says whose it is. From now on it shows on that case.
+            case = suspended[0]
+            if all(named.id != case.id for named in self._addresses.named(message)):
+                self._messages.change(message, case_id=case.id, process=case.process)
         return None
 
     def _hold_if_copy(self, message: MessageRow) -> None:

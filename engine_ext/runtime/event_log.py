@@ -81,12 +81,15 @@ class EventLog:
 
     def begin_draft(self, import_id: int) -> int:
         """Hides the import's events until `end_draft`. Returns the position that they follow."""
-        after: int = self._db.value("SELECT MAX(id) FROM events") or 0
+        after = self.last_position()
         self._db.insert("event_drafts", {"import_id": import_id, "after_event": after})
         return after
 
     def end_draft(self, import_id: int) -> None:
         self._db.execute("DELETE FROM event_drafts WHERE import_id = ?", (import_id,))
+
+    def last_position(self) -> int:
+        return int(self._db.value("SELECT MAX(id) FROM events") or 0)
 
     def end(self) -> int:
         """A position up to which the log is complete."""

@@ -184,9 +184,11 @@ class Mailbox:
 
     def forget_undelivered(self, process: str, before: datetime) -> int:
         """For retention: drops the messages that no case took and that are past the period."""
-        sql = """process = ? AND case_id IS NULL AND status IN ('expired', 'discarded')
-                 AND due IS NOT NULL AND COALESCE(sent_at, expires_at) < ?"""
-        return sum(map(self._drop, self.store.select(sql, (process, to_micros(before)))))
+        sql = """case_id IS NULL AND status IN ('expired', 'discarded') AND due IS NOT NULL
+                 AND COALESCE(sent_at, expires_at) < ? AND (process = ? OR (process IS NULL
+                     AND name IN (SELECT name FROM message_catchers WHERE process = ?)))"""
+        old = self.store.select(sql, (to_micros(before), process, process))
+        return sum(map(self._drop, old))
 
     def forget_process(self, process: str) -> None:
         for message in self.store.select("process = ?", (process,)):

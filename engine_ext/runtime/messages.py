@@ -24,7 +24,7 @@ from engine_ext.runtime.records import Case, check_case_id
 from engine_ext.work.jobs import Job, Jobs
 
 KEEP = timedelta(days=1)
-MAX_KEEP = timedelta(days=366)
+MIN_KEEP, MAX_KEEP = timedelta(seconds=1), timedelta(days=366)
 
 
 class Receipt(Struct):
@@ -76,25 +76,25 @@ class Messages:
         wait only. An early one is kept until its case ends, or a day if it has none, or for `keep`.
         """
         for what, text in {
-            "A message's name": name,
+            "A message's name": name or "",
             "A key": key,
             "An id": id,
             "A sender": by,
         }.items():
             check_name(what, text)
-        if keep is not None and not timedelta(seconds=1) <= keep <= MAX_KEEP:
-            raise InvalidInput(f"A message can be kept for a second to {MAX_KEEP.days} days.")
+        if keep is not None and not (isinstance(keep, timedelta) and MIN_KEEP <= keep <= MAX_KEEP):
+            raise InvalidInput(f"keep must be a timedelta of a second to {MAX_KEEP.days} days.")
         variables = values.own_copy(variables)
         message = self._new("message", name, variables, keep or KEEP, by)
         message.key, message.case_id, message.process, message.token = key, case_id, process, wait
         message.outlasts, message.may_be_copy = int(keep is None), int(id is None and wait is None)
-        message.repeat_key = id and _digest([name, key, case_id, id])
+        message.repeat_key = id and _digest([name, key, case_id, process, id])
         with self._db.transaction(queue=key or case_id):
             self._check_address(message)
             if earlier := self._sent_before(message):
                 return self._receipt(earlier, repeat=True)
             if case_id is not None:
-                self._require_open(case_id, wait, name)
+                self._require_open(case_id, wait, name, process)
             case = self._accept(message, self._courier.correlations_in(name, variables))
             if message.status == "held" and message.problem != COPY:
                 raise InvalidInput(message.problem)
@@ -115,13 +115,15 @@ class Messages:
 
         With `wait`, it is refused unless the case still has the wait with that token.
         """
-        check_name("A signal's name", name)
+        check_name("A signal's name", name or "")
         check_name("A sender", by)
         signal = self._new("signal", name, values.own_copy(variables), KEEP, by)
         signal.case_id = case_id
         with self._db.transaction(queue=case_id):
             if case_id is not None and wait is not None:
                 self._require_open(case_id, wait, name)
+            elif case_id is not None:
+                self._cases.get(case_id)
             copies, started = self._courier.broadcast(signal)
         # It is safely stored, so each case can take it in a transaction of its own.
         for number in copies.values():
@@ -198,8 +200,14 @@ class Messages:
             raise Conflict(f"Message {found[0].id} was sent with this id and other variables.")
         return found[0] if found else None
 
-    def _require_open(self, case_id: int, wait: int | None, name: str) -> None:
+    def _require_open(
+        self, case_id: int, wait: int | None, name: str, process: str | None = None
+    ) -> None:
         case = self._cases.get(case_id)
+        if process not in (None, case.process):
+            raise Conflict(f"Case {case.id} belongs to {case.process!r}, not to {process!r}.")
+        if case.origin != "engine":
+            raise Conflict(f"Case {case.id} belongs to another system; it takes no messages.")
         if case.ended_at:
             raise Conflict(f"Case {case.id} is {case.status}; it takes no more messages.")
         if wait is not None and not any((w.token, w.subject) == (wait, name) for w in case.waits):

@@ -46,6 +46,7 @@ class Tasks:
         by: str | None = None,
     ) -> Case:
         """Ends the task by the diagram's error path for this code."""
+        check_name("An error's code", code or None)
         variables = own_copy(variables)
         with self.open(task, by) as (step, token):
             kept = self._mailbox.keep_result(step, token, variables, error=code)

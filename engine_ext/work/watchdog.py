@@ -37,13 +37,14 @@ class Watchdog:
         self._calls: dict[tuple[int, str, Hashable], datetime] = {}  # by process, in case of a fork
         self._seen: set[Overdue] = set()
         self._hung: set[str] = set()
+        self._behind_at: datetime | None = None  # when another clock was last ahead
 
     def watch(self, finder: Finder) -> None:
         """Asks `finder(time)` for each kind of work that was due before then, and since when."""
         self._finders.append(finder)
 
     def on_clock_set_back(self, listener: Callable[[], object]) -> None:
-        """Calls `listener()` in the transaction that reports a clock which had been ahead."""
+        """Calls `listener()` in a transaction when a clock is found ahead, and when that is over."""
         self._set_back.append(listener)
 
     @contextmanager
@@ -96,6 +97,15 @@ class Watchdog:
     def _check_clock(self) -> None:
         seen = from_micros(self._db.value("SELECT MAX(at) FROM clock_mark"))
         now = self._clock.now()
+        is_behind = bool(seen and seen - now > CLOCK_TOLERANCE)
+        was_behind = bool(self._behind_at and abs(now - self._behind_at) <= CLOCK_TOLERANCE)
+        # Not while another node stays ahead: it would do the same work again after each check.
+        if not was_behind and (is_behind or self._behind_at):
+            with self._db.transaction():
+                for listener in self._set_back:
+                    listener()
+        if is_behind or not was_behind:
+            self._behind_at = now if is_behind else None
         if seen and abs(now - seen) <= CLOCK_TOLERANCE:
             return
         with self._db.transaction():
@@ -104,7 +114,7 @@ class Watchdog:
                    ON CONFLICT (id) DO UPDATE SET at = excluded.at""",
                 (to_micros(now),),
             )
-            if seen and now < seen:
+            if seen and is_behind:
                 self._incidents.open(
                     "clock",
                     "set back",
@@ -112,5 +122,3 @@ class Watchdog:
                     f"{format_duration(seen - now)} ahead of this one's. Timers may have fired and "
                     "cases been erased too early, and what was recorded then bears a wrong time.",
                 )
-                for listener in self._set_back:
-                    listener()

@@ -152,7 +152,7 @@ def test_a_message_for_another_process_outlives_a_namesake(engine):
 
 def test_retention_takes_the_messages_that_nobody_took(engine, clock):
     engine.deploy(catching("message"))
-    engine.messages.send("paid", {"iban": "MARK"}, key="nobody", process="p")
+    engine.messages.send("paid", {"iban": "MARK"}, key="nobody")
     engine.erasure.set_retention("p", "P7D")
     for _ in range(2):
         clock.advance(timedelta(days=4))

@@ -28,6 +28,12 @@ def test_spellings_of_one_activity_are_merged_and_named(tmp_path, caplog, write)
     assert preview_log(tmp_path / "log").merged == {"Prüfen Akte": SPELLINGS[1:]}
 
 
+def test_a_name_that_is_padded_with_nuls_is_the_same_name(tmp_path):
+    assert [e.activity for e in events(read(tmp_path, as_csv(9 * ["Go"] + ["Go\0"])))] == 10 * [
+        "Go"
+    ]
+
+
 def test_a_table_keeps_its_commonest_spelling_unless_another_is_known(tmp_path, caplog):
     assert events(read(tmp_path, as_csv(["CHECK", "Check", "Check"])))[0].activity == "Check"
     caplog.clear()

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.history.logs import holds
 from tests.runtime.models import ENDS, at, model, tasks
 
 SPIFF = 'xmlns:spiff="http://spiffworkflow.org/bpmn/schema/1.0/core"'
@@ -121,3 +122,20 @@ def test_a_wait_can_take_its_property_from_a_variable(engine):
     engine.deploy(model(ENDS, receive, "start > receive > end", roots=CONVERSATION))
     assert engine.messages.send("answer", {"answered": 2}) is None
     assert [engine.start("p", {"n": n}).status for n in (1, 2)] == ["running", "completed"]
+
+
+def test_what_is_kept_for_a_suspended_cases_items_shows_on_it_and_goes_with_it(engine, clock):
+    for label in "AB":
+        engine.deploy(zeebe("item", EACH_ITEM), label=label)
+    cases = [waiting(engine, {"items": [f"{name}1", f"{name}2"]}) for name in ("stays", "MARK")]
+    for case in cases:
+        engine.cases.suspend(case.id)
+        for item in case.variables["items"]:
+            engine.messages.send("paid", key=item)
+        assert len(engine.messages.list(case_id=case.id)) == 2
+    engine.erasure.erase(engine.cases.cancel(cases[1].id).id)
+    assert holds(engine, "MARK") == []
+    engine.migrate("p", "B")
+    clock.advance(timedelta(days=40))
+    engine.run_due()
+    assert at(engine.cases.resume(cases[0].id)) == ["b"]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from engine_ext import Conflict, InvalidInput
+from engine_ext import Conflict, Engine, InvalidInput, NotFound
 from tests.runtime.models import ENDS, PAID, at, catching, chain, event, model, tasks, timer
 
 DAY = timedelta(days=1)
@@ -234,3 +234,44 @@ def test_a_signal_goes_into_the_audit_trail(engine):
     engine.messages.signal("closed", by="clerk")
     [entry] = engine.audit.list()
     assert (entry.action, entry.by, entry.detail["name"]) == ("signal sent", "clerk", "closed")
+
+
+def test_one_id_may_go_to_two_processes(engine):
+    for process in "pq":
+        engine.deploy(catching("message", process=process))
+        case = engine.start(process, key="K")
+        engine.messages.submit("paid", key="K", process=process, id="1")
+        assert at(engine.complete(case.tasks[0].id)) == ["b"]
+
+
+def test_another_systems_case_holds_no_message_back(engine):
+    start, catch = (
+        event("startEvent", "message", "s"),
+        event("intermediateCatchEvent", "message", "c"),
+    )
+    engine.deploy(model(ENDS, start, catch, tasks("a"), "start > a > c > end", "s > a", roots=PAID))
+    posted = engine.posting.post("p", "K", "a", version="v1").case_ids["K"]
+    with pytest.raises(Conflict, match="another system"):
+        engine.messages.submit("paid", case_id=posted)
+    assert engine.messages.submit("paid", key="K").status == "delivered"
+
+
+def test_a_start_message_that_loses_a_race_for_its_key_still_starts_a_case(postgres_url):
+    with Engine(postgres_url) as engine, Engine(postgres_url) as other:
+        start = event("startEvent", "message", "s")
+        engine.deploy(model(ENDS, start, tasks("a"), "start > a > end", "s > a", roots=PAID))
+        engine.hooks.choose_version(lambda new: other.start("p", key="K", version="v1") and None)
+        assert engine.messages.send("paid", {"n": 1}, key="K").variables == {"n": 1}
+        assert len(engine.cases.search()) == 2
+
+
+def test_a_wrong_address_is_refused(engine):
+    engine.deploy(catching("message"))
+    engine.deploy(catching("signal", process="q"))
+    case = engine.start("p")
+    with pytest.raises(Conflict, match="belongs to 'p'"):
+        engine.messages.submit("paid", case_id=case.id, process="q")
+    with pytest.raises(InvalidInput, match="timedelta"):
+        engine.messages.submit("paid", case_id=case.id, keep="P1D")
+    with pytest.raises(NotFound):
+        engine.messages.signal("paid", case_id=99)

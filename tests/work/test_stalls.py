@@ -223,6 +223,28 @@ def test_a_clock_that_came_back_is_reported_and_cycles_go_on(engine, database_ur
     assert (sources(engine), len(engine.cases.search())) == (["clock"], 1 + 3)
 
 
+def test_a_node_that_stays_ahead_starts_each_round_once(engine, database_url, clock):
+    engine.deploy(timer_start("R/PT1H"))
+    with Engine(database_url, clock=ManualClock(clock.now() + timedelta(minutes=12))) as ahead:
+        for _ in range(25):
+            for node in (ahead, engine):
+                node.run_due()
+                node.clock.advance(timedelta(minutes=3))
+    assert (sources(engine), len(engine.cases.search())) == (["clock"], 1)
+
+
+def test_cycles_go_on_once_a_node_that_stayed_ahead_is_gone(engine, database_url, clock):
+    engine.deploy(timer_start("R/P1D"))
+    with Engine(database_url, clock=ManualClock(clock.now() + 30 * DAY)) as ahead:
+        for node in 3 * [ahead, engine]:
+            node.run_due()
+    early = len(engine.cases.search())
+    for wait in (timedelta(hours=1), DAY):
+        clock.advance(wait)
+        engine.run_due()
+    assert len(engine.cases.search()) == early + 1
+
+
 def test_a_hook_steers_a_gateway_inside_a_called_process(engine):
     gateway = '<exclusiveGateway id="x" default="x_slow"/>' + flow("x", "fast", "urgent")
     engine.deploy(
