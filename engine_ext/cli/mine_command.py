@@ -1,10 +1,12 @@
-from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
 
 import click
 import msgspec
 
+from engine_ext.analysis.filters import CaseFilter
+from engine_ext.cli.case_options import case_filter_options
+from engine_ext.cli.log_commands import INPUT, check_outputs, print_top
 from engine_ext.cli.log_options import log_options
 from engine_ext.cli.options import (
     OUTPUT,
@@ -12,21 +14,18 @@ from engine_ext.cli.options import (
     json_option,
     option_group,
     print_json,
-    print_table,
     progress,
 )
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import listed, located
 from engine_ext.logs import LogOptions, read_log
-from engine_ext.logs.writing import check_folder, replacing
+from engine_ext.logs.writing import replacing
 from engine_ext.mining import Discovery, Miner, Thresholds
 from engine_ext.mining.files import mine_file
 from engine_ext.mining.model import Conformance
 from engine_ext.mining.process_map import View
 
-_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
-_ROWS = 25  # of each table on the terminal
 _DEFAULTS = Thresholds()
 _THRESHOLDS = {
     "dependency": "The least confidence of an edge that is no task's best.",
@@ -64,7 +63,7 @@ _threshold_options = option_group(
 
 
 @click.command("mine")
-@click.argument("log", type=_INPUT)
+@click.argument("log", type=INPUT)
 @click.option("--state", type=OUTPUT, help="Continue from this file if it exists, and save to it.")
 @click.option("--idle", help="With --state: end a table's cases after this long, such as P90D.")
 @click.option("--bpmn", type=OUTPUT, help="Write the model as executable BPMN.")
@@ -77,9 +76,10 @@ _threshold_options = option_group(
     default=0.5,
     help="Of the map: 0 for the main paths, 0.5 for the model, 1 for everything.",
 )
-@click.option("--check", type=_INPUT, help="Report fitness and precision against this log.")
+@click.option("--check", type=INPUT, help="Report fitness and precision against this log.")
 @click.option("--changes", "with_changes", is_flag=True, help="List the model's dated changes.")
 @_threshold_options
+@case_filter_options
 @log_options
 @json_option
 def command(
@@ -94,19 +94,23 @@ def command(
     check: Path | None,
     with_changes: bool,
     thresholds: Thresholds,
+    only: CaseFilter,
     options: LogOptions,
     as_json: bool,
 ) -> None:
     """Discover the process in LOG, an XES, CSV or xlsx file."""
-    _check_outputs([state, bpmn, svg], inputs=[log, check])
+    check_outputs([state, bpmn, svg], inputs=[log, check])
     if idle and not state:
         raise InvalidInput("--idle needs --state: without it, all cases end with the file.")
-    options = msgspec.structs.replace(options, attributes=False)
+    if only and state:
+        raise InvalidInput("Filters on whole cases cannot go with --state, whose cases may go on.")
+    options = msgspec.structs.replace(options, attributes=bool(only.attribute))
+    only = only.in_zone(options.zone())
     outputs: dict[Path, bytes] = {}
     with progress("Mining") as report:
         miner = _load(state)
         if state is None:
-            miner.add(read_log(log, options, progress=report))
+            miner.add(only.apply(read_log(log, options, progress=report)))
         else:
             quiet = parse_duration(idle) if idle else None
             if not mine_file(miner, log, options, progress=report):
@@ -117,7 +121,7 @@ def command(
             miner.close(ends=options.end)  # the report takes the cases as they stand
     found = miner.discover(thresholds)
 
-    conformance = found.conformance(read_log(check, options)) if check else None
+    conformance = found.conformance(only.apply(read_log(check, options))) if check else None
     if bpmn:
         outputs[bpmn] = found.bpmn(process)
     if svg:
@@ -134,15 +138,6 @@ def command(
         _report(found, conformance, with_changes)
 
 
-def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        check_folder(path)
-        if path.resolve() in taken:
-            raise InvalidInput(f"{path} is named twice, and would be overwritten.")
-        taken.add(path.resolve())
-
-
 def _load(state: Path | None) -> Miner:
     if state is None or not state.exists() or not state.stat().st_size:
         return Miner()
@@ -157,30 +152,23 @@ def _report(found: Discovery, conformance: Conformance | None, with_changes: boo
         f"Activities: {len(model.activities):,}. Edges: {len(model.edges):,}."
     )
     activities = [(a.name, a.count, listed(a.participants, 3)) for a in model.activities]
-    _table(["Activity", "Count", "Participants"], activities)
+    print_top("", ["Activity", "Count", "Participants"], activities)
     edges = [(e.source, e.target, e.count, f"{e.confidence:.4f}") for e in model.edges]
-    _table(["From", "To", "Count", "Confidence"], edges)
+    print_top("", ["From", "To", "Count", "Confidence"], edges)
     parallel = [(g.task, g.side, listed(g.branches, 3)) for g in model.gateways if g.kind != "xor"]
-    _table(["Parallel gateway at", "Side", "Branches"], parallel)
+    print_top("", ["Parallel gateway at", "Side", "Branches"], parallel)
     retired = [(f"{e.source} → {e.target}", _day(e.retired_at), e.evidence) for e in model.retired]
-    _table(["Retired edge", "On", "Evidence"], retired)
+    print_top("", ["Retired edge", "On", "Evidence"], retired)
     tasks = [(task.name, _day(task.last_seen)) for task in model.retired_activities]
-    _table(["Retired activity", "Last seen"], tasks)
+    print_top("", ["Retired activity", "Last seen"], tasks)
     if with_changes:
         changes = [(_day(each.time), each.summary, each.evidence) for each in found.changes]
-        _table(["Date", "Change", "Evidence"], changes, most=len(changes))
+        print_top("", ["Date", "Change", "Evidence"], changes, most=len(changes))
     if conformance and conformance.fitness is not None:
         console().print(
             f"\nFitness {conformance.fitness:.3f}, precision {conformance.precision or 0:.3f}; "
             f"{conformance.fitting:,} of {conformance.cases:,} cases fit."
         )
-
-
-def _table(headers: list[str], rows: Sequence[Sequence[object]], most: int = _ROWS) -> None:
-    if rows:
-        print_table("", headers, rows[:most])
-    if len(rows) > most:
-        console().print(f"… and {len(rows) - most:,} more; --json lists all.")
 
 
 def _day(moment: datetime | None) -> date | None:

@@ -1,48 +1,19 @@
-"""Gives a BPMN file coordinates: left to right, on a grid, with right-angled flows."""
+"""Gives a BPMN file coordinates: its processes, pools and lanes, and what links them."""
 
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import pairwise
-
-from msgspec import Struct
+from collections.abc import Iterator, Mapping, Sequence
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.diagrams import markup
-from engine_ext.diagrams.geometry import Box, Point, text_size
-from engine_ext.diagrams.grid import Cell, place
-from engine_ext.diagrams.markup import Xml, append, children, family, local_name
-from engine_ext.diagrams.wires import Port, Wiring
+from engine_ext.diagrams.container import PADDING, Container, Drawing, border, has_nodes
+from engine_ext.diagrams.geometry import Box, Point
+from engine_ext.diagrams.grid import Cell
+from engine_ext.diagrams.lanes import HEADING
+from engine_ext.diagrams.markup import Xml, append, children, family, local_name, qualified
 
 MAX_FLOWS = 2000
 
-_MARGIN = 24  # between a node and the nearest line that flows may follow
-_TRACK = 12  # between two such lines
-_PADDING = 40
-_SIZES = {"activity": (100, 80), "gateway": (50, 50), "event": (36, 36)}
-# What it costs to leave or enter a node heading right, down, left and up.
-_LEAVING = {"activity": (0, 130, 400, 140), "gateway": (0, 0, 400, 5), "event": (0, 300, 400, 130)}
-_ENTERING = {"activity": (0, 50, 400, 40), "gateway": (0, 5, 400, 0), "event": (0, 40, 400, 300)}
-_LEAVING["boundary"] = (10_000, 0, 10_000, 10_000)
-
-
-class _Drawing(Struct):
-    shapes: dict[Xml, Box] = {}
-    edges: dict[Xml, list[Point]] = {}
-    labels: dict[Xml, Box] = {}
-
-    @property
-    def extent(self) -> Box:
-        points = [Box(x, y, 0, 0) for edge in self.edges.values() for x, y in edge]
-        return Box.holding([*self.shapes.values(), *self.labels.values(), *points])
-
-    def insert(self, other: "_Drawing", corner: Point) -> None:
-        extent = other.extent
-        dx, dy = round(corner[0] - extent.x), round(corner[1] - extent.y)
-        self.shapes |= {node: box.moved(dx, dy) for node, box in other.shapes.items()}
-        self.labels |= {node: box.moved(dx, dy) for node, box in other.labels.items()}
-        for flow, points in other.edges.items():
-            self.edges[flow] = [(x + dx, y + dy) for x, y in points]
+_SATELLITES = ("textAnnotation", "dataObjectReference", "dataStoreReference")
+_LEFT, _TOP = 160, 80
 
 
 def add_layout(root: Xml, pinned: Mapping[str, Cell] | None = None) -> None:
@@ -50,21 +21,126 @@ def add_layout(root: Xml, pinned: Mapping[str, Cell] | None = None) -> None:
 
     `pinned` gives nodes a column and a row of the caller's choice.
     """
-    flows = sum(1 for _ in root.iter(markup.qualified("bpmn:sequenceFlow")))
+    collaboration = next(children(root, "bpmn:collaboration"), None)
+    _add_diagram(root, list(children(root, "bpmn:process")), collaboration, pinned or {})
+
+
+def renew_layout(root: Xml, process: Xml) -> None:
+    """Draws one process anew, with the pools beside it. Other diagrams and colours stay."""
+    pools = (pool for pool in root.iter(qualified("bpmn:participant")) if _holds(pool, process))
+    collaboration = next((pool.getparent() for pool in pools), None)
+    others = [] if collaboration is None else list(children(collaboration, "bpmn:participant"))
+    shown = [
+        each
+        for each in children(root, "bpmn:process")
+        if each is process or any(_holds(pool, each) for pool in others)
+    ]
+    ids = {node.get("id") for each in shown for node in each.iter("{*}*")}
+    styles: dict[str | None, Xml] = {}
+    for diagram in list(children(root, "bpmndi:BPMNDiagram")):
+        placed = {node.get("bpmnElement"): node for node in diagram.iterfind(".//*[@bpmnElement]")}
+        if not ids.isdisjoint(placed):
+            styles |= placed
+            root.remove(diagram)
+    plane = _add_diagram(root, shown, collaboration, {})
+    for placement in plane:
+        if (old := styles.get(placement.get("bpmnElement"))) is not None:
+            placement.attrib.update({k: v for k, v in old.items() if str(k).startswith("{")})
+
+
+def _add_diagram(
+    root: Xml, processes: Sequence[Xml], collaboration: Xml | None, pinned: Mapping[str, Cell]
+) -> Xml:
+    flows = sum(1 for each in processes for _ in each.iter(qualified("bpmn:sequenceFlow")))
     if flows > MAX_FLOWS:
         raise InvalidInput(f"A diagram of {flows} flows is too large to lay out ({MAX_FLOWS}).")
-    drawing, top = _Drawing(), 80.0
-    processes = list(children(root, "bpmn:process"))
-    for process in processes:
-        drawing.insert(_Container(process, pinned or {}).draw(), (160, top))
-        top = drawing.extent.bottom + 2 * _PADDING
-    shown = processes[0].get("id", "") if processes else ""
+    holders = [*processes, *([] if collaboration is None else [collaboration])]
+    elements = {node.get("id", ""): node for each in holders for node in each.iter("{*}*")}
+    links = list(_links(elements))
+    satellites = _satellites(elements, links)
+    drawings = {each: Container(each, pinned, satellites).draw() for each in processes}
+    pools = [] if collaboration is None else list(children(collaboration, "bpmn:participant"))
+    drawing = _stack(drawings, pools)
+    for link, source, target in links:
+        if source in drawing.shapes and target in drawing.shapes:
+            drawing.edges[link] = _link_points(link, drawing.shapes[source], drawing.shapes[target])
+
+    shown = next((holder.get("id", "") for holder in (*holders[len(processes) :], *processes)), "")
     diagram = append(root, "bpmndi:BPMNDiagram", {"id": f"_{shown}_diagram"})
     plane = append(diagram, "bpmndi:BPMNPlane", {"id": f"_{shown}_plane", "bpmnElement": shown})
     _write(drawing, plane)
+    return plane
 
 
-def _write(drawing: _Drawing, plane: Xml) -> None:
+def _holds(pool: Xml, process: Xml) -> bool:
+    return pool.get("processRef", "").rpartition(":")[2] == process.get("id")
+
+
+def _stack(drawings: dict[Xml, Drawing], pools: list[Xml]) -> Drawing:
+    """Pools are equally wide, and lanes fill theirs."""
+    whole, top = Drawing(), float(_TOP)
+    width = max((each.extent.width for each in drawings.values()), default=0) + 2 * PADDING
+    for pool in pools:
+        process = next((each for each in drawings if _holds(pool, each)), None)
+        inner = Drawing() if process is None else drawings.pop(process)
+        lanes = [node for node in inner.shapes if local_name(node) == "lane"]
+        margin = 0 if lanes else PADDING
+        box = whole.shapes[pool] = Box(
+            _LEFT, top, width + HEADING, inner.extent.height + 2 * margin
+        )
+        whole.insert(inner, (_LEFT + HEADING + margin, top + margin))
+        for lane in lanes:
+            whole.shapes[lane] = whole.shapes[lane]._replace(width=box.right - whole.shapes[lane].x)
+        top = box.bottom + 2 * PADDING
+    for inner in drawings.values():
+        whole.insert(inner, (_LEFT, top))
+        top = whole.extent.bottom + 2 * PADDING
+    return whole
+
+
+def _links(elements: Mapping[str, Xml]) -> Iterator[tuple[Xml, Xml, Xml]]:
+    """Message flows and associations, each with its source and its target."""
+    for link in elements.values():
+        kind, holder = local_name(link), link.getparent()
+        source = elements.get(link.get("sourceRef") or link.findtext("{*}sourceRef") or "?")
+        target = elements.get(link.get("targetRef") or link.findtext("{*}targetRef") or "?")
+        source = holder if kind == "dataOutputAssociation" else source
+        target = holder if kind == "dataInputAssociation" else target
+        is_link = kind in ("messageFlow", "association") or kind.endswith("putAssociation")
+        if is_link and link.get("id") and source is not None and target is not None:
+            yield link, source, target
+
+
+def _satellites(
+    elements: Mapping[str, Xml], links: Sequence[tuple[Xml, Xml, Xml]]
+) -> Mapping[str, list[Xml]]:
+    """Each goes below the first node that it is linked with, or else below the first of all."""
+    anchors: dict[Xml, str] = {}
+    for _, *ends in links:
+        for one, other in (ends, ends[::-1]):
+            if family(other):
+                anchors.setdefault(one, other.get("id", ""))
+    first = next((key for key, node in elements.items() if family(node)), "")
+    satellites = defaultdict(list)
+    for node in elements.values():
+        if local_name(node) in _SATELLITES:
+            satellites[anchors.get(node, first)].append(node)
+    return satellites
+
+
+def _link_points(link: Xml, source: Box, target: Box) -> list[Point]:
+    """An association runs straight. A message flow runs up or down, and sideways between pools."""
+    if local_name(link) != "messageFlow":
+        return [border(source, target.centre), border(target, source.centre)]
+    narrow, wide = sorted([source, target], key=lambda box: box.width)
+    is_pool = wide.width > 4 * narrow.width and wide.x < narrow.x < wide.right
+    x1, x2 = (narrow.centre[0] if is_pool else box.centre[0] for box in (source, target))
+    y1, y2 = border(source, target.centre)[1], border(target, source.centre)[1]
+    middle = [] if x1 == x2 else [(x1, (y1 + y2) / 2), (x2, (y1 + y2) / 2)]
+    return [(x1, y1), *middle, (x2, y2)]
+
+
+def _write(drawing: Drawing, plane: Xml) -> None:
     for node in (*drawing.shapes, *drawing.edges):
         names = {"id": f"_{node.get('id')}_di", "bpmnElement": node.get("id", "")}
         if node in drawing.shapes:
@@ -72,7 +148,9 @@ def _write(drawing: _Drawing, plane: Xml) -> None:
             _write_bounds(shown, drawing.shapes[node])
             if local_name(node) == "exclusiveGateway":
                 shown.set("isMarkerVisible", "true")
-            if _has_nodes(node):
+            if local_name(node) in ("participant", "lane"):
+                shown.set("isHorizontal", "true")
+            if has_nodes(node):
                 shown.set("isExpanded", "true")
         else:
             shown = append(plane, "bpmndi:BPMNEdge", names)
@@ -84,156 +162,3 @@ def _write(drawing: _Drawing, plane: Xml) -> None:
 
 def _write_bounds(parent: Xml, box: Box) -> None:
     append(parent, "dc:Bounds", {name: str(round(at)) for name, at in box._asdict().items()})
-
-
-def _has_nodes(node: Xml) -> bool:
-    return any(map(family, node.iterchildren("{*}*")))
-
-
-def _closed_up(cells: dict[str, Cell]) -> dict[str, Cell]:
-    """Without empty columns or rows."""
-    columns, rows = (sorted({cell[axis] for cell in cells.values()}) for axis in (0, 1))
-    return {key: (bisect_left(columns, x), bisect_left(rows, y)) for key, (x, y) in cells.items()}
-
-
-class _Container:
-    """The nodes and flows directly inside one process or subprocess."""
-
-    def __init__(self, container: Xml, pinned: Mapping[str, Cell]) -> None:
-        found = [node for node in container.iterchildren("{*}*") if family(node)]
-        found.sort(key=lambda node: local_name(node) != "startEvent")
-        self.nodes = {node.get("id", ""): node for node in found}
-        hosts = {key for key, node in self.nodes.items() if family(node) == "activity"}
-        self.hosts = {
-            key: host
-            for key, node in self.nodes.items()
-            if key not in hosts and (host := node.get("attachedToRef", "")) in hosts
-        }
-        self.flows = {
-            flow: (source, target)
-            for flow in children(container, "bpmn:sequenceFlow")
-            if (source := flow.get("sourceRef", "")) in self.nodes
-            and (target := flow.get("targetRef", "")) in self.nodes
-        }
-        self.inner = {
-            key: _Container(node, pinned).draw()
-            for key, node in self.nodes.items()
-            if _has_nodes(node)
-        }
-        links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
-        self.cells = place(
-            [key for key in self.nodes if key not in self.hosts],
-            [(self.hosts.get(a, a), self.hosts.get(b, b)) for a, b in links],
-        )
-        self.cells = _closed_up({key: pinned.get(key, cell) for key, cell in self.cells.items()})
-        self.tracks = min(max(2, round(3 * len(links) / max(len(found), 1)) - 2), 8)
-        self.boxes: dict[str, Box] = {}
-
-    def draw(self) -> _Drawing:
-        xs, ys = self._lines(0), self._lines(1)
-        for key in self.cells:
-            x, y = self._spot(key)
-            self.boxes[key] = Box.around((xs[x], ys[y]), *self._size(key))
-        self._attach_boundary_events()
-        drawing = _Drawing({self.nodes[key]: box for key, box in self.boxes.items()})
-        wiring = Wiring(xs, ys, map(self._spot, self.cells), len(self.flows))
-        for flow in sorted(self.flows, key=self._awkwardness):
-            drawing.edges[flow] = self._wire(wiring, *self.flows[flow])
-        self._label(drawing)
-        for key, inner in self.inner.items():
-            drawing.insert(inner, (self.boxes[key].x + _PADDING, self.boxes[key].y + _PADDING))
-        return drawing
-
-    def _size(self, key: str) -> tuple[float, float]:
-        if key in self.inner:
-            extent = self.inner[key].extent.grown(_PADDING)
-            return 2 * round(max(extent.width, 100) / 2), 2 * round(extent.height / 2)
-        return _SIZES[family(self.nodes[key])]
-
-    def _cell(self, key: str) -> Cell:
-        return self.cells[self.hosts.get(key, key)]
-
-    def _spot(self, key: str) -> tuple[int, int]:
-        column, row = self._cell(key)
-        return column * (self.tracks + 1) + self.tracks, row * (self.tracks + 1) + self.tracks
-
-    def _lines(self, axis: int) -> list[float]:
-        """The centres of the columns or rows, with tracks for flows before and after each."""
-        sizes: dict[int, float] = defaultdict(float)
-        for key, cell in self.cells.items():
-            sizes[cell[axis]] = max(sizes[cell[axis]], self._size(key)[axis], 50)
-        label_room: dict[int, float] = defaultdict(float)
-        if axis == 0:
-            for flow, (source, _) in self.flows.items():
-                column, (width, _) = self._cell(source)[0], text_size(flow.get("name", ""))
-                label_room[column] = max(label_room[column], width - 36)
-        lines = [float(_TRACK * track) for track in range(self.tracks)]
-        for band in range(len(sizes)):
-            centre = lines[-1] + _MARGIN + sizes[band] / 2
-            first = centre + sizes[band] / 2 + _MARGIN + round(label_room[band])
-            lines += [centre, *(first + _TRACK * track for track in range(self.tracks))]
-        return lines
-
-    def _attach_boundary_events(self) -> None:
-        attached = defaultdict(list)
-        for key, host in self.hosts.items():
-            attached[host].append(key)
-        for host, keys in attached.items():
-            box = self.boxes[host]
-            for number, key in enumerate(keys):
-                x = box.right - 20 - number * min(40, (box.width - 20) / len(keys))
-                self.boxes[key] = Box.around((x, box.bottom), 36, 36)
-
-    def _awkwardness(self, flow: Xml) -> tuple[bool, int]:
-        """Short, forward flows choose their path first."""
-        (x1, y1), (x2, y2) = map(self._cell, self.flows[flow])
-        return x2 <= x1, abs(x2 - x1) + abs(y2 - y1)
-
-    def _wire(self, wiring: Wiring, source: str, target: str) -> list[Point]:
-        leaving = _LEAVING["boundary" if source in self.hosts else family(self.nodes[source])]
-        points = wiring.connect(
-            Port(source, self._spot(source), leaving),
-            Port(target, self._spot(target), _ENTERING[family(self.nodes[target])]),
-        )
-        if source in self.hosts and len(points) > 2:
-            points[0] = self.boxes[source].centre
-            points[1] = points[0][0], points[1][1]
-        points[0] = _border(self.boxes[source], points[1])
-        points[-1] = _border(self.boxes[target], points[-2])
-        return points
-
-    def _label(self, drawing: _Drawing) -> None:
-        ends = {point for points in drawing.edges.values() for point in (points[0], points[-1])}
-        for key, node in self.nodes.items():
-            if node.get("name") and family(node) != "activity":
-                drawing.labels[node] = _node_label(node, self.boxes[key], ends)
-        for flow, points in drawing.edges.items():
-            if flow.get("name"):
-                drawing.labels[flow] = _flow_label(flow.get("name", ""), points)
-
-
-def _border(box: Box, toward: Point) -> Point:
-    return min(max(toward[0], box.x), box.right), min(max(toward[1], box.y), box.bottom)
-
-
-def _node_label(node: Xml, box: Box, ends: set[Point]) -> Box:
-    """Above a gateway or below an event, unless a flow is in the way."""
-    width, height = text_size(node.get("name", ""))
-    x = box.centre[0]
-    above = box.y, Box(x - width / 2, box.y - height - 6, width, height)
-    below = box.bottom, Box(x - width / 2, box.bottom + 6, width, height)
-    if local_name(node) == "boundaryEvent":
-        return below[1].moved(-width / 2 - 6, -2)
-    for side, label in (above, below) if family(node) == "gateway" else (below, above):
-        if (x, side) not in ends:
-            return label
-    return above[1].moved(-width / 2 - 8, 8)
-
-
-def _flow_label(name: str, points: list[Point]) -> Box:
-    """Above the first level stretch that the flow does not share with its siblings."""
-    width, height = text_size(name)
-    level = [(a, b) for a, b in pairwise(points) if a[1] == b[1]]
-    own = [(a, b) for a, b in level if a != points[0] and abs(a[0] - b[0]) > width]
-    (x, y), (toward, _) = (own or level or [(points[0], points[0])])[0]
-    return Box(x + 8 if toward >= x else x - width - 8, y - height - 4, width, height)

@@ -51,8 +51,10 @@ def family(node: Xml) -> str:
     return "gateway" if kind.endswith("Gateway") else "event" if kind.endswith("Event") else ""
 
 
-def parse(bpmn: bytes) -> Xml:
-    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+def parse(bpmn: bytes, *, keep_comments: bool = False) -> Xml:
+    parser = etree.XMLParser(
+        resolve_entities=False, remove_comments=not keep_comments, remove_pis=True
+    )
     try:
         root = etree.fromstring(bpmn, parser)
     except etree.XMLSyntaxError as error:

@@ -102,7 +102,7 @@ def edge_count(svg):
 def test_the_map_shows_counts_or_times():
     found = discover(["A B"] * 3)
     assert Counter(texts(found.svg())) == {"Start": 1, "End": 1, "A": 1, "B": 1, "3": 2, " 3": 3}
-    assert " 1 minute" in texts(found.svg("time"))
+    assert " 3 minutes (100%)" in texts(found.svg("time"))
 
 
 def test_detail_runs_from_the_main_paths_to_every_succession():
