@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from engine_ext.core.events import Trace
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.diagrams import Diagram
 from engine_ext.logs import read_log
 from engine_ext.simulation import replay

@@ -5,18 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from engine_ext.core.forms import Field
+
 TaskKind = Literal["user", "service", "choice"]
 WaitKind = Literal[TaskKind, "message", "signal", "timer", "incident"]
-
-
-class Field(Struct, frozen=True):
-    """One input of a task's form."""
-
-    name: str
-    label: str
-    type: Literal["text", "integer", "number", "boolean", "date", "choice"] = "text"
-    required: bool = False
-    choices: tuple[tuple[str, str], ...] = ()  # (value, label)
 
 
 class Element(Struct, frozen=True):

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from lxml import etree
 
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.core.text import printable
 from engine_ext.diagrams.grid import Cell
 from engine_ext.diagrams.layout import add_layout

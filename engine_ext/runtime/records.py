@@ -10,7 +10,8 @@ from msgspec import Struct
 from engine_ext.core.clock import from_micros
 from engine_ext.core.errors import NotFound
 from engine_ext.core.events import Status
-from engine_ext.core.model import Element, Field, Flow, Wait, WaitKind
+from engine_ext.core.forms import Field
+from engine_ext.core.model import Element, Flow, Wait, WaitKind
 
 Origin = Literal["engine", "import", "posted"]
 TASK_KINDS = frozenset({"user", "service", "choice"})

@@ -44,7 +44,7 @@ class Watchdog:
         self._finders.append(finder)
 
     def on_clock_set_back(self, listener: Callable[[], object]) -> None:
-        """Calls `listener()` in a transaction when a clock is found ahead, and when that is over."""
+        """Calls `listener()` in a transaction when a clock is found ahead, and when that ends."""
         self._set_back.append(listener)
 
     @contextmanager

@@ -9,7 +9,7 @@ import pytest
 from lxml import etree
 
 from engine_ext.core.errors import EngineError, InvalidInput
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.core.resources import data_folder
 from engine_ext.diagrams import Diagram, builder, layout
 from engine_ext.diagrams.geometry import Box

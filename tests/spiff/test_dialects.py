@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.spiff import parse
 from tests.spiff.support import (
     Case,

@@ -7,9 +7,9 @@ from flask import Flask
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.core.text import percent, span
-from engine_ext.web.pages import forms, wording
+from engine_ext.web.pages import answers, forms, wording
 
 
 def sent(fields):
@@ -58,7 +58,7 @@ FORM = (
 def test_a_tasks_form_gives_typed_values_and_leaves_out_empty_ones():
     typed = {"count": "0", "fee": "2.5", "due": "2030-01-31", "code": "12", "kind": ""}
     with sent({f"field:{name}": text for name, text in typed.items()}):
-        found = forms.answers(FORM)
+        found = answers.of_fields(FORM)
     assert found == {
         "count": 0,
         "fee": 2.5,
@@ -82,7 +82,7 @@ def test_a_wrong_answer_is_refused_by_its_label(name, text, label):
         sent({"field:count": "1", f"field:{name}": text}),
         pytest.raises(InvalidInput, match=label),
     ):
-        forms.answers(FORM)
+        answers.of_fields(FORM)
 
 
 def test_figures_read_as_words():

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
-from engine_ext.core.model import Element, Field, Flow
+from engine_ext.core.forms import Field
+from engine_ext.core.model import Element, Flow
 from engine_ext.spiff.parser.documents import Bundle
 from engine_ext.spiff.parser.xml import Xml, tag, text
 from engine_ext.spiff.specs.base import Node

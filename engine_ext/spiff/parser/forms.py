@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from engine_ext.core.model import Field
+from engine_ext.core.forms import Field
 from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.xml import CAMUNDA, ZEEBE, Xml, extensions, flag, setting, text
 

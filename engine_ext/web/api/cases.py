@@ -8,7 +8,7 @@ from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.records import Task
 from engine_ext.runtime.services import Services
 from engine_ext.runtime.tasks import Tasks
-from engine_ext.web.api.processes import PROCESS
+from engine_ext.web.api import answers
 from engine_ext.web.api.routes import Route
 from engine_ext.work.incidents import Incidents
 
@@ -27,8 +27,7 @@ def release(tasks: Tasks, task: str, by: str) -> Task:
 
 # fmt: off
 CASES = [
-    Route(f"POST {PROCESS}/cases", "worker", "start_case", "Start a case", Cases.start,
-          "variables key version", status=201),
+    *answers.STARTING,
     Route("GET /cases", "viewer", "search_cases", "Search cases", Cases.search,
           "process key version status variables"),
     Route(f"GET {CASE}", "viewer", "get_case", "Get a case", Cases.get),
@@ -64,10 +63,7 @@ TASKS = [
     Route(f"POST {TASK}/release", "worker", "release_task", "Release a task", release),
     Route(f"PUT {TASK}/assignee", "owner", "assign_task", "Assign a task", Tasks.assign,
           "assignee"),
-    Route(f"POST {TASK}/complete", "worker", "complete_task", "Complete a task", Tasks.complete,
-          "variables choice"),
-    Route(f"POST {TASK}/error", "worker", "end_task_by_error_path", "End a task by an error path",
-          Tasks.throw_error, "code variables"),
+    *answers.COMPLETING,
     Route("POST /work", "worker", "lease_service_tasks", "Lease service tasks", Services.fetch,
           "topics limit lease"),
     Route(f"POST {TASK}/fail", "worker", "report_failed_try", "Report a failed try", Services.fail,

@@ -15,7 +15,7 @@ from engine_ext.runtime.records import Case
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PAGE, PROCESS, process_page
+from engine_ext.web.pages.layout import PAGE, process_page
 from engine_ext.web.pages.trail import overlays_of
 
 pages = Pages("cases", __name__)
@@ -38,21 +38,6 @@ def search() -> str:
         labels=layout.labels_of(process) if process else [],
         statuses=get_args(Status),
     )
-
-
-@pages.show(f"{PROCESS}/start", "worker")
-def form(process: str) -> str:
-    return process_page("start.html", process, labels=layout.labels_of(process))
-
-
-@pages.change(f"{PROCESS}/start", "worker", form)
-def start(process: str) -> Response:
-    key = forms.text("key")
-    if key and engine.cases.search(process=process, key=key):
-        raise Conflict(f"There is a case with the reference {key!r} already.")
-    version = forms.chosen("version")
-    case = engine.start(process, forms.variables(), key=key, version=version, by=user_name())
-    return forms.done(f"The case has started on version {case.version}.", ".show", case_id=case.id)
 
 
 @pages.show(CASE, "viewer")

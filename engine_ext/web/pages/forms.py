@@ -13,9 +13,7 @@ from flask import Blueprint, flash, g, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
-from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.core.model import Field
 from engine_ext.core.text import literal, located, split_names
 from engine_ext.web.access import View, requires
 from engine_ext.web.accounts import Role
@@ -161,36 +159,6 @@ def variable_lines(given: Mapping[str, Any]) -> str:
     """JSON values, as `variables` reads them."""
     encode = msgspec.json.encode
     return "\n".join(f"{name} = {encode(value).decode()}" for name, value in given.items())
-
-
-def answers(fields: Iterable[Field]) -> dict[str, Any]:
-    """Of a task's form. A field that is left empty writes nothing."""
-    found = {}
-    for field in fields:
-        answer = _answer(field, f"field:{field.name}")
-        if answer is not None:
-            found[field.name] = answer
-        elif field.required:
-            raise InvalidInput(f"{field.label} is required.")
-    return found
-
-
-def _answer(field: Field, name: str) -> Any:
-    if (typed := text(name)) is None:
-        return False if field.type == "boolean" and not field.required else None
-    match field.type:
-        case "integer":
-            return whole(name, field.label)
-        case "number":
-            is_whole = re.fullmatch(r"0|-?[1-9]\d*", typed)
-            return literal(typed) if is_whole else number(name, field.label)
-        case "boolean":
-            return typed == "true"
-        case "date":
-            return parse_moment(typed).date()
-        case "choice" if chosen(name) not in dict(field.choices):
-            raise InvalidInput(f"{field.label} has no choice {typed!r:.40}.")
-    return chosen(name) if field.type == "choice" else typed
 
 
 def _requested_path() -> str:

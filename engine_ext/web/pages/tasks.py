@@ -1,14 +1,11 @@
 """The task list, and one task with its form."""
 
-from datetime import date, datetime
-from typing import Any
-
 from flask import render_template
 from werkzeug import Response
 
 from engine_ext.web.api import cases as api_cases
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms
+from engine_ext.web.pages import answers, forms
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
 
@@ -32,12 +29,6 @@ def show(task: str) -> str:
     found = engine.tasks.get(task)
     case = engine.instance(found.case_id)
     known = case.variables | found.inputs
-    # A choice or a yes is a decision, which an earlier answer must not make by default.
-    filled = {
-        field.name: _as_typed(known.get(field.name))
-        for field in found.form
-        if not (field.required and field.type in ("choice", "boolean"))
-    }
     elements = engine.versions.definition(case.process, str(case.version)).elements
     options = [(each.id, each.name or elements[each.target].name) for each in found.options]
     return process_page(
@@ -46,7 +37,7 @@ def show(task: str) -> str:
         task=found,
         case=case,
         known=known,
-        filled=filled,
+        form=answers.prefilled(found.form, known),
         options=options,
     )
 
@@ -54,7 +45,7 @@ def show(task: str) -> str:
 @pages.change("/tasks/<task>/complete", "worker", show)
 def complete(task: str) -> Response:
     found = engine.tasks.get(task)
-    variables = forms.variables() | forms.answers(found.form)
+    variables = answers.posted_for_task(found)
     case = engine.complete(task, variables, choice=forms.chosen("choice"), by=user_name())
     return forms.done(f"{found.name[:200]} is completed.", "cases.show", case_id=case.id)
 
@@ -75,11 +66,3 @@ def release(task: str) -> str:
 def assign(task: str) -> str:
     assignee = engine.tasks.assign(task, forms.text("assignee"), by=user_name()).assignee
     return f"The task is with {assignee} now." if assignee else "The task is free for anyone."
-
-
-def _as_typed(value: Any) -> str | None:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, date):
-        return (value.date() if isinstance(value, datetime) else value).isoformat()
-    return None if value is None or isinstance(value, list | dict | bytes) else str(value)
