@@ -32,13 +32,14 @@ class Event(Struct, gc=False):
     time: datetime | None  # in UTC; None only in a log without timestamps
     kind: Kind = "task"
     participant: str | None = None
-    started: datetime | None = None  # when work began, if known
+    started: datetime | None = None  # when work began, if known: in the engine, the claim
     data: dict[str, Any] = {}  # the variables written, or a log's event attributes
     element: str | None = None  # the BPMN id
     branch: str | None = None  # the parallel branch
     version: str | None = None
     process: str | None = None
     position: int = 0  # the place in the engine's event log; 0 outside it
+    enabled: datetime | None = None  # when the task opened, if known
 
 
 class Trace(Struct, gc=False):

@@ -274,7 +274,8 @@ def _work_out(
     ended_at = before.ended_at
     goes_on = change.resumes or ended_at is None or latest > ended_at or bool(gone)
     stored, logged = read_data(before.variables), values.loads(case.variables)
-    starts = [to_micros(e.started or e.time) or 0 for e in kept] if gone else [before.started_at]
+    firsts = (to_micros(event.enabled or event.started or event.time) or 0 for event in kept)
+    starts = firsts if gone else [before.started_at]
     after = change.after = replace(
         before,
         activity_count=len(kept) + len(new),

@@ -17,6 +17,7 @@ from engine_ext.runtime.records import Origin, check_case_id, no_such_case
 _CASES = "SELECT id, key, version, status, started_at, ended_at, origin FROM cases"
 _CASES_PER_READ = 500
 _BYTES_PER_READ = 8 * 2**20  # of events' data, unless a single event or case has more
+_RECENT_CASES = 2000
 _LAST = 2**63 - 1
 
 # A process's open cases, for a feature's query that ranks them all by figures of its own.
@@ -133,6 +134,18 @@ class History(EventLog):
                 WHERE process = ? AND status IN ('running', 'suspended') GROUP BY 1, 2""",
             (process,),
         )
+
+    def open_seconds(self, process: str, version: str) -> dict[str, float]:
+        """By element, the mean time from opening to completion in the version's latest cases."""
+        rows = self._db.rows(
+            f"""SELECT element, AVG(at - enabled_at) FROM events
+                WHERE case_id IN (SELECT id FROM cases WHERE process = ? AND version = ?
+                                  ORDER BY id DESC LIMIT {_RECENT_CASES})
+                  AND version = ? AND element IS NOT NULL AND enabled_at IS NOT NULL
+                  AND {PUBLISHED} GROUP BY element""",
+            (process, version, version),
+        )
+        return {element: float(mean) / 1e6 for element, mean in rows}
 
     def activity_names(self, process: str) -> list[str]:
         """Commonest first."""

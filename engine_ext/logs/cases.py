@@ -188,7 +188,7 @@ def _join(start: Event, done: Event) -> None:
 def _restore(trace: Trace) -> None:
     """Takes back what our own writers keep in `engine:` attributes."""
     attributes = trace.attributes
-    if attributes.pop(keys.FORMAT) != keys.FORMAT_VERSION:
+    if (version := attributes.pop(keys.FORMAT)) not in (1, keys.FORMAT_VERSION):
         raise InvalidInput("It was written by a newer engine-ext. Upgrade to read it.")
     try:
         trace.started = _checked(attributes.pop(keys.STARTED, None), datetime)
@@ -200,6 +200,9 @@ def _restore(trace: Trace) -> None:
         for event in trace.events:
             event.kind = _one_of(event.data.pop(keys.KIND, "task"), _KINDS)
             event.element = _checked(event.data.pop(keys.ELEMENT, None), str)
+            event.enabled = _checked(event.data.pop(keys.ENABLED, None), datetime)
+            if version == 1 and event.element:
+                event.enabled, event.started = event.started, None
             event.version = _checked(event.data.pop(keys.VERSION, trace.version), str)
             event.data = _exact(event.data)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:

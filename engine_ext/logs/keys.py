@@ -19,6 +19,7 @@ STANDARD = {
 OURS = "engine:"
 KIND = "engine:kind"
 ELEMENT = "engine:element"
+ENABLED = "engine:enabled"
 VERSION = "engine:version"
 KEY = "engine:key"
 STATUS = "engine:status"
@@ -28,4 +29,4 @@ FORMAT = "engine:format"
 EXACT = "engine:exact"  # JSON of the values that the file's own types cannot hold
 RENAMED = "engine:data:"  # before the name of a variable that a reader would take for a role
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in format 1, the start of an engine's task was when it opened

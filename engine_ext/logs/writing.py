@@ -124,6 +124,7 @@ def _event_values(event: Event, trace: Trace) -> _Values:
         keys.STANDARD["branch"]: event.branch,
         keys.KIND: None if event.kind == "task" else event.kind,
         keys.ELEMENT: event.element,
+        keys.ENABLED: event.enabled,
         keys.VERSION: None if event.version == trace.version else event.version,
     }
     return _with_data(own, event.data, _ROLE_KEYS)

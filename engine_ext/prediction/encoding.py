@@ -35,7 +35,7 @@ class Feature(IntEnum):
     CASE_START = 2
     PREVIOUS = 3
     PREVIOUS_ON_BRANCH = 4
-    WORK_START = 5
+    WORK_START = 5  # when the task opened, or else when work on it began
     POSITION = 6
     REPEATS = 7
     DAY_SINE = 8
@@ -138,14 +138,14 @@ class Encoder:
         time = nan if event.time is None else event.time.timestamp()
         if start != start:
             start = previous = time
-        repeats = memory.repeats.get(activity, 0)
+        repeats, begun = memory.repeats.get(activity, 0), event.enabled or event.started
         day = tau * time / _DAY
         readings[1:12] = (  # in the order of Feature
             time,
             start,
             previous,
             memory.branch_times.get(branch, previous),
-            nan if event.started is None else event.started.timestamp(),
+            nan if begun is None else begun.timestamp(),
             position + 1,
             repeats,
             sin(day),

@@ -12,10 +12,10 @@ from engine_ext.db import Database
 from engine_ext.runtime.records import Origin
 
 _COLUMNS = """case_id, process, version, kind, activity, element, branch, participant,
-              at, started_at, data"""
-_INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+              at, started_at, data, enabled_at"""
+_INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _INSERT_IMPORTED = f"""INSERT INTO events ({_COLUMNS}, import_id)
-                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _SELECT = f"SELECT id, {_COLUMNS} FROM events"
 # For a query on `events`: leaves out those of an import that is still being written.
 PUBLISHED = "(import_id IS NULL OR import_id NOT IN (SELECT import_id FROM event_drafts))"
@@ -36,26 +36,28 @@ def to_row(event: Event) -> EventRow:
         event.branch,
         event.participant,
         to_micros(event.time),
-        to_micros(event.started),
+        event.started and to_micros(event.started),
         values.dumps(event.data) if event.data else None,
+        event.enabled and to_micros(event.enabled),
     )
 
 
 def from_row(position: int, row: Sequence[Any]) -> Event:
-    case, process, version, kind, activity, element, branch, participant, at, started, data = row
+    case, process, version, kind, activity, element, branch, by, at, started, data, enabled = row
     return Event(
         str(case),
         activity,
         from_micros(at),
         kind,
-        participant,
-        from_micros(started),
+        by,
+        None if started is None else from_micros(started),
         read_data(data) if data else {},
         element,
         branch,
         version,
         process,
         position,
+        None if enabled is None else from_micros(enabled),
     )
 
 

@@ -39,6 +39,7 @@ class PostedEvent(Struct, forbid_unknown_fields=True):
     branch: str | None = None
     version: str | None = None  # counts in the case's first event
     end: bool = False
+    enabled: datetime | None = None  # when the task opened; `started` is when work on it began
 
 
 class Posted(Struct):
@@ -205,7 +206,8 @@ def _record(step: Step, event: PostedEvent, is_late: bool) -> None:
             event.data,
             participant=event.participant,
             at=event.time,
-            started=event.started,
+            enabled=to_micros(event.enabled),
+            started=to_micros(event.started),
             branch=event.branch,
         )
     elif event.data:
@@ -239,13 +241,15 @@ def _checked(event: PostedEvent, now: datetime) -> PostedEvent:
     if (event.activity and event.rule) or not (_name(event) or event.end):
         raise InvalidInput("An event names either an activity or a rule, or ends the case.")
     time = now if event.time is None else event.time
-    for moment in (time, time if event.started is None else event.started):
+    for moment in (time, *(at for at in (event.enabled, event.started) if at is not None)):
         if not isinstance(moment, datetime) or moment.utcoffset() is None:
             raise InvalidInput(f"A time must be a datetime with a time zone, not {moment!r:.80}.")
         if not 1 < moment.year < 9999:
             raise InvalidInput(f"The year {moment.year} is out of range.")
     if event.started and event.started > time:
         raise InvalidInput(f"The event ends at {time}, before its start at {event.started}.")
+    if event.enabled and event.enabled > (begun := event.started or time):
+        raise InvalidInput(f"The task was in hand at {begun}, before it opened at {event.enabled}.")
     data, attributes = own_copy(event.data), own_copy(event.attributes)
     return structs.replace(event, time=time, data=data, attributes=attributes)
 
@@ -260,7 +264,7 @@ def _time(event: PostedEvent) -> datetime:
 
 
 def _earliest(events: list[PostedEvent]) -> datetime:
-    return min(event.started or _time(event) for event in events)
+    return min(event.enabled or event.started or _time(event) for event in events)
 
 
 class _Handler(logging.Handler):

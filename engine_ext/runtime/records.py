@@ -82,6 +82,7 @@ class WaitRow(Struct, gc=False):
     nonce: int = 0
     fence: int = 0
     leased_until: int = 0
+    claimed_at: int = 0  # 0 unless the assignee has taken the task up
 
 
 CASE_COLUMNS = ", ".join(CaseRow.__struct_fields__)

@@ -12,7 +12,7 @@ from engine_ext.core.errors import Conflict, Unavailable
 from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
 from engine_ext.core.model import Element, Wait
 from engine_ext.db import Database
-from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history, to_row
+from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history
 from engine_ext.runtime.hook_register import MISSING, HookRegister
 from engine_ext.runtime.hooks import (
     Command,
@@ -132,26 +132,29 @@ class Step:
         *,
         participant: str | None = None,
         at: datetime | None = None,
-        started: datetime | None = None,
+        enabled: int | None = None,
+        started: int | None = None,
         element: str | None = None,
         branch: str | None = None,
     ) -> None:
-        """Adds an event to the case's history."""
+        """Adds an event to the case's history. `enabled` and `started` are in microseconds."""
         row = self.row
-        event = Event(
-            str(row.id),
-            activity,
-            at or self.now,
-            kind,
-            participant,
-            started,
-            dict(data or ()),
-            element,
-            branch,
-            row.version,
-            row.process,
+        self.event_rows.append(
+            (  # as `to_row` gives it; making an Event first would slow every step
+                row.id,
+                row.process,
+                row.version,
+                kind,
+                activity,
+                element,
+                branch,
+                participant,
+                to_micros(at or self.now),
+                started,
+                values.dumps(dict(data)) if data else None,
+                enabled,
+            )
         )
-        self.event_rows.append(to_row(event))
         row.activity_count += kind in ACTIVITY_KINDS
 
     def act(self, action: str, kind: Kind = "note", **data: Any) -> None:
@@ -236,12 +239,14 @@ class Step:
         # Whoever acts did what the case waited for; the diagram names who does the rest.
         acted = token is not None and not (wait and wait.kind in ("timer", "incident"))
         participant = (acted and (self.by or (wait and wait.assignee))) or element.lane
+        claimed_at = wait.claimed_at if wait and wait.assignee == participant else 0
         self.add(
             kind,
             activity,
             data,
             participant=participant or None,
-            started=from_micros(wait.opened_at) if wait else None,
+            enabled=wait.opened_at if wait else None,
+            started=claimed_at or None,
             element=element.id,
             branch=branch,
         )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.text import check_name
 from engine_ext.core.values import own_copy
@@ -62,13 +63,13 @@ class Tasks:
         return _task_of(step.case(), task)
 
     def claim(self, task: str, *, by: str) -> Task:
-        """Takes a task that nobody else holds."""
+        """Takes a task that nobody else holds. The history counts its work from now."""
         with self.open(task, by) as (step, token):
-            holder = step.stored_waits[token].assignee
-            if holder is None:
+            wait = step.stored_waits[token]
+            if wait.assignee not in (None, by):
+                raise Conflict(f"Task {task} is held by {wait.assignee}.")
+            if not wait.claimed_at:
                 self._assign(step, token, by)
-            elif holder != by:
-                raise Conflict(f"Task {task} is held by {holder}.")
         return _task_of(step.case(), task)
 
     def get(self, task: str) -> Task:
@@ -99,10 +100,13 @@ class Tasks:
 
     def _assign(self, step: Step, token: int, assignee: str | None) -> None:
         wait = step.stored_waits[token]
-        wait.assignee = assignee
+        if assignee != wait.assignee:
+            wait.assignee, wait.claimed_at = assignee, 0
+        if assignee and assignee == step.by:  # to be handed a task is not yet to work on it
+            wait.claimed_at = wait.claimed_at or to_micros(step.now)
         self._db.execute(
-            "UPDATE waits SET assignee = ? WHERE case_id = ? AND token = ?",
-            (assignee, step.row.id, token),
+            "UPDATE waits SET assignee = ?, claimed_at = ? WHERE case_id = ? AND token = ?",
+            (assignee, wait.claimed_at, step.row.id, token),
         )
         action = "Assigned" if assignee else "Unassigned"
         step.add("note", action, {"to": assignee}, participant=step.by, element=wait.element)

@@ -76,9 +76,9 @@ def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
     due = now if wait.kind == "service" else to_micros(wait.due)
     subject = None if wait.kind in ("incident", "timer") else wait.subject
     if earlier and earlier.kind == wait.kind:  # the case has migrated, or the timer repeats
-        assignee, opened_at = earlier.assignee, earlier.opened_at
+        assignee, opened_at, claimed_at = earlier.assignee, earlier.opened_at, earlier.claimed_at
     else:
-        assignee, opened_at = wait.assignee, now
+        assignee, opened_at, claimed_at = wait.assignee, now, 0
     nonce = new_nonce() if wait.kind == "service" else 0
     return WaitRow(
         wait.token,
@@ -90,4 +90,5 @@ def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
         opened_at,
         wait.correlation,
         nonce,
+        claimed_at=claimed_at,
     )

@@ -137,12 +137,10 @@ def is_enabled_column(name: str) -> bool:
 
 
 def _enabled_times(events: Sequence[Event]) -> Floats:
-    """When each task became possible, if the log has a column for it."""
+    """When each task became possible, if the engine noted it or the log has a column for it."""
     names: set[str] = set().union(*(event.data for event in events))
-    column = min(filter(is_enabled_column, names), default=None)
-    if column is None:
-        return np.full(len(events), nan)
-    values = (event.data.get(column) for event in events)
+    column = min(filter(is_enabled_column, names), default="")
+    values = (event.enabled or event.data.get(column) for event in events)
     return _seconds(value if isinstance(value, datetime) else None for value in values)
 
 

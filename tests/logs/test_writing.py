@@ -47,6 +47,7 @@ def traces(draw):
             kind=draw(st.sampled_from(["task", "rule"])),
             participant=draw(optional),
             started=draw(st.none() | st.just(NOON)),
+            enabled=draw(st.none() | st.just(NOON)),
             data=draw(DATA),
             element=draw(optional),
             branch=draw(optional),
@@ -147,4 +148,4 @@ def test_a_wrong_name_or_a_newer_format_is_refused(tmp_path):
         write_log(tmp_path / "log.txt", [])
     text = "".join(log_text(sample(), "xes"))
     with pytest.raises(InvalidInput, match="newer"):
-        read(tmp_path, text.replace('format" value="1"', 'format" value="2"'))
+        read(tmp_path, text.replace('format" value="2"', 'format" value="3"'))

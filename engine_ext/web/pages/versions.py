@@ -169,10 +169,7 @@ def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Mark
     bpmn = engine.versions.diagram(process, label)
     if view != "time":
         return diagram(bpmn, Overlays(tokens=engine.cases.token_counts(process, label), **marks))
-    model = engine.mining.model(process, label)
-    seconds = {each.name: each.work_seconds for each in model.activities + model.retired_activities}
-    elements = engine.versions.definition(process, label).elements.values()
-    heat = {each.id: seconds[each.name] for each in elements if seconds.get(each.name)}
+    heat = {key: mean for key, mean in engine.log.open_seconds(process, label).items() if mean}
     notes = {key: span(mean) for key, mean in heat.items()}
     return diagram(bpmn, Overlays(heat=heat, notes=notes))
 
