@@ -37,9 +37,11 @@ from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.senders import Senders
 from engine_ext.runtime.services import Services
 from engine_ext.runtime.step import StepContext
 from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.timers import Timers
 from engine_ext.runtime.triggers import Triggers
 from engine_ext.runtime.versions import Versions
@@ -86,13 +88,17 @@ class Engine:
             db, clock, versions, hooks, register, log, waits, jobs, incidents, audit
         )
         store = CaseStore(context, processes, mailbox)
-        cases = self.cases = Cases(db, clock, processes, versions, hooks, store, incidents)
-        tasks = self.tasks = Tasks(db, store, mailbox)
-        self.services = Services(db, clock, versions, tasks, incidents, watchdog)
+        teams = self.teams = Teams(db, processes, versions, audit)
+        cases = self.cases = Cases(db, clock, processes, versions, hooks, store, teams, incidents)
+        tasks = self.tasks = Tasks(db, clock, store, mailbox, teams)
+        self.services = Services(db, clock, versions, tasks, teams, incidents, watchdog)
         timers = Timers(db, clock, versions, store, incidents, watchdog)
         triggers = Triggers(db, clock, versions, cases, store, jobs, watchdog)
         courier = Courier(db, clock, versions, store, cases, triggers, mailbox, incidents)
-        messages = self.messages = Messages(db, clock, processes, cases, mailbox, courier, jobs)
+        senders = Senders(db, teams, triggers, mailbox.addresses)
+        messages = self.messages = Messages(
+            db, clock, processes, cases, mailbox, courier, senders, jobs
+        )
         migration = CaseMigration(db, versions, store)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
         erased = ErasedKeys(db)

@@ -13,9 +13,9 @@ SOURCE = Path(__file__).parents[1] / "engine_ext"
 TABLES = {
     "db": "engine_ext_migrations",
     "work": "audit clock_mark incidents jobs",
-    "runtime": """cases erased_keys event_drafts events external_cases hooks message_catchers
-                  message_correlations messages posted_ids processes settings triggers versions
-                  waits""",
+    "runtime": """case_parties cases erased_keys event_drafts events external_cases hooks
+                  known_groups message_catchers message_correlations messages posted_ids processes
+                  settings task_parties triggers versions waits""",
     # The runtime writes cases and events as they happen; history answers for them afterwards.
     "history": """cases cursors draft_cases erased_ends erasure_cleanups events import_changes
                   imports""",
@@ -24,7 +24,7 @@ TABLES = {
     "prediction": "erased_outcomes model_files model_reviews models outcomes scores trainings",
     "mining": "mining_cases mining_journal mining_rules mining_states",
     "adaptation": "alarm_totals alarms",
-    "web": "credentials login_attempts signing_keys users",
+    "web": "credentials host_users login_attempts signing_keys users",
 }
 ALL = {table for tables in TABLES.values() for table in tables.split()}
 

@@ -22,6 +22,7 @@ class Element(Struct, frozen=True):
     attached_to: str | None = None  # of a boundary event
     properties: dict[str, str] = {}
     form: tuple[Field, ...] = ()
+    four_eyes: tuple[str, ...] = ()  # whoever did one of these elements cannot do this one
 
     @property
     def leaves_event(self) -> bool:
@@ -45,6 +46,19 @@ class Trigger(Struct, frozen=True):
     name: str  # of the message or signal; a timer's ISO 8601 text
 
 
+class Candidates(Struct, frozen=True, omit_defaults=True):
+    """Who may take a task, as its diagram says."""
+
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    lane: str | None = None  # only without users and groups; it counts if a group has its name
+    assignee: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.groups, *self.users] or [name for name in (self.lane, self.assignee) if name]
+
+
 class Wait(Struct, frozen=True):
     """A place where a case stands still until something happens."""
 
@@ -53,9 +67,13 @@ class Wait(Struct, frozen=True):
     element: str
     # A service's topic, a message's or signal's name, or an incident's cause.
     subject: str | None = None
-    due: datetime | None = None  # of a timer
+    due: datetime | None = None  # of a timer or a person's task
     assignee: str | None = None  # as the diagram names it
     options: tuple[Flow, ...] = ()  # of a choice
     # Variables of inner scopes: a multi-instance item, a called process, input mappings.
     inputs: dict[str, Any] = {}
     correlation: str | None = None  # of a message, where the diagram declares one
+    candidates: Candidates | None = None  # None: the task names nobody, and is open to all
+    priority: int = 0  # the task's own
+    name: str | None = None  # of a task whose name is an expression
+    item: str | None = None  # of a multi-instance activity, such as "2 of 3: Fire brigade"

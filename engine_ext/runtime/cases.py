@@ -13,15 +13,18 @@ from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Status
 from engine_ext.core.model import Trigger
 from engine_ext.core.text import check_name
+from engine_ext.core.users import User, acting_user, fold
 from engine_ext.core.values import own_copy
 from engine_ext.db import Database
 from engine_ext.db.queries import page_size, where
+from engine_ext.runtime.candidates import cases_seen_by
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.hooks import Choice, Hooks, NewCase, VersionHook
 from engine_ext.runtime.processes import Processes, ProcessSettings
 from engine_ext.runtime.records import Case, check_case_id, no_such_case, split_task_id
 from engine_ext.runtime.search import matching_ids
 from engine_ext.runtime.step import require_runnable
+from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition, Execution
 from engine_ext.work.incidents import Incident, Incidents
@@ -41,6 +44,7 @@ class Cases:
     _versions: Versions
     _hooks: Hooks
     _store: CaseStore
+    _teams: Teams
     _incidents: Incidents
 
     def __post_init__(self) -> None:
@@ -66,6 +70,8 @@ class Cases:
             settings, key_use = self._processes.settings(process), 0
             if key is not None and (known := self._by_key(process, key)):
                 if trigger is None:
+                    if (user := acting_user(by)) and not self._teams.sees(user, known.id):
+                        raise Conflict(f"The key {key!r} is taken. Give a new case a new key.")
                     return self._started_before(known, variables)
                 uses = "SELECT MAX(key_use) FROM cases WHERE key = ? AND process = ?"
                 key_use = self._db.value(uses, (key, process)) + 1
@@ -76,6 +82,9 @@ class Cases:
                 choice = Choice(version)
             definition = self._versions.definition(process, choice.version, settings.stamp)
             require_runnable(definition)
+            for event in definition.spec.bpmn_start_events:
+                if name := event.element.properties.get("initiator"):
+                    variables[name] = by or variables.get(name)
             with self._store.first_step(
                 process,
                 choice.version,
@@ -95,7 +104,7 @@ class Cases:
                     step.report_failure(hook, error)
                 if choice.commands:
                     variables |= step.run_hook(lambda: choice.commands)
-                step.variables = variables
+                step.variables, step.row.started_by = variables, by and fold(by)
                 start = _start_event(definition, trigger)
                 step.attach(definition, Execution.start(definition, variables, step, start))
         return step.case()
@@ -122,6 +131,7 @@ class Cases:
         variables: Mapping[str, Any] | None = None,
         before: int | None = None,
         limit: int = 50,
+        user: User | None = None,
     ) -> list[Case]:
         """Newest first. For the next page, pass the last case's id as `before`."""
         if status not in (None, *get_args(Status)):
@@ -132,6 +142,8 @@ class Cases:
         conditions, params = where(
             {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
         )
+        seen, who = cases_seen_by(user, few=key is not None)
+        conditions, params = f"{conditions} AND {seen}", [*params, *who]
         found = matching_ids(self._db, conditions, params, wanted, before or 2**63 - 1)
         return self._store.read_many(list(islice(found, page_size(limit))))
 

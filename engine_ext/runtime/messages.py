@@ -8,11 +8,14 @@ from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core import values
 from engine_ext.core.clock import DAY, Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.model import Trigger
 from engine_ext.core.text import check_name, one_of
+from engine_ext.core.users import User, acting_user
 from engine_ext.db import Database
 from engine_ext.db.queries import page_size, where
 from engine_ext.runtime.cases import Cases
@@ -21,6 +24,7 @@ from engine_ext.runtime.mailbox import COPY, KEEP_EXPIRED, Mailbox
 from engine_ext.runtime.message_store import Message, MessageRow, MessageStatus
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import Case, check_case_id
+from engine_ext.runtime.senders import Senders, messages_seen_by
 from engine_ext.work.jobs import Job, Jobs
 
 KEEP = timedelta(days=1)
@@ -44,6 +48,7 @@ class Messages:
     _cases: Cases
     _mailbox: Mailbox
     _courier: Courier
+    _senders: Senders
     _jobs: Jobs
 
     def __post_init__(self) -> None:
@@ -91,11 +96,15 @@ class Messages:
         message.repeat_key = id and _digest([name, key, case_id, process, id])
         with self._db.transaction(queue=key or case_id):
             self._check_address(message)
-            if earlier := self._sent_before(message):
+            sender = _limited_sender(by)
+            if earlier := self._sent_before(message, sender):
                 return self._receipt(earlier, repeat=True)
+            correlations = self._courier.correlations_in(name, variables)
+            if sender:
+                self._senders.confine(message, correlations, sender)
             if case_id is not None:
                 self._require_open(case_id, wait, name, process)
-            case = self._accept(message, self._courier.correlations_in(name, variables))
+            case = self._accept(message, correlations)
             if message.status == "held" and message.problem != COPY:
                 raise InvalidInput(message.problem)
             if message.status == "kept":
@@ -120,18 +129,23 @@ class Messages:
         signal = self._new("signal", name, values.own_copy(variables), KEEP, by)
         signal.case_id = case_id
         with self._db.transaction(queue=case_id):
+            if (sender := _limited_sender(by)) and case_id is not None:
+                self._senders.require_case(sender, case_id)
             if case_id is not None and wait is not None:
                 self._require_open(case_id, wait, name)
             elif case_id is not None:
                 self._cases.get(case_id)
-            copies, started = self._courier.broadcast(signal)
+            if sender and case_id is None:
+                copies, started = self._broadcast_from(sender, signal)
+            else:
+                copies, started = self._courier.broadcast(signal)
         # It is safely stored, so each case can take it in a transaction of its own.
         for number in copies.values():
             self._courier.follow_up(number)
         return [*copies, *started]
 
-    def get(self, message_id: int) -> Message:
-        return self._public(self._row(message_id))
+    def get(self, message_id: int, *, user: User | None = None) -> Message:
+        return self._public(self._row(message_id, user))
 
     def release(self, message_id: int, *, by: str | None = None) -> Receipt:
         """Sends a message that is held or has expired once more, as one that is meant."""
@@ -179,6 +193,18 @@ class Messages:
             expires_at=to_micros(now + keep),
         )
 
+    def _broadcast_from(self, sender: User, signal: MessageRow) -> tuple[dict[int, int], list[int]]:
+        """Only to the cases and processes that are open to the sender."""
+        case_ids, processes = self._senders.audience(signal.name, sender)
+        copies: dict[int, int] = {}
+        for case_id in case_ids:
+            copies |= self._courier.broadcast(replace(signal, case_id=case_id))[0]
+        trigger, variables = Trigger("", "signal", signal.name), values.loads(signal.variables)
+        return copies, [
+            self._cases.start(process, variables, by=sender.name, trigger=trigger).id
+            for process in processes
+        ]
+
     def _check_address(self, message: MessageRow) -> None:
         if message.process is not None:
             self._processes.get(message.process)
@@ -190,12 +216,14 @@ class Messages:
         if address := message.key or message.case_id or message.repeat_key:
             self._db.lock(f"message:{address}")
 
-    def _sent_before(self, message: MessageRow) -> MessageRow | None:
+    def _sent_before(self, message: MessageRow, sender: User | None) -> MessageRow | None:
         found = (
             self._store.select("repeat_key = ?", (message.repeat_key,))
             if message.repeat_key
             else []
         )
+        if found and sender and not sender.is_called(found[0].sent_by):
+            self._senders.require_case(sender, found[0].case_id, message)
         if found and found[0].digest != message.digest:
             raise Conflict(f"Message {found[0].id} was sent with this id and other variables.")
         return found[0] if found else None
@@ -257,9 +285,10 @@ class Messages:
         borne = self._courier.correlations_in(message.name, thrown["variables"])
         self._accept(message, sorted({*borne, *thrown.get("correlations", ())}))
 
-    def _row(self, message_id: int) -> MessageRow:
+    def _row(self, message_id: int, user: User | None = None) -> MessageRow:
         valid = type(message_id) is int and 0 < message_id < 2**63
-        if found := self._store.select("id = ?", [message_id if valid else 0]):
+        seen, who = messages_seen_by(user)
+        if found := self._store.select(f"id = ? AND {seen}", [message_id if valid else 0, *who]):
             return found[0]
         raise NotFound(f"There is no message {message_id!r:.40}.")
 
@@ -282,6 +311,7 @@ class Messages:
         status: MessageStatus | None = None,
         before: int | None = None,
         limit: int = 50,
+        user: User | None = None,
     ) -> list[Message]:
         """Newest first. Without a status, those that are kept, held or have expired."""
         if status is not None:
@@ -294,10 +324,16 @@ class Messages:
             conditions += """ AND (case_id = ? OR (case_id IS NULL AND key = ?
                                                    AND COALESCE(process, ?) = ?))"""
             params += [case.id, case.key, case.process, case.process]
+        seen, who = messages_seen_by(user)
         rows = self._store.select(
-            f"{conditions} ORDER BY id DESC LIMIT ?", [*params, page_size(limit)]
+            f"{conditions} AND {seen} ORDER BY id DESC LIMIT ?", [*params, *who, page_size(limit)]
         )
         return [self._public(row) for row in rows]
+
+
+def _limited_sender(by: str | None) -> User | None:
+    user = acting_user(by)
+    return None if user is None or user.sees_everything else user
 
 
 def _digest(parts: list[Any]) -> str:

@@ -11,10 +11,11 @@ from engine_ext.core.clock import from_micros
 from engine_ext.core.errors import NotFound
 from engine_ext.core.events import Status
 from engine_ext.core.forms import Field
-from engine_ext.core.model import Element, Flow, Wait, WaitKind
+from engine_ext.core.model import Candidates, Element, Flow, Wait, WaitKind
 
 Origin = Literal["engine", "import", "posted"]
 TASK_KINDS = frozenset({"user", "service", "choice"})
+PEOPLES_KINDS = frozenset({"user", "choice"})
 
 
 class Task(Struct):
@@ -29,13 +30,17 @@ class Task(Struct):
     process: str
     version: str | None
     opened_at: datetime
-    priority: int
+    priority: int  # its own plus its case's
     assignee: str | None
     lane: str | None
     topic: str | None
     form: tuple[Field, ...]
     options: tuple[Flow, ...]
     inputs: dict[str, Any]
+    candidates: Candidates | None = None  # None: it names nobody, and is open to all workers
+    due: datetime | None = None
+    overdue: bool = False
+    item: str | None = None  # of a multi-instance activity, such as "2 of 3: Fire brigade"
 
 
 class Case(Struct):
@@ -67,6 +72,8 @@ class CaseRow(Struct, gc=False):
     ended_at: int | None
     variables: str
     state: bytes | None
+    started_by: str | None = None  # without letter case
+    open_to_all: int = 0  # whether it has had a task that names nobody
 
 
 class WaitRow(Struct, gc=False):
@@ -82,6 +89,10 @@ class WaitRow(Struct, gc=False):
     nonce: int = 0
     fence: int = 0
     leased_until: int = 0
+    # And these a person's.
+    holder: str | None = None  # the assignee, without letter case
+    candidates: str | None = None
+    priority: int = 0
     claimed_at: int = 0  # 0 unless the assignee has taken the task up
 
 
@@ -120,9 +131,10 @@ def build_case(
     stored: Mapping[int, WaitRow],
     elements: Mapping[str, Element],
     damage: str | None,
+    now: datetime | None = None,
 ) -> Case:
     tasks = [
-        _build_task(row, wait, stored[wait.token], elements.get(wait.element))
+        _build_task(row, wait, stored[wait.token], elements.get(wait.element), now)
         for wait in waits
         if wait.kind in TASK_KINDS and wait.token in stored
     ]
@@ -143,23 +155,30 @@ def build_case(
     )
 
 
-def _build_task(row: CaseRow, wait: Wait, stored: WaitRow, element: Element | None) -> Task:
+def _build_task(
+    row: CaseRow, wait: Wait, stored: WaitRow, element: Element | None, now: datetime | None
+) -> Task:
     element = element or Element(wait.element, wait.element, "task", row.process)
+    due = wait.due if wait.kind == "user" else None
     return Task(
         task_id(row.id, wait.token, stored.fence),
         element.id,
-        element.name,
+        wait.name or element.name,
         wait.kind,
         row.id,
         row.key,
         row.process,
         row.version,
         from_micros(stored.opened_at),
-        row.priority,
+        row.priority + wait.priority,
         stored.assignee,
         element.lane,
         wait.subject,
         element.form,
         wait.options,
         wait.inputs,
+        wait.candidates,
+        due,
+        due is not None and now is not None and due < now,
+        wait.item,
     )

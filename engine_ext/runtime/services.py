@@ -11,10 +11,12 @@ from msgspec import Struct
 
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import BusinessError, Conflict, InvalidInput, NotFound, Unavailable
+from engine_ext.core.users import Forbidden, User
 from engine_ext.db import Database, placeholders
 from engine_ext.db.queries import page_size
 from engine_ext.runtime.records import Task, split_task_id, task_id
 from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.versions import Versions
 from engine_ext.work.calls import call
 from engine_ext.work.incidents import Incidents, describe
@@ -53,6 +55,7 @@ class Services:
     _clock: Clock
     _versions: Versions
     _tasks: Tasks
+    _teams: Teams
     _incidents: Incidents
     _watchdog: Watchdog
 
@@ -79,13 +82,21 @@ class Services:
         return register
 
     def fetch(
-        self, topics: Sequence[str], *, limit: int = 10, lease: timedelta = LEASE
+        self,
+        topics: Sequence[str],
+        *,
+        limit: int = 10,
+        lease: timedelta = LEASE,
+        user: User | None = None,
     ) -> list[Work]:
         """Leases due tasks. Complete or fail each in time, or it is handed out again."""
         topics = [topics] if isinstance(topics, str) else list(topics)
         if not topics or not timedelta(0) < lease <= timedelta(days=30):
             raise InvalidInput("Name at least one topic, and a lease of up to 30 days.")
-        return self._fetch(topics, page_size(limit), lease, Retries(), ())
+        served = self._teams.processes_served_by(user) if user else None
+        if user and served == [] and not user.can("system"):
+            raise Forbidden(f"Leasing work takes the role system; {user.name} is a {user.role}.")
+        return self._fetch(topics, page_size(limit), lease, Retries(), (), served)
 
     def fail(
         self, task: str, message: str, *, retries: Retries | None = None, by: str | None = None
@@ -95,6 +106,7 @@ class Services:
             wait, key = step.stored_waits[token], (step.row.id, token)
             if wait.kind != "service":
                 raise Conflict(f"Task {task} is not a service task.")
+            self._tasks.require_right_to_finish(step, token)
             if failures := self._leases.fail(key, wait.fence, retries or Retries(), message):
                 data = {"try": failures}
                 step.add("note", "Service failed", data, participant=by, element=wait.element)
@@ -140,11 +152,13 @@ class Services:
         lease: timedelta,
         retries: Retries,
         but: Collection[object],
+        processes: Sequence[str] | None = None,
     ) -> list[Work]:
         now = to_micros(self._clock.now())
+        only = "" if processes is None else f"AND process IN ({placeholders(processes) or 'NULL'})"
         due = f"""SELECT case_id, token, nonce {self._running} AND {FREE}
-                  AND subject IN ({placeholders(topics)}) ORDER BY due LIMIT ?"""
-        params = [now, now, *topics, limit + len(but)]
+                  AND subject IN ({placeholders(topics)}) {only} ORDER BY due LIMIT ?"""
+        params = [now, now, *topics, *(processes or ()), limit + len(but)]
         if all(row[:2] in but for row in self._db.rows(due, params)):  # spares the write lock
             return []
         with self._db.transaction():

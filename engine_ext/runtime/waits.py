@@ -6,8 +6,10 @@ from msgspec.structs import astuple
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.model import Wait
+from engine_ext.core.users import fold
 from engine_ext.db import Database, placeholders
-from engine_ext.runtime.records import WAIT_COLUMNS, CaseRow, WaitRow, task_id
+from engine_ext.runtime import candidates
+from engine_ext.runtime.records import PEOPLES_KINDS, WAIT_COLUMNS, CaseRow, WaitRow, task_id
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.leases import new_nonce
 
@@ -17,6 +19,8 @@ MAX_INCIDENTS = 20
 _VALUES = placeholders(WaitRow.__struct_fields__)
 _INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, {_VALUES})"
 _DELETE = "DELETE FROM waits WHERE case_id = ? AND token = ?"
+_OFFER = "INSERT INTO task_parties (case_id, token, party) VALUES (?, ?, ?)"
+_WITHDRAW = "DELETE FROM task_parties WHERE case_id = ? AND token = ?"
 # The source of the incident that a wait of this kind may have.
 _INCIDENT_SOURCES = {"incident": "element", "service": "service", "timer": "timer"}
 
@@ -36,15 +40,25 @@ class WaitStore:
             if stored is None or not is_stored(wait, stored):
                 stored = _to_row(wait, stored, now)
                 opened.append(stored)
-            elif wait.element != stored.element:
-                self._rename(case.id, stored, wait.element)
+            else:
+                if wait.element != stored.element:
+                    self._rename(case.id, stored, wait.element)
+                if wait.kind in PEOPLES_KINDS:
+                    self._update_task(case.id, stored, wait)
+            if wait.candidates is None and wait.kind in PEOPLES_KINDS:
+                case.open_to_all = 1
             after[wait.token] = stored
         closed = [row for token, row in before.items() if after.get(token) is not row]
         self._db.execute_many(_DELETE, [(case.id, row.token) for row in closed])
         self._db.execute_many(_INSERT, [(case.id, *astuple(row)) for row in opened])
         for row in closed:
+            if row.candidates:
+                self._db.execute(_WITHDRAW, (case.id, row.token))
             if source := _INCIDENT_SOURCES.get(row.kind):
                 self._incidents.resolve(source, task_id(case.id, row.token), by)
+        for row in opened:
+            if row.candidates:
+                self._offer(case.id, row)
         failed = [wait for wait in waits if wait.kind == "incident"]
         for wait in failed[:MAX_INCIDENTS]:
             subject, place = task_id(case.id, wait.token), wait.element
@@ -52,6 +66,29 @@ class WaitStore:
                 "element", subject, wait.subject or "", case.process, case.id, place
             )
         return after
+
+    def _update_task(self, case_id: int, row: WaitRow, wait: Wait) -> None:
+        """Its due date may have moved, or a migration may have changed what the diagram says."""
+        present = to_micros(wait.due), wait.priority, candidates.to_text(wait.candidates)
+        if present == (row.due, row.priority, row.candidates):
+            return
+        offered_before = row.candidates
+        row.due, row.priority, row.candidates = present
+        self._db.execute(
+            """UPDATE waits SET due = ?, priority = ?, candidates = ?
+               WHERE case_id = ? AND token = ?""",
+            (*present, case_id, row.token),
+        )
+        if row.candidates != offered_before:
+            self._db.execute(_WITHDRAW, (case_id, row.token))
+            self._offer(case_id, row)
+
+    def _offer(self, case_id: int, row: WaitRow) -> None:
+        if named := candidates.from_text(row.candidates):
+            parties = candidates.parties_of(named)
+            self._db.execute_many(_OFFER, [(case_id, row.token, party) for party in parties])
+            holder = [candidates.user_party(row.holder)] if row.holder else []
+            candidates.show_case_to(self._db, case_id, parties.union(holder))
 
     def _rename(self, case_id: int, row: WaitRow, element: str) -> None:
         """After a migration it is the same work, with the same lease, failures and incident."""
@@ -90,5 +127,8 @@ def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
         opened_at,
         wait.correlation,
         nonce,
+        holder=assignee and fold(assignee),
+        candidates=candidates.to_text(wait.candidates),
+        priority=wait.priority,
         claimed_at=claimed_at,
     )

@@ -1,7 +1,7 @@
 """Failures that wait for a person."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -18,6 +18,9 @@ logger = logging.getLogger(__name__)
 
 MAX_MESSAGE = 2000
 _ERASED = "(the cause was erased, as it may have quoted an erased case)"
+
+Condition = tuple[str, Sequence[Any]]  # SQL and its parameters, such as for what one user may see
+_ALL: Condition = ("1 = 1", ())
 
 
 class Incident(Struct):
@@ -151,17 +154,18 @@ class Incidents:
             if listener := self._dismissed.get(incident.source):
                 listener(incident)
 
-    def get(self, incident_id: int) -> Incident:
-        found = self._select("id = ?", [incident_id]) if 0 < incident_id < 2**63 else None
+    def get(self, incident_id: int, *, among: Condition = _ALL) -> Incident:
+        params = [incident_id if 0 < incident_id < 2**63 else 0, *among[1]]
+        found = self._select(f"id = ? AND {among[0]}", params)
         if not found:
             raise NotFound(f"There is no incident {incident_id}.")
         return found[0]
 
-    def count(self, *, process: str | None = None) -> int:
+    def count(self, *, process: str | None = None, among: Condition = _ALL) -> int:
         """How many are open."""
         conditions, params = where({"process = ?": process})
         sql = f"SELECT COUNT(*) FROM incidents WHERE resolved_at IS NULL AND {conditions}"
-        return int(self._db.value(sql, params))
+        return int(self._db.value(f"{sql} AND {among[0]}", [*params, *among[1]]))
 
     def subjects(self, source: str) -> set[str]:
         """Those with an open incident."""
@@ -202,6 +206,7 @@ class Incidents:
         resolved: bool = False,
         before: int | None = None,
         limit: int = 50,
+        among: Condition = _ALL,
     ) -> list[Incident]:
         """Newest first. For the next page, pass the last one's id as `before`."""
         conditions, params = where(
@@ -209,4 +214,7 @@ class Incidents:
         )
         state = "resolved_at IS NOT NULL" if resolved else "resolved_at IS NULL"
         order = "ORDER BY id DESC LIMIT ?"
-        return self._select(f"{state} AND {conditions} {order}", [*params, page_size(limit)])
+        return self._select(
+            f"{state} AND {conditions} AND {among[0]} {order}",
+            [*params, *among[1], page_size(limit)],
+        )

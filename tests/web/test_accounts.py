@@ -84,7 +84,7 @@ def test_without_a_password_nobody_logs_in(scratch_accounts, name):
         (("", "viewer"), "1 to 100"),
         (("a\nb", "viewer"), "printable"),
         (("a/b", "viewer"), "slash"),
-        (("kim", "boss"), "viewer, worker, owner, administrator"),
+        (("kim", "boss"), "viewer, worker, system, owner, administrator"),
         (("kim", "viewer", "short"), "10 to 1000"),
     ],
 )

@@ -1,5 +1,6 @@
 """Parsers of tasks, subprocesses and calls."""
 
+from engine_ext.spiff.parser.assignment import read_assignment
 from engine_ext.spiff.parser.documents import decision_id
 from engine_ext.spiff.parser.extensions import assignee, computation, topic
 from engine_ext.spiff.parser.nodes import ElementParser
@@ -28,6 +29,7 @@ _RESULT_SHAPES = ("singleEntry", "singleResult", "collectEntries", "resultList")
 class UserTaskParser(ElementParser):
     def create_task(self) -> Node:
         spec = self.addressed(UserTask, assignee(self.place))
+        spec.assignment = read_assignment(self.place, self.lane_name())
         spec.result_variable = text(extension(self.node, SPIFF + "variableName")) or None
         return spec
 

@@ -27,7 +27,7 @@ _SET_VARIABLE = re.compile(
 )
 _CAMUNDA_PROPERTIES = (
     *("candidateGroups", "candidateUsers", "dueDate", "followUpDate", "priority"),
-    *("formKey", "formRef", "versionTag"),
+    *("formKey", "formRef", "versionTag", "initiator"),
 )
 _ZEEBE_PROPERTIES = {
     "assignmentDefinition": ("candidateGroups", "candidateUsers"),

@@ -6,6 +6,7 @@ from SpiffWorkflow.bpmn.parser.TaskParser import TaskParser
 from SpiffWorkflow.bpmn.specs.event_definitions.multiple import MultipleEventDefinition
 
 from engine_ext.core.model import Element
+from engine_ext.spiff.parser.assignment import read_four_eyes
 from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.extensions import read_data_handling, read_properties
 from engine_ext.spiff.parser.forms import read_form
@@ -17,6 +18,7 @@ from engine_ext.spiff.specs.mappings import Constant, Value
 from engine_ext.spiff.specs.tasks import ServiceTask, UserTask
 
 Spec = TypeVar("Spec", bound=Node)
+Addressed = TypeVar("Addressed", UserTask, ServiceTask)
 
 
 class ElementParser(TaskParser):
@@ -43,6 +45,7 @@ class ElementParser(TaskParser):
             form=read_form(place)
             if isinstance(spec, UserTask) or tag(node) == "startEvent"
             else (),
+            four_eyes=read_four_eyes(place),
         )
         read_data_handling(place, spec)
         if flag(node, "isForCompensation"):
@@ -71,7 +74,7 @@ class ElementParser(TaskParser):
     def build(self, spec_class: type[Spec], **arguments: Any) -> Spec:
         return spec_class(self.spec, self.spec_name, **arguments, **self.bpmn_attributes)
 
-    def addressed(self, spec_class: type[UserTask | ServiceTask], addressee: Value | None) -> Node:
+    def addressed(self, spec_class: type[Addressed], addressee: Value | None) -> Addressed:
         spec = self.build(spec_class)
         if isinstance(addressee, Constant):
             spec.addressee = addressee.value

@@ -4,14 +4,24 @@ from typing import TYPE_CHECKING, Any
 
 from SpiffWorkflow.bpmn.specs import defaults as spiff
 
+from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.events import Kind
-from engine_ext.core.model import Wait
+from engine_ext.core.model import Candidates, Wait
+from engine_ext.spiff.specs.assignment import Assignment, evaluate, item_of
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.specs.mappings import ListOf, Value
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 if TYPE_CHECKING:
     from engine_ext.spiff.decisions import Decision, DecisionResult
+
+_PARTS = {
+    "users": "candidate users",
+    "groups": "candidate groups",
+    "due": "due date",
+    "priority": "priority",
+    "name": "name",
+}
 
 
 class _Addressed(Node):
@@ -34,11 +44,94 @@ class _Addressed(Node):
 
 
 class UserTask(_Addressed, spiff.UserTask):
+    """Its settings are worked out when it opens, and kept in the token with their source text.
+
+    One whose text differs, as after a migration, is worked out anew.
+    """
+
     wait_kind = "user"
+    assignment: Assignment | None = None
+
+    @property
+    def names_someone(self) -> bool:
+        has_candidates = self.assignment and self.assignment.has_candidates
+        return bool(has_candidates or self.addressee or self.addressee_expression)
+
+    def begin(self, token: Token) -> bool:
+        super().begin(token)
+        if assignment := self.assignment:
+            token.internal_data["opened"] = to_micros(token.workflow.host.now)
+            self._find_candidates(token, assignment)
+            for part in ("due", "priority", "name"):
+                if problem := self._work_out(token, part):
+                    note, data = f"The task's {_PARTS[part]} is unknown", {"cause": problem}
+                    token.workflow.host.record("note", self.element, note, data, token.branch, None)
+        return True
+
+    def update_due(self, token: Token) -> None:
+        """Evaluates the due date again, for a waiting token whose variables have changed.
+
+        A duration still counts from when the task opened. One that fails leaves no due date.
+        """
+        self._work_out(token, "due")
 
     def wait(self, token: Token) -> Wait:
-        assignee = self.addressee_of(token)
-        return Wait(token.id, "user", self.element.id, assignee=assignee, inputs=token.inputs)
+        element, assignee = self.element, self.addressee_of(token)
+        item = item_of(token) if token.parent.parent else None
+        if not (self.assignment or assignee or element.lane):
+            return Wait(token.id, "user", element.id, inputs=token.inputs, item=item)
+        return Wait(
+            token.id,
+            "user",
+            element.id,
+            due=from_micros(self._recall(token, "due")),
+            assignee=assignee,
+            inputs=token.inputs,
+            candidates=self._candidates(token, assignee),
+            priority=self._recall(token, "priority") or 0,
+            name=self._recall(token, "name") or None,
+            item=item,
+        )
+
+    def _find_candidates(self, token: Token, assignment: Assignment) -> None:
+        """Fails where it finds none, rather than open the task to everybody."""
+        for part in ("users", "groups"):
+            if problem := self._work_out(token, part):
+                raise Failure(f"The {_PARTS[part]} are unknown. {problem}")
+        settings = [each for each in (assignment.users, assignment.groups) if each]
+        found = self._recall(token, "users") or self._recall(token, "groups")
+        if not (found or self.addressee_of(token)) and any(s.value != ListOf(()) for s in settings):
+            sources = ", ".join(each.source for each in settings)
+            raise Failure(f"The candidates {sources!r:.200} name nobody in this case.")
+
+    def _candidates(self, token: Token, assignee: str | None) -> Candidates | None:
+        if self.assignment and self.assignment.has_candidates:
+            users, groups = (tuple(self._recall(token, p) or ()) for p in ("users", "groups"))
+            return Candidates(users, groups, assignee=assignee)
+        lane = self.element.lane
+        return Candidates(lane=lane, assignee=assignee) if lane or assignee else None
+
+    def _recall(self, token: Token, part: str) -> Any:
+        if not (setting := getattr(self.assignment, part, None)):
+            return None
+        if token.internal_data.get(f"task {part}", [None])[0] != setting.source:
+            self._work_out(token, part)
+        return token.internal_data[f"task {part}"][1]
+
+    def _work_out(self, token: Token, part: str) -> str | None:
+        """Keeps the setting's value, or None. Returns what went wrong, if anything."""
+        if not (setting := getattr(self.assignment, part, None)):
+            return None
+        memory, workflow = token.internal_data, token.workflow
+        opened = from_micros(int(memory.setdefault("opened", to_micros(workflow.host.now))))
+        kept = memory[f"task {part}"] = [setting.source, None]
+        try:
+            kept[1] = workflow.script_engine.call(
+                lambda variables, _: evaluate(part, setting, variables, opened), token
+            )
+        except Failure as failure:
+            return str(failure)
+        return None
 
 
 class ServiceTask(_Addressed, spiff.ServiceTask):

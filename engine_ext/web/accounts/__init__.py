@@ -1,7 +1,7 @@
 """Who may come in. Plain Python: nothing here knows about requests."""
 
+from engine_ext.core.users import ROLES, Role, User
 from engine_ext.web.accounts.service import Accounts, WrongPassword
 from engine_ext.web.accounts.throttle import Throttled
-from engine_ext.web.accounts.users import ROLES, Role, User
 
 __all__ = ["ROLES", "Accounts", "Role", "Throttled", "User", "WrongPassword"]

@@ -7,8 +7,8 @@ from datetime import timedelta
 from typing import Literal
 
 from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.users import User
 from engine_ext.db import Database
-from engine_ext.web.accounts.users import User
 
 Kind = Literal["session", "token", "setup"]
 

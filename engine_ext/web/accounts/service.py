@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.core.users import User
 from engine_ext.engine import Engine
 from engine_ext.web.accounts.credentials import Credentials
 from engine_ext.web.accounts.throttle import Throttle
 from engine_ext.web.accounts.tokens import Tokens
-from engine_ext.web.accounts.users import User, Users
+from engine_ext.web.accounts.users import Users
 
 SESSION_LIFETIME = timedelta(hours=12)
 SETUP_LIFETIME = timedelta(days=1)

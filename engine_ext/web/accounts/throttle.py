@@ -7,9 +7,9 @@ from datetime import timedelta
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import EngineError
 from engine_ext.core.text import counted
+from engine_ext.core.users import fold
 from engine_ext.db import Database
 from engine_ext.web.accounts.credentials import digest
-from engine_ext.web.accounts.users import fold
 
 WINDOW = timedelta(minutes=15)
 # The tightest limit takes the address too, so that one stranger cannot lock a user out.

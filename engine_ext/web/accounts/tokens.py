@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from engine_ext.core.clock import from_micros
 from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.core.users import User
 from engine_ext.db import Database
 from engine_ext.db.queries import where
 from engine_ext.web.accounts.credentials import Credentials, digest
-from engine_ext.web.accounts.users import User, Users, clean_name
+from engine_ext.web.accounts.users import Users, clean_name
 from engine_ext.work.audit import Audit
 
 MAX_LIFETIME = timedelta(days=3660)

@@ -3,7 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any
 
 from msgspec import Struct
 from werkzeug.security import check_password_hash, generate_password_hash
@@ -11,11 +11,9 @@ from werkzeug.security import check_password_hash, generate_password_hash
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.text import one_of
+from engine_ext.core.users import ROLES, Role, fold
 from engine_ext.db import Database
 from engine_ext.work.audit import Audit
-
-Role = Literal["viewer", "worker", "owner", "administrator"]
-ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that the ones before it may
 
 MAX_NAME = 100
 MIN_PASSWORD = 10
@@ -24,28 +22,11 @@ MAX_PASSWORD = 1000
 _SELECT = "SELECT name, role, password_hash, created_at FROM users"
 
 
-class User(Struct, frozen=True):
-    """Who makes a request."""
-
-    name: str
-    role: Role
-
-    def __post_init__(self) -> None:
-        one_of("role", self.role, ROLES)
-
-    def can(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
-
-
 class Account(Struct):
     name: str
     role: Role
     has_password: bool  # a system has none, and calls the API with a token
     created_at: datetime
-
-
-def fold(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def clean_name(what: str, name: str) -> str:

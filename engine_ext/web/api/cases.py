@@ -1,6 +1,5 @@
 """Routes for cases, tasks, messages and incidents."""
 
-from engine_ext.core.errors import Conflict
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.log import History
 from engine_ext.runtime.cases import Cases
@@ -18,11 +17,9 @@ MESSAGE = "/messages/<int:message_id>"
 INCIDENT = "/incidents/<int:incident_id>"
 
 
-def release(tasks: Tasks, task: str, by: str) -> Task:
-    """Frees a task that the caller holds."""
-    if (holder := tasks.get(task).assignee) != by:
-        raise Conflict(f"Task {task} is held by {holder or 'nobody'}.")
-    return tasks.assign(task, None, by=by)
+def assign(tasks: Tasks, task: str, assignee: str | None, by: str) -> Task:
+    """Gives the task to someone, whoever holds it. Null frees it."""
+    return tasks.assign(task, assignee, by=by)
 
 
 # fmt: off
@@ -60,8 +57,8 @@ TASKS = [
           "process assignee element"),
     Route(f"GET {TASK}", "viewer", "get_task", "Get a task", Tasks.get),
     Route(f"POST {TASK}/claim", "worker", "claim_task", "Claim a task", Tasks.claim),
-    Route(f"POST {TASK}/release", "worker", "release_task", "Release a task", release),
-    Route(f"PUT {TASK}/assignee", "owner", "assign_task", "Assign a task", Tasks.assign,
+    Route(f"POST {TASK}/release", "worker", "release_task", "Release a task", Tasks.release),
+    Route(f"PUT {TASK}/assignee", "owner", "assign_task", "Assign a task", assign,
           "assignee"),
     *answers.COMPLETING,
     Route("POST /work", "worker", "lease_service_tasks", "Lease service tasks", Services.fetch,

@@ -3,7 +3,6 @@
 from flask import render_template
 from werkzeug import Response
 
-from engine_ext.web.api import cases as api_cases
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import answers, forms
 from engine_ext.web.pages.forms import Pages
@@ -58,7 +57,7 @@ def claim(task: str) -> str:
 
 @pages.change("/tasks/<task>/release", "worker", show)
 def release(task: str) -> str:
-    api_cases.release(engine.tasks, task, user_name())
+    engine.tasks.release(task, by=user_name())
     return "The task is free for others."
 
 
