@@ -197,18 +197,19 @@ class Step:
         elif not self.damage:
             row.state = self.execution.dump() if self.execution else None
             row.variables = values.dumps(self.variables)
+        if not self.damage or row.ended_at is not None:  # first, as it may set `open_to_all`
+            self.stored_waits = self._context.waits.save(
+                row, self.stored_waits, self._waits, to_micros(self.now), self.by
+            )
         db.execute(
-            "UPDATE cases SET state = ?, variables = ?, activity_count = ? WHERE id = ?",
-            (row.state, row.variables, row.activity_count, row.id),
+            """UPDATE cases SET state = ?, variables = ?, activity_count = ?, started_by = ?,
+                                open_to_all = ? WHERE id = ?""",
+            (row.state, row.variables, row.activity_count, row.started_by, row.open_to_all, row.id),
         )
         if (row.status, row.version) != self._stored_as:  # apart, as these columns are indexed
             db.execute(
                 "UPDATE cases SET status = ?, version = ?, ended_at = ? WHERE id = ?",
                 (row.status, row.version, row.ended_at, row.id),
-            )
-        if not self.damage or row.ended_at is not None:
-            self.stored_waits = self._context.waits.save(
-                row, self.stored_waits, self._waits, to_micros(self.now), self.by
             )
         self._context.log.append(self.event_rows)
 
@@ -216,7 +217,9 @@ class Step:
         """The case as it was stored, or as it was loaded."""
         waits = self._waits or self.present_waits()
         elements = self.definition.elements if self.definition else {}
-        return build_case(self.row, self.variables, waits, self.stored_waits, elements, self.damage)
+        return build_case(
+            self.row, self.variables, waits, self.stored_waits, elements, self.damage, self.now
+        )
 
     def present_waits(self) -> list[Wait]:
         if self.damage and self.row.ended_at is None:

@@ -6,7 +6,7 @@ from SpiffWorkflow.bpmn.specs import defaults as spiff
 from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.model import Flow, Wait
+from engine_ext.core.model import Candidates, Flow, Wait
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.tokens import Token, Variables
 
@@ -53,7 +53,15 @@ class Choice(ExclusiveGateway):
         return False
 
     def wait(self, token: Token) -> Wait:
-        return Wait(token.id, "choice", self.element.id, options=self.options, inputs=token.inputs)
+        lane = self.element.lane
+        return Wait(
+            token.id,
+            "choice",
+            self.element.id,
+            options=self.options,
+            inputs=token.inputs,
+            candidates=Candidates(lane=lane) if lane else None,
+        )
 
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
         token.internal_data["chosen"] = self._route_for(choice).flow.id
