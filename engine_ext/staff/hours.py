@@ -25,6 +25,11 @@ def shows_time_of_day(ends: Floats) -> bool:
     return len(ends) < 20 or np.sort(counts)[-2:].sum() < 0.35 * len(ends)
 
 
+def is_coarse(ends: Floats) -> bool:
+    """Whether work ends only at a few times of day, as when they are rounded to the hour."""
+    return len(np.unique(ends % DAY)) <= min(DAY_SLOTS // 2, len(ends) / 3)
+
+
 def office_week(slots: Ints) -> Flags:
     """Weekdays that a short log does not reach get the hours of the others."""
     seen, covered = (part.reshape(7, DAY_SLOTS).sum(axis=0) for part in _evidence(slots))

@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from engine_ext.staff import hours
-from engine_ext.staff.arrays import Flags, Floats, Ints, groups
+from engine_ext.staff.arrays import Flags, Floats, Ints, groups, share
 from engine_ext.staff.attendance import Attendance, find_attendance
 from engine_ext.staff.table import NOBODY, TaskTable
 from engine_ext.staff.teams import duties, find_teams
-from engine_ext.staff.timetables import WEEK_SLOTS, Timetable, Weeks
+from engine_ext.staff.timetables import SLOT, WEEK_SLOTS, Timetable, Weeks
 
 MAX_PEOPLE = 1000  # rarer names than these count as nobody
+_LONGEST_SHIFT = 12 * 3600
 
 
 class Roster:
@@ -21,7 +22,12 @@ class Roster:
     def __init__(self, table: TaskTable, zone: tzinfo) -> None:
         self.table = table
         self.weeks = Weeks(table.began.min(), table.ended.max(), zone)
-        self.knows_hours = hours.shows_time_of_day(table.end)
+        # Between coarse times, only the tasks that run on show that anybody is at work.
+        is_coarse = hours.is_coarse(table.end)
+        self._runs_on = is_coarse & table.has_start & (table.end - table.start <= _LONGEST_SHIFT)
+        self.knows_hours = (
+            share(self._runs_on) > 0.25 if is_coarse else hours.shows_time_of_day(table.end)
+        )
         everything = np.arange(len(table))
         self.week = hours.office_week(self.slots(everything)) if self.knows_hours else hours.ALWAYS
 
@@ -43,7 +49,10 @@ class Roster:
         """Those in which these tasks began or ended. Work that ends at five was done before it."""
         table = self.table
         starts = table.start[rows][table.has_start[rows]]
-        return self.weeks.slot_of(np.append(starts, table.end[rows] - 1e-3))
+        running = rows[self._runs_on[rows]]
+        during = table.start[running, None] + np.arange(0, _LONGEST_SHIFT, SLOT)
+        during = during[during < table.end[running, None]]
+        return self.weeks.slot_of(np.concatenate([starts, during, table.end[rows] - 1e-3]))
 
 
 class Team:

@@ -122,7 +122,7 @@ def _gaps(model: StaffModel) -> list[str]:
             "load is unknown."
         )
     if not model.roster.knows_hours:
-        notes.append("Many events have a date but no time of day, so working hours are unknown.")
+        notes.append("Many times are bare dates or otherwise coarse, so working hours are unknown.")
     return notes
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from datetime import datetime, time, timedelta, tzinfo
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -78,8 +79,8 @@ class Timetable:
         if at < len(opens) and within > opens[at]:
             due += (within - opens[at]) * rates[at]
         if due > self._per_period:
-            more, due = divmod(due, self._per_period)
-            turns += more
+            more = ceil(due / self._per_period) - 1
+            turns, due = turns + more, min(due - more * self._per_period, self._per_period)
         at = max(bisect_left(totals, due) - 1, 0)
         end = self._origin + turns * self._period + opens[at] + (due - totals[at]) / rates[at]
         return max(end, moment)
