@@ -13,6 +13,7 @@ from benchmarks.mining_models import BEGIN, PEOPLE, Models, true_edges, true_gat
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import LogOptions, read_log
 from engine_ext.mining import Miner, Thresholds
+from engine_ext.mining.model import AUTOMATIC
 
 MEASURES = ("fitness", "precision")
 PM4PY_COLUMNS = {
@@ -83,7 +84,8 @@ def changed_models(seeds, long_tailed=False):
         miner = Miner.load(miner.dump())
         miner.add(models.log(after, range(300, 500)))
         for rule, aspects in ratings.items():
-            for aspect, *labels in rate(before, after, miner.discover(Thresholds(retirement=rule))):
+            found = miner.discover(AUTOMATIC.changed(retirement=rule))
+            for aspect, *labels in rate(before, after, found):
                 aspects[aspect].append(labels)
     print(f"{len(sizes)} models of {statistics.mean(sizes):.1f} tasks on average, seeds {seeds},")
     print(f"with {'log-normal' if long_tailed else 'exponential'} waiting and working times\n")

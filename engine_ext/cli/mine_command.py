@@ -23,10 +23,9 @@ from engine_ext.logs import LogOptions, read_log
 from engine_ext.logs.writing import replacing
 from engine_ext.mining import Discovery, Miner, Thresholds
 from engine_ext.mining.files import mine_file
-from engine_ext.mining.model import Conformance
+from engine_ext.mining.model import AUTOMATIC, Conformance
 from engine_ext.mining.process_map import View
 
-_DEFAULTS = Thresholds()
 _THRESHOLDS = {
     "dependency": "The least confidence of an edge that is no task's best.",
     "observations": "The least count of such an edge.",
@@ -41,21 +40,25 @@ _THRESHOLDS = {
 
 _threshold_options = option_group(
     "thresholds",
-    Thresholds,
+    AUTOMATIC.changed,
     Thresholds.__struct_fields__,
     click.option(
         "--retirement",
         type=click.Choice(["sound", "paper", "never"]),
-        default="sound",
-        show_default=True,
-        help="The rule by which what no longer happens leaves the model.",
+        help="The rule by which what no longer happens leaves the model.  [default: sound]",
     ),
+    click.option(
+        "--automatic/--no-automatic",
+        default=None,
+        help="Choose --noise and --blocks for this log.  [default: unless one of these is set]",
+    ),
+    click.option("--noise", type=float, help="Drop edges below this share of their main rival."),
+    click.option("--blocks/--no-blocks", default=None, help="Show parallel work as branches."),
     *(
         click.option(
             f"--{name.replace('_', '-')}",
-            default=getattr(_DEFAULTS, name),
-            show_default=True,
-            help=text,
+            type=type(getattr(AUTOMATIC, name)),
+            help=f"{text}  [default: {getattr(AUTOMATIC, name)}]",
         )
         for name, text in _THRESHOLDS.items()
     ),
@@ -125,13 +128,15 @@ def command(
     if bpmn:
         outputs[bpmn] = found.bpmn(process)
     if svg:
-        outputs[svg] = found.svg(view, detail).encode()
+        asked = click.get_current_context().params["retirement"]
+        over_time = bool(state or with_changes or asked)
+        outputs[svg] = found.svg(view, detail, retired=over_time).encode()
     for path, content in reversed(outputs.items()):  # the state only once all else is written
         with replacing(path) as file:
             file.write(content)
 
     if as_json:
-        result = msgspec.structs.asdict(found.model)
+        result = msgspec.structs.asdict(found.model) | {"thresholds": found.thresholds}
         result |= {"changes": found.changes} if with_changes else {}
         print_json(result | ({"conformance": conformance} if conformance else {}))
     else:
@@ -151,6 +156,8 @@ def _report(found: Discovery, conformance: Conformance | None, with_changes: boo
         f"Cases: {model.cases:,}. Events: {model.events:,}. "
         f"Activities: {len(model.activities):,}. Edges: {len(model.edges):,}."
     )
+    if note := found.thresholds.choice:
+        console().print(f"{note} --no-automatic shows the full model.")
     activities = [(a.name, a.count, listed(a.participants, 3)) for a in model.activities]
     print_top("", ["Activity", "Count", "Participants"], activities)
     edges = [(e.source, e.target, e.count, f"{e.confidence:.4f}") for e in model.edges]

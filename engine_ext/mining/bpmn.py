@@ -4,11 +4,11 @@ A log does not say why a case took a branch. So the splits carry no conditions, 
 for a choice at each until someone adds them.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from engine_ext.diagrams import Diagram
 from engine_ext.mining.model import END, START
-from engine_ext.mining.net import Net
+from engine_ext.mining.net import Net, choices
 
 
 def write_bpmn(net: Net, process: str, name: str) -> bytes:
@@ -28,14 +28,14 @@ def _draw(diagram: Diagram, net: Net, start: str, end: str, in_block: bool = Fal
         else:
             entries[node] = exits[node] = diagram.add("userTask", node)
 
-    choices = _choices(net)
-    for node, ways_in in Counter(node for _, ways in choices for node in ways).items():
+    splits = choices(net)
+    for node, ways_in in Counter(node for _, ways in splits for node in ways).items():
         # A task takes whichever flow comes, but a parallel gateway would wait for all.
         if ways_in > 1 and (node in net.blocks or (node == END and in_block)):
             merge = diagram.add("exclusiveGateway", id=f"before_{entries[node]}")
             diagram.connect(merge, entries[node])
             entries[node] = merge
-    for sources, ways in choices:
+    for sources, ways in splits:
         if len(ways) == 1:
             diagram.connect(exits[sources[0]], entries[next(iter(ways))])
             continue
@@ -46,17 +46,3 @@ def _draw(diagram: Diagram, net: Net, start: str, end: str, in_block: bool = Fal
             # A flow to a task needs no name for someone to choose it.
             name = "Done" if node == END else f"{node} and others" if node in net.blocks else ""
             diagram.connect(split, entries[node], name)
-
-
-def _choices(net: Net) -> list[tuple[list[str], Counter[str]]]:
-    """The nodes' ways on. Nodes that offer the same choice share one gateway."""
-    onward: dict[str, Counter[str]] = defaultdict(Counter)
-    for (source, target), count in net.flows.items():
-        onward[source][target] = count
-    shared: dict[object, tuple[list[str], Counter[str]]] = {}
-    for source, ways in onward.items():
-        key = frozenset(ways) if len(ways) > 1 else source
-        sources, total = shared.setdefault(key, ([], Counter()))
-        sources.append(source)
-        total.update(ways)
-    return list(shared.values())

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from functools import cache, cached_property
 
+from msgspec.structs import replace
+
 from engine_ext.core.events import Trace
 from engine_ext.mining.bpmn import write_bpmn
 from engine_ext.mining.changes import changes
@@ -29,6 +31,7 @@ from engine_ext.mining.observations import Observations, label
 from engine_ext.mining.process_map import View, draw_map
 from engine_ext.mining.replay import replay
 from engine_ext.mining.retirement import current
+from engine_ext.mining.untangling import untangled
 
 
 class Discovery:
@@ -43,7 +46,15 @@ class Discovery:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self._seen, self._thresholds)
+        graph, given = Graph(self._seen, self._thresholds), self._thresholds
+        if given.automatic:
+            return untangled(graph.simplified(noise=0.0, blocks=True))
+        return graph.simplified(given.noise, given.blocks)
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Those in force, with what was chosen for this log."""
+        return self.graph.thresholds
 
     @cached_property
     def follows(self) -> dict[Pair, int]:
@@ -78,9 +89,18 @@ class Discovery:
     def net(self) -> Net:
         return build_net(self.graph)
 
-    def svg(self, view: View = "frequency", detail: float = 0.5) -> str:
-        """The process map. `detail` runs from the main paths at 0 to all that happens at 1."""
-        return draw_map(self.graph, view, detail)
+    def svg(self, view: View = "frequency", detail: float = 0.5, *, retired: bool = True) -> str:
+        """The process map. `detail` runs from the main paths at 0 to all that happens at 1.
+
+        Without `retired`, it is the map of all history, on which nothing is marked as gone.
+        """
+        return draw_map(self.graph if retired else self._all_history, view, detail)
+
+    @cached_property
+    def _all_history(self) -> Graph:
+        if not any(map(self.graph.gone, self.graph.absences)):
+            return self.graph
+        return Discovery(self._seen, replace(self._thresholds, retirement="never")).graph
 
     def bpmn(self, process: str = "mined", name: str = "") -> bytes:
         """An executable diagram in which every case can reach its end."""

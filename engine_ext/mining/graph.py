@@ -3,16 +3,19 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection
+from copy import copy
 from functools import cached_property
 from itertools import combinations
+
+from msgspec.structs import replace
 
 from engine_ext.mining import heuristics, retirement
 from engine_ext.mining.blocks import find_blocks, parallel_pairs
 from engine_ext.mining.concurrency import causal_links
 from engine_ext.mining.gaps import STRAYS
-from engine_ext.mining.heuristics import Candidate, neighbours
+from engine_ext.mining.heuristics import Candidate, connect, neighbours, without_noise
 from engine_ext.mining.model import END, START, Gateway, GatewayKind, Pair, Side, Thresholds
-from engine_ext.mining.observations import Observations
+from engine_ext.mining.observations import Observations, Variant, steps_of
 from engine_ext.mining.retirement import Absence, current
 
 
@@ -44,6 +47,24 @@ class Graph:
         self.edges = heuristics.select(self.live, thresholds) | returned
         self.retired_edges = ever - self.live.keys()
 
+    def simplified(self, noise: float, blocks: bool) -> "Graph":
+        """Without the ways on that count as noise, and maybe without parallel blocks.
+
+        Every task stays on a path from start to end, and nothing is retired or brought back.
+        """
+        simpler = copy(self)
+        simpler.thresholds = replace(self.thresholds, noise=noise, blocks=blocks)
+        if not blocks:
+            simpler.blocks, simpler.concurrent = [], set()
+            counts = {pair: self.observed[pair].count for pair in self.live.keys() & self.observed}
+            weights = dict.fromkeys(self.live, 0) | counts
+            simpler.edges = connect(without_noise(counts, noise), weights)
+        elif noise:
+            weights = {pair: self._frequency(pair) for pair in self.live}
+            usual = without_noise({pair: weights[pair] for pair in self.edges}, noise)
+            simpler.edges = connect(usual, {pair: weights[pair] for pair in self.edges})
+        return simpler
+
     def gone(self, pair: Pair) -> Absence | None:
         return current(self.absences.get(pair))
 
@@ -57,6 +78,12 @@ class Graph:
         kind: GatewayKind = "xor" if not together else "and" if together == len(pairs) else "mixed"
         strongest = max(self._parallelism(task, side, *pair) for pair in pairs)
         return Gateway(task, side, kind, sorted(branches), strongest)
+
+    @cached_property
+    def current_cases(self) -> list[Variant]:
+        """The recent cases that took no retired edge."""
+        gone = set(filter(self.gone, self.absences))
+        return [case for case in self.seen.recent if gone.isdisjoint(steps_of(case))]
 
     @cached_property
     def participant_absences(self) -> dict[str, dict[str, list[Absence]]]:
@@ -114,6 +141,12 @@ class Graph:
     def _linked(self, source: str, target: str) -> int:
         cases = self._links.get((source, target))
         return cases.total() if cases else 0
+
+    def _frequency(self, pair: Pair) -> int:
+        """How often the edge was taken, also where parallel work came between its tasks."""
+        if not self._in_blocks.intersection(pair) or pair not in self._links:
+            return self.seen.count(*pair)
+        return self._linked(*pair) * self.seen.occurrences[pair[0]] // self._runs[pair[0]]
 
     def _share(self, source: str, target: str) -> float:
         count = self._linked(source, target)

@@ -82,6 +82,19 @@ def select(candidates: Mapping[Pair, Candidate], thresholds: Thresholds) -> set[
     return connect(chosen, weights)
 
 
+def without_noise(counts: Mapping[Pair, int], noise: float) -> set[Pair]:
+    """The edges that reach this share of the commonest from their source, and to their target.
+
+    >>> sorted(without_noise({("A", "B"): 50, ("A", "C"): 45, ("A", "D"): 4, ("D", "B"): 4}, 0.1))
+    [('A', 'B'), ('A', 'C')]
+    """
+    most_from: dict[str, int] = defaultdict(int)
+    most_to: dict[str, int] = defaultdict(int)
+    for (a, b), count in counts.items():
+        most_from[a], most_to[b] = max(most_from[a], count), max(most_to[b], count)
+    return {(a, b) for (a, b), n in counts.items() if n >= noise * max(most_from[a], most_to[b])}
+
+
 def connect(chosen: Collection[Pair], weights: Mapping[Pair, float]) -> set[Pair]:
     """Adds the heaviest edges that it takes to put each task on a path from start to end."""
     edges = set(chosen)

@@ -3,7 +3,7 @@
 import zlib
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from itertools import chain
 
@@ -16,7 +16,7 @@ from engine_ext.mining.count_table import from_bytes, to_bytes
 from engine_ext.mining.counts import Counts, RecentCase
 from engine_ext.mining.discovery import Discovery
 from engine_ext.mining.intake import Intake, People, TaskNumbers
-from engine_ext.mining.model import Thresholds
+from engine_ext.mining.model import AUTOMATIC, Thresholds
 from engine_ext.mining.observations import Observations
 
 FORMAT = 1
@@ -105,11 +105,17 @@ class Miner:
     def open_cases(self) -> int:
         return len(self._intake.cases)
 
-    def discover(self, thresholds: Thresholds | None = None) -> Discovery:
-        """A snapshot, which later events do not change."""
+    def discover(
+        self, thresholds: Thresholds | None = None, labels: Mapping[str, str] | None = None
+    ) -> Discovery:
+        """A snapshot, which later events do not change. Without thresholds, it chooses them.
+
+        `labels` gives some activities another name, which no other activity may have.
+        """
         self._flush()
-        seen = Observations(self._counts, self.activities, list(self._intake.people))
-        return Discovery(seen, thresholds or Thresholds())
+        names = [(labels or {}).get(name, name) for name in self.activities]
+        seen = Observations(self._counts, names, list(self._intake.people))
+        return Discovery(seen, thresholds or AUTOMATIC)
 
     def dump(self) -> bytes:
         self._flush()

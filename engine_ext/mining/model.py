@@ -1,11 +1,13 @@
 """What the miner is told, and what it reports."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, fields
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import percent
 
 START, END = "[start]", "[end]"
 Pair = tuple[str, str]
@@ -28,6 +30,9 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     obsolete: float = 0.99  # heuristic 5, under the paper's rule
     share: float = 0.05  # of a task's recent runs; keeps an edge that is too young for the above
     retirement: RetirementRule = "sound"
+    noise: float = 0.0  # drops an edge with less than this share of its commonest rival's count
+    blocks: bool = True  # if not, parallel work appears as the orders in which it was seen
+    automatic: bool = False  # `noise` and `blocks` are chosen to suit the log
 
     def __post_init__(self) -> None:
         if self.retirement not in ("sound", "paper", "never"):
@@ -36,10 +41,38 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
             )
         if type(self.observations) is not int or self.observations < 1:
             raise InvalidInput("The threshold observations must be a whole number, at least 1.")
-        for name in sorted(set(self.__struct_fields__) - {"retirement", "observations"}):
+        for name in ("blocks", "automatic"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InvalidInput(f"The setting {name} must be true or false, not {value!r}.")
+        for name in SHARES:
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
                 raise InvalidInput(f"The threshold {name} must be from 0 to 1, not {value!r}.")
+
+    @property
+    def choice(self) -> str | None:
+        """What the automatic choice has left out, in a sentence."""
+        rare = f"edges with under {percent(self.noise)} of their commonest rival's count"
+        parts = [f"{rare} are left out"] * bool(self.noise)
+        parts += ["parallel work appears in its usual orders"] * (not self.blocks)
+        if not (self.automatic and parts):
+            return None
+        return f"To keep the model readable, {', and '.join(parts)}."
+
+    def changed(self, **changes: Any) -> "Thresholds":
+        """Setting a threshold of the edges ends the automatic choice, unless that is set too.
+
+        >>> Thresholds(automatic=True).changed(retirement="never").automatic
+        True
+        >>> Thresholds(automatic=True).changed(dependency=0.9).automatic
+        False
+        """
+        automatic = self.automatic and changes.keys() <= {"retirement", "obsolete"}
+        return Thresholds(**{**asdict(self), "automatic": automatic, **changes})
+
+
+SHARES = tuple(field.name for field in fields(Thresholds) if field.type is float)
+AUTOMATIC = Thresholds(automatic=True)
 
 
 class Activity(Struct):

@@ -5,17 +5,17 @@ block of nets that start together and are all awaited. Such nesting is sound wha
 Concurrency that forms no block is kept as the orders in which it was seen.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import chain
 
 from msgspec import Struct
 
 from engine_ext.mining.blocks import Block, Branch, project, runs_of
 from engine_ext.mining.graph import Graph
-from engine_ext.mining.heuristics import connect
+from engine_ext.mining.heuristics import connect, without_noise
 from engine_ext.mining.model import END, START, Pair
-from engine_ext.mining.observations import Variant
+from engine_ext.mining.observations import Variant, steps_of
 
 
 class Net(Struct):
@@ -26,8 +26,21 @@ class Net(Struct):
 
 def build_net(graph: Graph) -> Net:
     flows = {pair: graph.candidates[pair].count for pair in sorted(graph.edges)}
-    cases = [case for case in graph.seen.recent if not any(map(graph.gone, _steps(case)))]
-    return _nest(graph, set(graph.tasks), graph.blocks, flows, cases)
+    return _nest(graph, set(graph.tasks), graph.blocks, flows, graph.current_cases)
+
+
+def choices(net: Net) -> list[tuple[list[str], Counter[str]]]:
+    """The nodes' ways on. Nodes that offer the same choice share one gateway."""
+    onward: dict[str, Counter[str]] = defaultdict(Counter)
+    for (source, target), count in net.flows.items():
+        onward[source][target] = count
+    shared: dict[object, tuple[list[str], Counter[str]]] = {}
+    for source, ways in onward.items():
+        key = frozenset(ways) if len(ways) > 1 else source
+        sources, total = shared.setdefault(key, ([], Counter()))
+        sources.append(source)
+        total.update(ways)
+    return list(shared.values())
 
 
 def _nest(
@@ -73,12 +86,13 @@ def _flows(
         return counts
 
     flows = between_nodes(edges.items())
-    taken = between_nodes(Counter(pair for case in cases for pair in _steps(case)).items())
+    taken = between_nodes(Counter(chain.from_iterable(map(steps_of, cases))).items())
     left, entered = Counter[str](), Counter[str]()
     for (source, target), count in taken.items():
         left[source] += count
         entered[target] += count
-    for pair, count in taken.items():
+    for pair in without_noise(taken, graph.thresholds.noise):
+        count = taken[pair]
         often = count > 1 and count >= graph.thresholds.share * min(left[pair[0]], entered[pair[1]])
         if often and pair not in flows:
             flows[pair] = count * max(graph.seen.occurrences[END] // len(graph.seen.recent), 1)
@@ -99,7 +113,3 @@ def _inside(branch: frozenset[str], block: set[str], flows: Mapping[Pair, int]) 
         elif target in branch and source not in block:
             inside[START, target] += count
     return inside
-
-
-def _steps(case: Variant) -> Iterator[Pair]:
-    return pairwise((START, *case, END))

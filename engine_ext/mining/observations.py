@@ -1,9 +1,10 @@
 """The counts, unpacked into names and lists for the heuristics to read."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -19,6 +20,10 @@ Variant = tuple[str, ...]
 def label(activity: str) -> str:
     """A task that bears the name of a case's start or end is told apart by quotes."""
     return f'"{activity}"' if activity in (START, END) else activity
+
+
+def steps_of(case: Variant) -> Iterator[Pair]:
+    return pairwise((START, *case, END))
 
 
 class Relation(Struct):

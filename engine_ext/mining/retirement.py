@@ -56,7 +56,9 @@ def absent_task(seen: Observations, task: str, sources: Collection[str]) -> Abse
 
 def _horizon(seen: Observations, edges: Iterable[Relation]) -> int:
     lag = _LAG * max((edge.waited + edge.worked) // edge.count for edge in edges)
-    return bisect_right(seen.period_ends, seen.latest - lag)
+    # Once no more cases begin, as near the end of an export, only the slow ones are left.
+    last_start = max(edge.periods[-1] for edge in seen.outgoing[START].values())
+    return min(bisect_right(seen.period_ends, seen.latest - lag), last_start + 1)
 
 
 def absent_links(

@@ -113,3 +113,14 @@ def test_unfinished_cases_make_no_end_once_the_ends_are_named(tmp_path, state):
     assert mine(log)["ends"] == ["b", "c"]
     found = mine(f"{log} --end c {state}")
     assert (found["cases"], found["ends"]) == (20, ["c"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "marked"),
+    [("", False), ("--changes", True), ("--state state", True), ("--retirement sound", True)],
+)
+def test_only_a_map_that_follows_change_marks_what_was_retired(tmp_path, flags, marked):
+    run(f"all.xes --svg out.svg {flags}")
+    drawn = (tmp_path / "out.svg").read_text()
+    assert ">BR3<" in drawn
+    assert ("retired" in drawn, "stroke-dasharray" in drawn) == (marked, marked)

@@ -96,3 +96,11 @@ def test_an_occasional_participant_stays():
     draw = random.Random(3)
     cases = ["A:kim" if draw.random() < 0.03 else "A:lee" for _ in range(600)]
     assert people(cases + ["A:lee"] * 45) == (["lee", "kim"], [])
+
+
+def test_the_quick_way_is_not_retired_when_only_slow_cases_are_left():
+    log = traces(["A B", "A C B D"] * 100)
+    for trace in log[1::2]:
+        for event in trace.events[2:]:
+            event.time += timedelta(days=90)
+    assert not mined(log).discover().model.retired

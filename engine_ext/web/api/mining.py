@@ -15,7 +15,7 @@ MINING = [
     Route(f"GET {MINED}/changes", "viewer", "list_mined_model_changes",
           "List the mined model's changes", Mining.changes, "version since"),
     Route(f"GET {MINED}/map", "viewer", "draw_process_map", "Draw the process map", Mining.map,
-          "version view detail", sends="{process}-map.svg"),
+          "version view detail retired", sends="{process}-map.svg"),
     Route(f"GET {MINED}/bpmn", "viewer", "download_mined_bpmn", "Download the mined BPMN",
           Mining.bpmn, "version", sends="{process}-mined.bpmn"),
     Route(f"POST {MINED}/deploy", "owner", "deploy_mined_bpmn", "Deploy the mined BPMN",

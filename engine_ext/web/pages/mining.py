@@ -9,6 +9,7 @@ from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import Overlays
+from engine_ext.mining.model import SHARES
 from engine_ext.mining.process_map import View
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout
@@ -20,7 +21,6 @@ pages = Pages("mining", __name__)
 _CHANGES = 10
 _READABLE_TASKS = 30  # a map with more opens on its main paths
 _USUAL_LAG = 500  # events; a busy process is always a few behind
-_SHARES = ("dependency", "relative_to_best", "loop1", "loop2", "parallel", "obsolete", "share")
 
 
 @pages.show(f"{PROCESS}/mining", "viewer")
@@ -31,8 +31,10 @@ def show(process: str) -> str:
     view, detail = forms.text("view") or "frequency", forms.share("detail", "The detail")
     if detail is None:
         detail = 0.5 if len(model.activities) <= _READABLE_TASKS else 0.0
+    retired = forms.text("period") != "all"
     try:
-        drawn = Markup(mining.map(process, version, view=cast(View, view), detail=detail))
+        svg = mining.map(process, version, view=cast(View, view), detail=detail, retired=retired)
+        drawn = Markup(svg)
     except InvalidInput as error:
         g.problem = error
     only = forms.text("changes")
@@ -49,6 +51,8 @@ def show(process: str) -> str:
         is_behind=_uncounted(process) > _USUAL_LAG,
         view=view,
         detail=detail,
+        marks_retired=retired and bool(model.retired or model.retired_activities),
+        choice=mining.discover(process, version).thresholds.choice,
         only=only,
         changes=changes[offset : offset + _CHANGES + 1],
         offset=offset,
@@ -94,16 +98,33 @@ def deploy(process: str) -> Response:
     return forms.done(message, "versions.show", process=process, version=version.label)
 
 
+@pages.change(f"{PROCESS}/mining/retirement", "owner", show)
+def configure_retirement(process: str) -> str:
+    obsolete = forms.number("obsolete", "The obsolescence")
+    _save(process, retirement=forms.text("retirement"), obsolete=obsolete)
+    return "The rule for retirement is saved."
+
+
 @pages.change(f"{PROCESS}/mining/thresholds", "owner", show)
 def configure(process: str) -> str:
-    typed = {
-        "retirement": forms.text("retirement"),
-        "observations": forms.whole("observations", "The fewest observations"),
-        **{name: forms.number(name, f"The threshold {name}") for name in _SHARES},
-    }
+    _save(
+        process,
+        blocks={"yes": True, "no": False}.get(forms.text("blocks") or ""),
+        observations=forms.whole("observations", "The fewest observations"),
+        **{name: forms.number(name, f"The threshold {name}") for name in SHARES},
+    )
+    return "The thresholds are saved."
+
+
+@pages.change(f"{PROCESS}/mining/automatic", "owner", show)
+def choose_automatically(process: str) -> str:
+    _save(process, automatic=True)
+    return "The miner now chooses how much to leave out."
+
+
+def _save(process: str, **typed: object) -> None:
     changed = {name: value for name, value in typed.items() if value is not None}
     engine.mining.configure(process, by=user_name(), **changed)
-    return "The thresholds are saved."
 
 
 def _uncounted(process: str) -> int:

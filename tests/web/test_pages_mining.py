@@ -1,0 +1,43 @@
+import pytest
+
+from engine_ext.logs import write_log
+from tests.mining.logs import traces
+from tests.mining.test_untangling import TANGLED
+from tests.web.visitors import Visitor
+
+PAGE = "/process/desk/mining"
+
+
+@pytest.fixture
+def engine(scratch_engine):
+    return scratch_engine
+
+
+@pytest.fixture
+def kim(host):
+    return Visitor(host)
+
+
+def mine(engine, folder, cases):
+    write_log(folder / "log.xes", traces(cases))
+    engine.imports.add("desk", folder / "log.xes")
+    engine.run_due()
+
+
+def test_the_owner_sees_the_choice_fixes_it_and_hands_it_back(kim, engine, tmp_path):
+    mine(engine, tmp_path, TANGLED)
+    chosen = engine.mining.thresholds("desk")
+    page = kim.open(PAGE).submit("Save the rule", retirement="never")
+    assert "To keep the model readable" in page.text
+    page = page.submit("Save thresholds")
+    assert engine.mining.thresholds("desk") == chosen.changed(retirement="never", automatic=False)
+    page = page.submit("Save thresholds", noise="0", blocks="no")
+    assert "To keep the model readable" not in page.text
+    page.submit("Choose thresholds automatically")
+    assert engine.mining.thresholds("desk") == chosen.changed(retirement="never")
+
+
+def test_the_map_of_all_history_marks_nothing_as_retired(kim, engine, tmp_path):
+    mine(engine, tmp_path, ["A B D", "A C D"] * 30 + ["A C D"] * 60)
+    assert "no longer happens" in kim.open(PAGE).text.partition("As a BPMN")[0]
+    assert "no longer happens" not in kim.open(f"{PAGE}?period=all").text.partition("As a BPMN")[0]
