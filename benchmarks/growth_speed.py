@@ -25,6 +25,8 @@ class SilentHost:
     def record(self, *event):
         pass
 
+    clocks = None
+
     def checkpoint(self, element):
         return {}
 

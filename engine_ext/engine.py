@@ -16,6 +16,7 @@ from engine_ext.history.import_drafts import Drafts
 from engine_ext.history.import_undo import Undoing
 from engine_ext.history.imports import Imports
 from engine_ext.history.log import History
+from engine_ext.history.metrics import Metrics
 from engine_ext.mining.live.service import Mining
 from engine_ext.ppis.service import Ppis
 from engine_ext.prediction.live.registry import Registry
@@ -25,9 +26,11 @@ from engine_ext.prediction.live.tracking import Tracking
 from engine_ext.prediction.live.training_jobs import TrainingJobs
 from engine_ext.routing.live.dispatch import Dispatcher
 from engine_ext.routing.live.service import Experiments
+from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.courier import Courier
+from engine_ext.runtime.deadlines import Deadlines
 from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hook_register import HookRegister
@@ -37,15 +40,18 @@ from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.repair import Repairs
 from engine_ext.runtime.senders import Senders
 from engine_ext.runtime.services import Services
 from engine_ext.runtime.step import StepContext
+from engine_ext.runtime.step_times import StepTimes
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.timers import Timers
 from engine_ext.runtime.triggers import Triggers
 from engine_ext.runtime.versions import Versions
 from engine_ext.runtime.waits import WaitStore
+from engine_ext.runtime.workload import Workload
 from engine_ext.work.audit import Audit
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.jobs import Jobs
@@ -82,24 +88,28 @@ class Engine:
         log = self.log = History(db)
         processes = self.processes = Processes(db)
         versions = self.versions = Versions(db, clock, processes, audit, trust_scripts)
+        calendars = self.calendars = Calendars(db, processes, versions, audit)
         mailbox, waits = Mailbox(db, clock, incidents, audit), WaitStore(db, incidents)
         register = HookRegister(db, processes, incidents)
         context = StepContext(
             db, clock, versions, hooks, register, log, waits, jobs, incidents, audit
         )
-        store = CaseStore(context, processes, mailbox)
+        self._step_times = StepTimes(db)
+        store = CaseStore(context, processes, mailbox, self._step_times)
         teams = self.teams = Teams(db, processes, versions, audit)
         cases = self.cases = Cases(db, clock, processes, versions, hooks, store, teams, incidents)
         tasks = self.tasks = Tasks(db, clock, store, mailbox, teams)
         self.services = Services(db, clock, versions, tasks, teams, incidents, watchdog)
         timers = Timers(db, clock, versions, store, incidents, watchdog)
-        triggers = Triggers(db, clock, versions, cases, store, jobs, watchdog)
+        triggers = Triggers(db, clock, versions, calendars, cases, store, jobs, watchdog)
         courier = Courier(db, clock, versions, store, cases, triggers, mailbox, incidents)
         senders = Senders(db, teams, triggers, mailbox.addresses)
         messages = self.messages = Messages(
             db, clock, processes, cases, mailbox, courier, senders, jobs
         )
         migration = CaseMigration(db, versions, store)
+        self.repairs = Repairs(store)
+        self.deadlines = Deadlines(db, processes, versions, calendars, store, jobs, audit)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
         erased = ErasedKeys(db)
         self.posting = Posting(db, clock, processes, store, external, erased)
@@ -116,9 +126,14 @@ class Engine:
             db, processes, versions, log, external, erased, drafts, undoing, eraser, audit
         )
         self.exports = Exports(db, processes, cases, log, audit)
+        self.metrics = Metrics(
+            clock, processes, Workload(db), incidents, followers, self._step_times
+        )
 
         # What is learned from it.
-        ppis = self.ppis = Ppis(db, processes, versions, store, log, hooks, erasure, jobs, audit)
+        ppis = self.ppis = Ppis(
+            db, processes, versions, calendars, store, log, hooks, erasure, jobs, audit
+        )
         dispatcher = Dispatcher(db, clock, processes, store, cases, external, hooks)
         self.experiments = Experiments(
             db, clock, processes, versions, log, followers, erasure, jobs, audit, ppis, dispatcher
@@ -167,6 +182,7 @@ class Engine:
     def close(self, patience: float | None = PATIENCE) -> None:
         """Gives the work in hand so many seconds to finish. What is cut off runs again later."""
         self._worker.stop(patience)
+        self._step_times.save()
         self.db.close()
 
     def __enter__(self) -> Self:

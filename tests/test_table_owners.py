@@ -15,7 +15,7 @@ TABLES = {
     "work": "audit clock_mark incidents jobs",
     "runtime": """case_parties cases erased_keys event_drafts events external_cases hooks
                   known_groups message_catchers message_correlations messages posted_ids processes
-                  settings task_parties triggers versions waits""",
+                  settings step_times task_parties triggers versions waits""",
     # The runtime writes cases and events as they happen; history answers for them afterwards.
     "history": """cases cursors draft_cases erased_ends erasure_cleanups events import_changes
                   imports""",

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from engine_ext.core.durations import time_zone
+from engine_ext.core.durations import parse_moment, time_zone
 from engine_ext.core.errors import InvalidInput
 
 MAX_CLOSED_DAYS = 5000
@@ -112,12 +112,32 @@ class Calendar(Struct, frozen=True):
         midnight = datetime.combine(day + timedelta(1), time.min, self.tzinfo)
         return midnight.astimezone(UTC) - timedelta.resolution
 
+    def moment_of(self, given: datetime | date | str, *, whole_day: bool = False) -> datetime:
+        """In UTC. A bare day is its start in this zone, or with `whole_day` its end."""
+        if isinstance(given, str):
+            moment = parse_moment(given, self.tzinfo)
+            given = (
+                moment if ":" in given or len(given.strip()) > len("2030-01-31") else moment.date()
+            )
+        if not isinstance(given, date) or given.year not in YEARS:
+            raise InvalidInput(f"{given!s:.60} is no date from {YEARS[0]} to {YEARS[-1]}.")
+        if not isinstance(given, datetime):
+            if whole_day:
+                return self.end_of(given)
+            given = datetime.combine(given, time.min)
+        return given.replace(tzinfo=given.tzinfo or self.tzinfo).astimezone(UTC)
+
     def add_working_days(self, day: date, count: int) -> date:
         """The `count`th working day after `day`."""
         year, place = day.year, bisect_right(_year(self, day.year).days, day) + count - 1
         while count and place >= len(days := _year(self, year).days):
             year, place = year + 1, place - len(days)
         return days[place] if count else day
+
+    def days_off(self, first: date) -> list[date]:
+        """The holidays and closed days, in the year from this day, that would have had hours."""
+        week, coming = parse_hours(self.hours), (first + timedelta(n) for n in range(365))
+        return [d for d in coming if week[d.weekday()] and d not in _year(self, d.year).days]
 
     def working_days(self, after: date, until: date) -> int:
         """How many there are after one day, up to and including another."""
@@ -128,6 +148,13 @@ class Calendar(Struct, frozen=True):
         first, last = sorted((self.day_of(start).year, self.day_of(end).year))
         years = (_year(self, year) for year in range(first, last + 1))
         return sum((year.worked_by(end) - year.worked_by(start) for year in years), timedelta(0))
+
+    def working_spans(self, first: date, last: date) -> Iterator[tuple[datetime, datetime]]:
+        """When the office opens and closes, in the years of these days and between."""
+        for number in range(first.year, last.year + 1):
+            year = _year(self, number)
+            for opens, (before, after) in zip(year.opens, pairwise(year.worked), strict=True):
+                yield opens, opens + (after - before)
 
     def add_working_time(self, start: datetime, span: timedelta) -> datetime:
         """The first moment by which so much has been worked, in UTC."""

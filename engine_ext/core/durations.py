@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left
 from calendar import monthrange
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import Self, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -43,6 +44,7 @@ class Period:
 
     months: int = 0
     span: timedelta = timedelta(0)
+    has_hours: bool = field(default=False, compare=False)  # tells PT24H from P1D
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -62,7 +64,7 @@ class Period:
             raise InvalidInput(f"The duration {text!r} has a part of a month. Write it in days.")
         if months / 12 + seconds / (366 * 86400) > MAX_YEARS:
             raise InvalidInput(f"The duration {text!r} is longer than {MAX_YEARS} years.")
-        return cls(int(months), timedelta(seconds=seconds))
+        return cls(int(months), timedelta(seconds=seconds), any(found.groups()[4:]))
 
     def after(self, start: _Day, times: int = 1) -> _Day:
         """A day that the month lacks becomes its last: 31 January + P1M is 28 February."""
@@ -117,8 +119,8 @@ def _count(amount: float, unit: str) -> str:
     return f"{amount:.10g} {unit}{'' if amount == 1 else 's'}"
 
 
-def parse_moment(text: str) -> datetime:
-    """An ISO 8601 date or time, with an offset, `[Europe/Oslo]` or `@Europe/Oslo`; else UTC."""
+def parse_moment(text: str, usual: tzinfo = UTC) -> datetime:
+    """An ISO 8601 date or time, with an offset, `[Europe/Oslo]` or `@Europe/Oslo`, or `usual`."""
     written, _, zone_name = text.strip().replace("[", "@").removesuffix("]").partition("@")
     try:
         moment = datetime.fromisoformat(written.upper())
@@ -127,7 +129,7 @@ def parse_moment(text: str) -> datetime:
             f"{text[:80]!r} is not a date. Write it as 2030-01-31 or 2030-01-31T09:00:00Z."
         ) from None
     if not zone_name:
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment if moment.tzinfo else moment.replace(tzinfo=usual)
     zone = time_zone(zone_name)
     try:
         return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
@@ -150,26 +152,28 @@ class Schedule:
     first: datetime | None = None
     last: datetime | None = None
     repetitions: int | None = 1  # None: without end
+    zone: tzinfo = UTC  # of dates that name none, and of whole days
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    @lru_cache(256)
+    def parse(cls, text: str, zone: tzinfo = UTC) -> "Schedule":
         """Reads `2030-01-31T09:00Z`, `P14D`, or `R[n]/[first/]period[/last]`."""
         text = text.strip()
         if cycle := re.fullmatch(r"[Rr](\d{0,9}|-1)/(.+)", text):
             repetitions = None if cycle[1] in ("", "-1") else int(cycle[1])
-            return cls._parse_cycle(text, repetitions, cycle[2])
+            return replace(cls._parse_cycle(text, repetitions, cycle[2], zone), zone=zone)
         if re.fullmatch(r"([\d*?/,-]+ +){3}\S+( +\S+){1,3}|@[a-z]+", text):
             raise InvalidInput(
                 f"{text[:80]!r} is a cron expression. Write the cycle in ISO 8601, such as "
                 "R/2030-01-07T09:00[Europe/Oslo]/P1W."
             )
-        part = _parse_part(text)
-        return cls(period=part) if isinstance(part, Period) else cls(first=part)
+        part = _parse_part(text, zone)
+        return cls(period=part, zone=zone) if isinstance(part, Period) else cls(first=part)
 
     @classmethod
-    def _parse_cycle(cls, text: str, repetitions: int | None, rest: str) -> Self:
+    def _parse_cycle(cls, text: str, repetitions: int | None, rest: str, zone: tzinfo) -> Self:
         # A slash that is not followed by a date or a duration belongs to a zone's name.
-        match [_parse_part(part) for part in re.split(r"/(?=\d|[Pp][Tt]?\d)", rest)]:
+        match [_parse_part(part, zone) for part in re.split(r"/(?=\d|[Pp][Tt]?\d)", rest)]:
             case [Period() as period]:
                 cycle = cls(period, None, None, repetitions)
             case [datetime() as first, Period() as period]:
@@ -216,7 +220,7 @@ class Schedule:
             return self.first.astimezone(UTC) if self.first and not fired else None
         if self.first is None:
             index = fired
-            moment = self.period.after(start.astimezone(UTC), fired + 1)
+            moment = _round(start.astimezone(self.zone), self.period, fired + 1)
         else:
             index = fired + _rounds_before(start, self.first, self.period)
             moment = _round(self.first, self.period, index)
@@ -224,13 +228,13 @@ class Schedule:
         return None if spent or (self.last and moment > self.last) else moment
 
 
-def _parse_part(text: str) -> Period | datetime:
-    return parse_moment(text) if re.match(r"\d{4}-?[\dW]", text) else Period.parse(text)
+def _parse_part(text: str, zone: tzinfo) -> Period | datetime:
+    return parse_moment(text, zone) if re.match(r"\d{4}-?[\dW]", text) else Period.parse(text)
 
 
 def _round(first: datetime, period: Period, index: int) -> datetime:
     """Whole days keep the zone's time of day over a clock change; hours are elapsed time."""
-    if period.span % timedelta(days=1):
+    if period.has_hours or period.span % timedelta(days=1):
         first = first.astimezone(UTC)
     return period.after(first, index).astimezone(UTC)
 

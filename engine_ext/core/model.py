@@ -77,3 +77,4 @@ class Wait(Struct, frozen=True):
     priority: int = 0  # the task's own
     name: str | None = None  # of a task whose name is an expression
     item: str | None = None  # of a multi-instance activity, such as "2 of 3: Fire brigade"
+    paused: bool = False  # it has no `due` while the deadline that it follows is not running

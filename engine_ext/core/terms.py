@@ -10,7 +10,6 @@ from engine_ext.core.durations import Period
 from engine_ext.core.errors import InvalidInput
 
 _WORKING = re.compile(r"\b(?:working|business|work) ?(?=day|hour|min)", re.IGNORECASE)
-_HAS_HOURS = re.compile(r"^P.*T|\d ?(h|min|s)", re.IGNORECASE)
 _LONGEST = timedelta(days=20 * 366)
 
 
@@ -64,7 +63,7 @@ def parse_term(text: str) -> Term:
             f"{text[:80]!r} is no length of time. Write it as '40 working days', "
             "'16 working hours' or '8 weeks'."
         ) from None
-    in_days = not _HAS_HOURS.search(plain)
+    in_days = not period.has_hours
     if in_days and period.span % timedelta(1):
         raise InvalidInput(f"{text!r} has a part of a day. Write it in hours.")
     if working and not re.fullmatch(r"\d+ ?days?|([\d.]+ ?(hours?|min\w*),? ?)+", plain.lower()):

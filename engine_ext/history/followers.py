@@ -61,6 +61,11 @@ class Followers:
         """The position that every follower has reached, those of other nodes included."""
         return int(self._db.value("SELECT MIN(position) FROM cursors") or 0)
 
+    def lags(self) -> dict[str, int]:
+        """How many events each has yet to see, those of other nodes included."""
+        sql = "SELECT follower, (SELECT COUNT(*) FROM events WHERE id > position) FROM cursors"
+        return dict(self._db.rows(sql))
+
     def failing(self) -> set[str]:
         return self._incidents.subjects("follower")
 

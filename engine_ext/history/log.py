@@ -127,13 +127,15 @@ class History(EventLog):
         )
         return first, oldest_open
 
-    def open_by_day(self, process: str) -> list[tuple[str | None, int, int]]:
-        """Each version and day of starting, with its count of open cases."""
-        return self._db.rows(
-            f"""SELECT version, started_at / {DAY}, COUNT(*) FROM cases
+    def open_by_start(self, process: str) -> list[tuple[str | None, datetime, int]]:
+        """Open cases by version and quarter of an hour, which lies within a day in every zone."""
+        quarter = DAY // 96
+        rows = self._db.rows(
+            f"""SELECT version, started_at / {quarter}, COUNT(*) FROM cases
                 WHERE process = ? AND status IN ('running', 'suspended') GROUP BY 1, 2""",
             (process,),
         )
+        return [(version, from_micros(quarter * int(n)), count) for version, n, count in rows]
 
     def open_seconds(self, process: str, version: str) -> dict[str, float]:
         """By element, the mean time from opening to completion in the version's latest cases."""

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import compile_expression
+from engine_ext.core.terms import is_working_term, parse_term
 from engine_ext.core.text import filled_in, located, one_of
 from engine_ext.ppis.definition import ISO_DURATION, Better, Ppi, as_number
 
@@ -56,6 +57,8 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     measure = one_of("measure", str(given.get("measure", implied)).lower(), _NEEDS)
     if measure == "variable":
         given.setdefault("variable", name)
+    working_time = _counts_working_time(given.pop("working_time", False), measure)
+    given.pop("calendar", None)  # as in a definition that was read back; the engine sets it
     for key in given:
         one_of(f"setting, for the measure {measure!r}, called", key, _SHARED + _NEEDS[measure])
     if "wait" in given:
@@ -76,14 +79,21 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
             "say measure='duration'."
         )
     if "target" in given:
-        given["target"] = _target(given["target"], is_time)
+        given["target"] = _target(given["target"], is_time, working_time)
     if "default" in given:
         if measure == "reported":
             raise InvalidInput("A value that is never reported is left out; it takes no default.")
         given["default"] = amount(given["default"], is_time)
     if "expression" in given:
         compile_expression(given["expression"])
-    return Ppi(name, **given)
+    return Ppi(name, working_time=working_time, **given)
+
+
+def _counts_working_time(given: object, measure: str) -> bool:
+    answer = one_of("working_time", str(given).lower(), ("true", "yes", "false", "no"))
+    if answer in ("true", "yes") and measure not in ("duration", "between"):
+        raise InvalidInput("Only a duration, or the time between two steps, counts working time.")
+    return answer in ("true", "yes")
 
 
 def amount(given: object, is_time: bool) -> float:
@@ -102,6 +112,9 @@ def _span(given: object) -> timedelta | None:
         return given
     if not isinstance(given, str):
         return None
+    if is_working_term(given):
+        term = parse_term(given)
+        return None if term.in_days else term.period.span
     try:
         return parse_duration(given)
     except InvalidInput:
@@ -117,8 +130,15 @@ def _waiting_limit(given: object) -> str:
     return _as_iso(timedelta(seconds=seconds))
 
 
-def _target(target: object, is_time: bool) -> str | float:
+def _target(target: object, is_time: bool, working_time: bool) -> str | float:
     span = _span(target)
+    if is_time and isinstance(target, str) and is_working_term(target):
+        if span is None or not working_time:  # its length differs from case to case
+            return " ".join(target.split())
+    elif working_time and span and isinstance(target, str) and parse_term(target).in_days:
+        raise InvalidInput(f"Write the target {target!r} in working days or working hours.")
+    if working_time and span is not None:
+        return f"PT{span.total_seconds():.0f}S"
     if span is not None:
         return _as_iso(span)
     if not isinstance(target, str) or re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", target):

@@ -9,19 +9,24 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.events import REMARK_KINDS, Event, Trace
 from engine_ext.core.expressions import compile_expression
+from engine_ext.core.terms import is_working_term, parse_term
 
 Measure = Literal["duration", "between", "count", "variable", "expression", "reported"]
 Better = Literal["lower", "higher"]
+Unit = Literal["number", "seconds", "working_seconds"]
 
 LARGEST_VALUE = 1e30  # squares and sums of values must stay finite
 ISO_DURATION = re.compile(r"P(T?\d[\dYMWDTHS.,]*)?", re.IGNORECASE)
 
 
+_USUAL_CALENDAR = Calendar()
 _compiled = lru_cache(256)(compile_expression)
 _duration = lru_cache(256)(parse_duration)
 
@@ -49,10 +54,21 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
     expression: str | None = None  # "expression"
     wait: str | None = None  # "reported": how long after the end a value is accepted
     default: float | None = None  # for a completed case that has no value
+    working_time: bool = False  # a time counts only the calendar's working hours
+    calendar: Calendar | None = None  # the process's, which the engine fills in where it matters
 
     @property
     def is_time(self) -> bool:
         return self.measure in ("duration", "between")
+
+    @property
+    def unit(self) -> Unit:
+        return "working_seconds" if self.working_time else "seconds" if self.is_time else "number"
+
+    def with_calendar(self, calendar: Calendar) -> "Ppi":
+        has_dated_target = self.is_time and self.target is not None and self.fixed_target is None
+        matters = (self.working_time or has_dated_target) and calendar != _USUAL_CALENDAR
+        return replace(self, calendar=calendar if matters else None)
 
     @property
     def elements(self) -> list[str]:
@@ -70,13 +86,21 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         is_duration = ISO_DURATION.fullmatch(self.target)
         return _duration(self.target).total_seconds() if is_duration else None
 
+    @property
+    def target_reads(self) -> frozenset[str]:
+        """The variables that its target comes from."""
+        target = self.target
+        if self.fixed_target is not None or not isinstance(target, str) or is_working_term(target):
+            return frozenset()
+        return _compiled(target).names
+
     def read(self, trace: Trace) -> Measurement:
         """Only a completed case has a value. Bad case data gives a `problem`, never an error."""
         if trace.status != "completed" or (trace.ended is None and trace.started is not None):
             return Measurement()
-        value = target = problem = None
+        value = target = limit = problem = None
         try:
-            target = self._target(trace)
+            target, limit = self._target(trace)
         except EngineError as error:
             problem = f"The target: {error}"
         try:
@@ -84,7 +108,11 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         except EngineError as error:
             problem = str(error)
         value = self.default if value is None else value
-        return Measurement(value, target, self.misses(value, target), problem)
+        missed = self.misses(value, target)
+        if limit and value == target and (stop := self._clock_stop(trace)):
+            # Working time stands still at the limit until the office opens again.
+            missed = self.misses(stop.timestamp(), limit.timestamp())
+        return Measurement(value, target, missed, problem)
 
     def value(self, trace: Trace) -> float | None:
         return self.read(trace).value
@@ -112,15 +140,20 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         """The moment after which the case misses its target, if it has one by now."""
         began = self._clock_start(trace) if self.is_time and self.better == "lower" else None
         try:
-            target = None if began is None else self._target(trace)
-            return None if began is None or target is None else began + timedelta(seconds=target)
+            target, limit = self._target(trace) if began else (None, None)
+            if limit or began is None or target is None:
+                return limit
+            span = timedelta(seconds=target)
+            return (
+                self._calendar.add_working_time(began, span) if self.working_time else began + span
+            )
         except (EngineError, OverflowError):
             return None
 
     def _measure(self, trace: Trace) -> float | None:
         if self.is_time:
             began, ended = self._clock_start(trace), self._clock_stop(trace)
-            return None if began is None or ended is None else (ended - began).total_seconds()
+            return None if began is None or ended is None else self._seconds(began, ended)
         if self.measure == "count":
             return float(sum(_completes(event, self.element) for event in trace.events))
         if self.measure == "reported":
@@ -145,15 +178,40 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         any(_completes(event, self.start) for event in events)  # skips to just past the start
         return next((event.time for event in events if _completes(event, self.end)), None)
 
-    def _target(self, trace: Trace) -> float | None:
+    @property
+    def _calendar(self) -> Calendar:
+        return self.calendar or _USUAL_CALENDAR
+
+    def _seconds(self, began: datetime, ended: datetime) -> float:
+        span = self._calendar.working_time(began, ended) if self.working_time else ended - began
+        return span.total_seconds()
+
+    def _target(self, trace: Trace) -> tuple[float | None, datetime | None]:
+        """In the PPI's unit, and as a moment where it is a date."""
         fixed = self.fixed_target
         if fixed is not None or not isinstance(self.target, str):
-            return fixed
-        found = _evaluate(self.target, trace)
+            return fixed, None
+        found = self.target if is_working_term(self.target) else _evaluate(self.target, trace)
         if not self.is_time or found is None:
-            return as_number(found)
-        began = self._clock_start(trace)
-        return None if began is None else _seconds_allowed(found, began)
+            return as_number(found), None
+        if (began := self._clock_start(trace)) is None:
+            return None, None
+        limit = self._limit(found, began)
+        if isinstance(limit, timedelta):
+            return limit.total_seconds(), None
+        return self._seconds(began, limit), limit
+
+    def _limit(self, target: object, began: datetime) -> datetime | timedelta:
+        if isinstance(target, str):
+            if is_working_term(target):
+                return parse_term(target).after(began, self._calendar)
+            target = _read_moment_or_span(target.strip())
+        if isinstance(target, timedelta):
+            return target
+        if not isinstance(target, date):
+            raise InvalidInput(f"The target {target!r:.60} is neither a duration nor a date.")
+        moment = target if isinstance(target, datetime) else datetime.combine(target, time.max)
+        return moment.replace(tzinfo=moment.tzinfo or self._calendar.tzinfo).astimezone(UTC)
 
 
 def final_variables(trace: Trace) -> Mapping[str, Any]:
@@ -193,17 +251,6 @@ def _evaluate(text: str, trace: Trace) -> Any:
         seconds = (trace.ended - trace.started).total_seconds()
         scope |= {"duration_seconds": seconds, "duration_days": seconds / 86400}
     return _compiled(text).evaluate(scope, trace.ended)
-
-
-def _seconds_allowed(target: object, began: datetime) -> float:
-    if isinstance(target, str):
-        target = _read_moment_or_span(target.strip())
-    if isinstance(target, timedelta):
-        return target.total_seconds()
-    if not isinstance(target, date):
-        raise InvalidInput(f"The target {target!r:.60} is neither a duration nor a date.")
-    moment = target if isinstance(target, datetime) else datetime.combine(target, time.max)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - began).total_seconds()
 
 
 def _read_moment_or_span(text: str) -> object:

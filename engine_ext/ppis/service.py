@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from msgspec import Struct
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import from_micros
 from engine_ext.core.durations import format_duration
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
@@ -25,6 +26,7 @@ from engine_ext.ppis.checking import make_ppi, ppis_in
 from engine_ext.ppis.definition import Ppi, as_number
 from engine_ext.ppis.store import ValueStore
 from engine_ext.ppis.summaries import PERIOD_DAYS, PeriodName, Preview, Summary
+from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.hooks import Hooks
 from engine_ext.runtime.processes import Processes, ProcessSettings
@@ -45,6 +47,7 @@ class _Defined(Struct, frozen=True):
 
 
 _SETTING = Format("ppis", dict[str, _Defined])
+_MEASURED_BY = Format("ppi_calendar", Calendar)
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Ppis:
     _db: Database
     _processes: Processes
     _versions: Versions
+    _calendars: Calendars
     _store: CaseStore
     _log: History
     _hooks: Hooks
@@ -60,7 +64,7 @@ class Ppis:
     _audit: Audit
 
     def __post_init__(self) -> None:
-        self._values = ValueStore(self._db, self._log)
+        self._values = ValueStore(self._db, self._log, self._calendars)
         self._hooks.follow("ppis")(self._follow)
         self._erasure.wait_for("ppis")
         self._erasure.before_erasing(self._keep_values)
@@ -68,6 +72,7 @@ class Ppis:
         self._jobs.register(_JOB, self._catch_up, lease=timedelta(minutes=10))
         self._versions.before_deployment(_check_diagram)
         self._versions.on_activation(self._adopt)
+        self._calendars.on_change(self._follow_calendar)
 
     def define(self, process: str, name: str, *, by: str | None = None, **settings: Any) -> Ppi:
         """Adds or replaces a PPI. `settings` are the fields of `Ppi`. Past cases get values too."""
@@ -128,7 +133,7 @@ class Ppis:
             step.audit("report ppi")
 
     def _checked(self, process: str, name: str, settings: dict[str, Any]) -> Ppi:
-        ppi = make_ppi(name, **settings)
+        ppi = make_ppi(name, **settings).with_calendar(self._calendars.get(process))
         if self._versions.list(process) and ppi.elements:
             known = self._versions.elements(process)
             in_diagrams = {name for element in known for name in (element.id, element.name)}
@@ -157,21 +162,37 @@ class Ppis:
             else:
                 defined[name] = _Defined(number := secrets.randbits(53), ppi)
                 if latest := self._log.ended_cases(process, PREVIEW_CASES):
-                    self._values.add({number: ppi}, latest)
+                    self._values.add(process, {number: ppi}, latest)
                 self._schedule(process, number)
             self._processes.put(process, _SETTING, defined)
             action = "define ppi" if ppi else "remove ppi"
             self._audit.record(action, by=by, process=process, name=name, definition=ppi)
 
-    def _schedule(self, process: str, number: int) -> None:
-        self._jobs.schedule(_JOB, {"ppi": number}, key=f"{_JOB}:{number}", process=process)
+    def _follow_calendar(self, process: str) -> None:
+        """Measures again under the same numbers, so that the values of erased cases stay."""
+        calendar = self._calendars.get(process)
+        if calendar == (self._processes.setting(process, _MEASURED_BY) or Calendar()):
+            return
+        self._processes.put(process, _MEASURED_BY, calendar)
+        defined = dict(_defined(self._processes.settings(process)))
+        for name, each in defined.items():
+            defined[name] = _Defined(each.number, each.ppi.with_calendar(calendar))
+            self._schedule(process, each.number, again=True)
+        self._processes.put(process, _SETTING, defined)
+
+    def _schedule(self, process: str, number: int, *, again: bool = False) -> None:
+        self._jobs.schedule(
+            _JOB, {"ppi": number, "again": again}, key=f"{_JOB}:{number}", process=process
+        )
 
     def _catch_up(self, job: Job) -> None:
         """Measures the past cases of a new definition, or clears away an old one's values."""
         process, number, store = str(job.process), job.payload["ppi"], self._values
         case_ids = self._log.ended_cases(process, _BATCH)
         while case_ids and (ppi := self._by_number(process).get(number)):
-            store.add({number: ppi}, case_ids, lock=True)
+            store.add(
+                process, {number: ppi}, case_ids, lock=True, again=job.payload.get("again", False)
+            )
             case_ids = self._log.ended_cases(process, _BATCH, before=case_ids[-1])
         if number not in self._by_number(process):
             while store.forget_some(number, 4 * _BATCH):
@@ -186,12 +207,12 @@ class Ppis:
             if self._processes.exists(process) and (ppis := self._by_number(process)):
                 case_ids = sorted(cases)
                 self._values.forget_cases(case_ids)
-                self._values.add(ppis, case_ids)
+                self._values.add(process, ppis, case_ids)
 
     def _keep_values(self, erasing: Erasing) -> None:
         ppis = self._by_number(erasing.process)
         if behind := {n: ppi for n, ppi in ppis.items() if self._jobs.is_pending(f"{_JOB}:{n}")}:
-            self._values.add(behind, erasing.case_ids)
+            self._values.add(erasing.process, behind, erasing.case_ids)
         if ppis:
             self._values.detach(erasing.case_ids)
 
@@ -204,8 +225,10 @@ class Ppis:
                 pass
 
     def _adopt(self, definition: Definition, by: str | None) -> None:
+        process = definition.process
+        self._follow_calendar(process)
         for ppi in ppis_in(definition.properties):
-            self._put(definition.process, ppi.name, ppi, by)
+            self._put(process, ppi.name, ppi.with_calendar(self._calendars.get(process)), by)
 
     def _by_number(self, process: str) -> dict[int, Ppi]:
         defined = _defined(self._processes.settings(process))

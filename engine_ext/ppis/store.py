@@ -4,29 +4,41 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from engine_ext.core.clock import DAY, EPOCH, to_micros
+from engine_ext.core.clock import EPOCH
 from engine_ext.db import Database, placeholders
 from engine_ext.history.log import History
 from engine_ext.ppis.definition import Ppi
-from engine_ext.ppis.summaries import DailyTotals
+from engine_ext.ppis.summaries import DailyTotals, day_number
+from engine_ext.runtime.calendars import Calendars
 
 _ADD = """INSERT INTO ppi_values (case_id, version, start_day, cancelled, ppi, value, missed)
-          VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+          VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT """
+_REPLACE = """(case_id, ppi) DO UPDATE SET start_day = excluded.start_day,
+              value = excluded.value, missed = excluded.missed"""
 
 
 @dataclass
 class ValueStore:
     _db: Database
     _log: History
+    _calendars: Calendars
 
-    def add(self, ppis: Mapping[int, Ppi], case_ids: Sequence[int], *, lock: bool = False) -> None:
-        """Measures those that have ended. Values that are there already stay.
+    def add(
+        self,
+        process: str,
+        ppis: Mapping[int, Ppi],
+        case_ids: Sequence[int],
+        *,
+        lock: bool = False,
+        again: bool = False,
+    ) -> None:
+        """Measures those that have ended. Values that are there already stay, unless `again`.
 
         `lock` is for a caller that erasure does not wait for.
         """
-        rows = []
+        rows, calendar = [], self._calendars.get(process)
         for trace in self._log.traces_of(self._log.ended_among(case_ids)):
-            day = to_micros(trace.started or EPOCH) // DAY
+            day = day_number(calendar.day_of(trace.started) if trace.started else EPOCH.date())
             case = int(trace.case), trace.version or "", day, int(trace.status == "cancelled")
             for number, ppi in ppis.items():
                 found = ppi.read(trace)
@@ -35,7 +47,10 @@ class ValueStore:
         with self._db.transaction():
             self._log.lock(case_ids if lock else ())
             ended = set(self._log.ended_among(case_ids))  # not erased or reopened meanwhile
-            self._db.execute_many(_ADD, [row for row in rows if row[0] in ended])
+            self._db.execute_many(
+                _ADD + (_REPLACE if again else "DO NOTHING"),
+                [row for row in rows if row[0] in ended],
+            )
 
     def forget_cases(self, case_ids: Sequence[int]) -> None:
         among = placeholders(case_ids)
@@ -65,9 +80,10 @@ class ValueStore:
                FROM ppi_values WHERE ppi = ? GROUP BY version, start_day""",
             (ppi,),
         )
-        running = self._log.open_by_day(process)
+        day_of = self._calendars.get(process).day_of
         return [DailyTotals(*row) for row in ended] + [
-            DailyTotals(version or "", day, open=count) for version, day, count in running
+            DailyTotals(version or "", day_number(day_of(started)), open=count)
+            for version, started, count in self._log.open_by_start(process)
         ]
 
     def quantile(self, ppi: int, version: str, share: float, measured: int) -> float | None:

@@ -23,7 +23,7 @@ class DailyTotals(Struct, gc=False):
     """The cases of one version that started on one day."""
 
     version: str
-    day: int  # since 1970, in UTC
+    day: int  # since 1970, in the calendar's zone
     ended: int = 0
     cancelled: int = 0
     measured: int = 0
@@ -119,6 +119,10 @@ def figures(days: Iterable[DailyTotals], period: PeriodName | None) -> list[Figu
             )
         )
     return found
+
+
+def day_number(day: date) -> int:
+    return (day - _EPOCH).days
 
 
 def _first_day(days_since_1970: int, period: PeriodName) -> date:

@@ -68,7 +68,7 @@ def known_outcomes(model: Model, traces: Sequence[Trace]) -> list[Example]:
             f"The model's violation ({model.card.violation}) was no expression, so the model "
             "could not keep it. Give the violation again."
         )
-    active = [trace for trace in traces if trace.activities]
+    active = [model.violation.with_moves(trace) for trace in traces if trace.activities]
     examples = label_finished(model.violation, active) + label_unfinished(model.watcher, active)
     if not examples:
         raise InvalidInput(f"None of the {len(traces)} cases has a known outcome.")

@@ -113,19 +113,20 @@ class Model:
     def predict(self, traces: Iterable[Trace]) -> Iterator[tuple[Trace, list[Prediction]]]:
         """Each case with a prediction after each of its activities."""
         waiting = iter(traces)
-        while chunk := list(islice(waiting, _CHUNK_CASES)):
+        while given := list(islice(waiting, _CHUNK_CASES)):
+            chunk = [self._with_moves(trace) for trace in given]
             lengths = np.array([len(trace.activities) for trace in chunk], np.intp)
             scores = np.empty((0, NEXT), np.float32)
             if lengths.any():
                 scores = self.ensemble.read_all(self.encoder.encode(chunk), lengths)
             rows = zip(scores[:, :NEXT].tolist(), self._likeliest(scores), strict=True)
-            for trace in chunk:
+            for original, trace in zip(given, chunk, strict=True):
                 steps = zip(trace.activities, self.watcher.walk(trace), rows, strict=False)
                 predictions = [
                     self._prediction(seen, event, outcome_state, *row)
                     for seen, (event, outcome_state, row) in enumerate(steps, 1)
                 ]
-                yield trace, predictions
+                yield original, predictions
 
     def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> CaseState:
         """The state of a case before its first activity."""
@@ -155,7 +156,11 @@ class Model:
 
     def rebuild(self, trace: Trace) -> tuple[Prediction, CaseState]:
         """The prediction and the state after the last of a case's activities so far."""
-        return self.advance(self.begin(trace.attributes, trace.started), trace.activities)
+        activities = self._with_moves(trace).activities
+        return self.advance(self.begin(trace.attributes, trace.started), activities)
+
+    def _with_moves(self, trace: Trace) -> Trace:
+        return self.violation.with_moves(trace) if self.violation else trace
 
     def _likeliest(self, scores: Floats) -> list[list[tuple[str, float]]]:
         order = (-scores[:, NEXT:]).argsort(kind="stable")[:, :_LIKELIEST]

@@ -8,10 +8,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
-from engine_ext.core.events import Event, Trace
+from engine_ext.core.events import ACTIVITY_KINDS, Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.ppis.definition import final_variables
 from engine_ext.prediction.values import as_moment
@@ -37,6 +38,7 @@ class Violation(Struct, frozen=True):
     missed: Callable[[Trace], bool | None]
     deadline: Deadline | None = None
     expression: Expression | None = None
+    deadline_reads: frozenset[str] = frozenset()  # where `deadline` is no expression
 
     @classmethod
     def parse(cls, text: str) -> "Violation":
@@ -65,6 +67,29 @@ class Violation(Struct, frozen=True):
             return set()
         quoted = {found[2] for found in _QUOTED_NAME.finditer(self.description)}
         return quoted | (self.expression.names - _BUILT_IN)
+
+    @property
+    def deadline_variables(self) -> frozenset[str]:
+        return self.deadline_reads.union(self.named) if self.deadline else frozenset()
+
+    def with_moves(self, trace: Trace) -> Trace:
+        """The case with each move of its deadline written on the next activity, or else the last.
+
+        A model reads only activities, and a deadline pauses or is extended between them.
+        """
+        names = self.deadline_variables
+        if not any(event.kind == "edit" and names & event.data.keys() for event in trace.events):
+            return trace
+        events, last = list(trace.events), None
+        moved: dict[str, Any] = {}
+        for place, event in enumerate(events):
+            if event.kind == "edit":
+                moved |= {name: event.data[name] for name in names & event.data.keys()}
+            elif event.kind in ACTIVITY_KINDS:
+                events[place], moved, last = replace(event, data=moved | event.data), {}, place
+        if last is not None:
+            events[last] = replace(events[last], data=events[last].data | moved)
+        return replace(trace, events=events)
 
 
 def _spell_out(text: str) -> str:

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.ppis.rewards import Floats, Reward
 from engine_ext.routing.ledger import Flags, Ints, Ledger
@@ -31,7 +33,11 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
         """What the ledger holds for a case."""
         if not self.by_target or measured.value is None:
             return measured.value
-        return None if measured.target is None else measured.value - measured.target
+        if measured.target is None:
+            return None
+        margin = measured.value - measured.target
+        # In working time, a case can be past its date by nothing.
+        return margin or (measured.missed or 0) * (1.0 if self.ppi.better == "lower" else -1.0)
 
     @property
     def clock_offset(self) -> float | None:
@@ -48,6 +54,7 @@ class Outcomes(Struct, frozen=True):
     open: Flags
     failed: Flags  # cancelled or stuck
     age: Floats  # when the outcome became known, or the age so far
+    clock: Floats  # that age as the PPI counts time
 
 
 class Rewards(Struct, frozen=True):
@@ -123,20 +130,34 @@ def outcomes_at(
     running_time = np.fmin(ledger.ended, now) - ledger.started
     failed = ledger.cancelled | (running_time > patience)
     age = np.where(failed, np.minimum(running_time, patience), np.fmin(known, now) - ledger.started)
-    return Outcomes(value, np.isnan(known) & ~failed, failed, np.maximum(age, 0))
+    age = clock = np.maximum(age, 0)
+    if ppi.working_time and ppi.measure == "duration" and ledger.size:
+        clock = _working_seconds(ppi.calendar or Calendar(), ledger.started, ledger.started + age)
+    return Outcomes(value, np.isnan(known) & ~failed, failed, age, clock)
+
+
+def _working_seconds(calendar: Calendar, starts: Floats, ends: Floats) -> Floats:
+    days = (calendar.day_of(datetime.fromtimestamp(at, UTC)) for at in (starts.min(), ends.max()))
+    spans = np.array(
+        [[edge.timestamp() for edge in span] for span in calendar.working_spans(*days)]
+    )
+    worked = np.cumsum(np.diff(spans), dtype=np.float64)
+    curve = spans.ravel(), np.concatenate(([0], worked.repeat(2)[:-1]))
+    return np.asarray(np.interp(ends, *curve) - np.interp(starts, *curve), np.float64)
 
 
 def rewards_of(outcomes: Outcomes, criterion: Criterion, scale: Reward) -> Rewards:
     value, is_open, age = outcomes.value, outcomes.open, outcomes.age
     offset = criterion.clock_offset
     if offset is not None:
-        value = np.where(is_open, age - offset, value)
+        value = np.where(is_open, outcomes.clock - offset, value)
     reward = np.where(np.isnan(value), math.nan, scale(value))
     reward[outcomes.failed] = scale.worst
     ceiling: Floats | float = scale.best
     if offset is not None:
         # A case that is older than the whole scale has its reward, however it ends.
         ceiling, is_open = reward, is_open & (reward > scale.worst)
-        age = np.minimum(age, max(scale.worst_value + offset, 0))
+        if not criterion.ppi.working_time:
+            age = np.minimum(age, max(scale.worst_value + offset, 0))
     reward = np.where(is_open, math.nan, reward)
     return Rewards(reward, is_open, age, ceiling, scale.worst, scale.best, criterion.weight or 1.0)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.ppis.definition import Unit
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.interim import InterimAnalysis
 from engine_ext.routing.ledger import Flags
@@ -20,7 +21,7 @@ _TRAIL_POINTS = 80
 
 class PpiResult(Struct):
     name: str
-    unit: Literal["seconds", "number", "missed_share"]  # the last for a guardrail with a target
+    unit: Literal[Unit, "missed_share"]  # the last for a guardrail with a target
     guardrail: bool
     measured: int
     without_value: int
@@ -118,7 +119,7 @@ class _PpiValues:
         self._is_clock = criterion.ppi.measure == "duration" and not criterion.by_target
         usable = self.measured
         if self._is_clock:
-            self.values = np.where(self.measured, outcomes.value, outcomes.age)
+            self.values = np.where(self.measured, outcomes.value, outcomes.clock)
             usable = ~analysis.ledger.cancelled
         elif criterion.by_target:
             missed = self.values > 0 if criterion.ppi.better == "lower" else self.values < 0
@@ -177,11 +178,7 @@ class _Tables:
         criterion, sample = self._analysis.plan.criteria[index], self._samples[index]
         return PpiResult(
             criterion.ppi.name,
-            "missed_share"
-            if criterion.by_target
-            else "seconds"
-            if criterion.ppi.is_time
-            else "number",
+            "missed_share" if criterion.by_target else criterion.ppi.unit,
             guardrail=not criterion.weight,
             measured=_count(own & sample.measured),
             without_value=_count(own & sample.without_value),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from time import perf_counter
 from typing import Any
 
 from engine_ext.core import values
@@ -27,10 +28,12 @@ from engine_ext.runtime.records import (
     no_such_case,
 )
 from engine_ext.runtime.step import Step, StepContext
+from engine_ext.runtime.step_times import StepTimes
 
 _SELECT = f"""SELECT {CASE_COLUMNS}, (SELECT stamp FROM processes WHERE processes.id = process)
               FROM cases"""
-_LOCK = f"{_SELECT} WHERE id = ? FOR UPDATE"
+_BY_ID = f"{_SELECT} WHERE id = ?"
+_LOCK = f"{_BY_ID} FOR UPDATE"
 _WAITS = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ?"
 
 
@@ -43,6 +46,7 @@ class CaseStore:
     _context: StepContext
     _processes: Processes
     _mailbox: Mailbox
+    _times: StepTimes
 
     def __post_init__(self) -> None:
         self._db = self._context.db
@@ -57,17 +61,18 @@ class CaseStore:
         """
         check_case_id(case_id)
         check_name("The name of who acts", by)
+        began = perf_counter()
         with self._db.transaction(queue=case_id):
-            step = self._locked(case_id, by)
+            step = self._load(_LOCK, case_id, by)
             if not (timers and _has_overdue_timer(step)):
-                yield from self._run(step)
+                yield from self._run(step, began)
                 return
             step.by = None
             # If they cannot fire, the timers' lane reports why, and this step may be the cure.
             with (
                 suppress(Conflict, InvalidInput),
                 self._db.transaction(),
-                contextmanager(self._run)(step),
+                contextmanager(self._run)(step, began),
             ):
                 step.running().fire_timers()
         with self.step(case_id, by, timers=False) as step:
@@ -90,6 +95,7 @@ class CaseStore:
         """The first step of a new case, or None if the process has a case with this key."""
         check_name("A key", key)
         check_name("The name of who acts", by)
+        began = perf_counter()
         started_at = started_at or self._context.clock.now()
         started, text = to_micros(started_at), values.dumps(variables)
         with self._db.transaction():
@@ -109,7 +115,7 @@ class CaseStore:
             )
             step = Step(self._context, row, {}, settings, by)
             step.add("start", "Started", variables, participant=by, at=started_at)
-            yield from self._run(step)
+            yield from self._run(step, began)
 
     def lock(self, case_id: int) -> Origin | None:
         """Holds a case until the transaction ends. Gives its origin, or None unless it is open."""
@@ -129,6 +135,11 @@ class CaseStore:
                 waits[case_id][wait[0]] = WaitRow(*wait)
         return [case for row in rows if (case := self._case(row, waits[row[0]]))]
 
+    def peek(self, case_id: int) -> Step:
+        """A step to look at, which is neither locked nor stored."""
+        check_case_id(case_id)
+        return self._load(_BY_ID, case_id, None)
+
     def read_many(self, case_ids: Sequence[int]) -> list[Case]:
         """Those that exist, newest first."""
         among = f"id IN ({placeholders(case_ids)}) ORDER BY id DESC"
@@ -139,11 +150,11 @@ class CaseStore:
         if case.damage or len(case.tasks) == sum(wait.kind in TASK_KINDS for wait in case.waits):
             return case
         with suppress(NotFound), self._db.transaction():  # it changed between the two reads
-            return self._locked(case.id, None).case()
+            return self._load(_LOCK, case.id, None).case()
         return None
 
-    def _locked(self, case_id: int, by: str | None) -> Step:
-        if not (row := self._db.row(_LOCK, (case_id,))):
+    def _load(self, sql: str, case_id: int, by: str | None) -> Step:
+        if not (row := self._db.row(sql, (case_id,))):
             raise no_such_case(case_id)
         waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
         return self._step(row, waits, by)
@@ -153,7 +164,7 @@ class CaseStore:
         settings = self._processes.settings(row.process, found[-1])
         return Step(self._context, row, waits, settings, by)
 
-    def _run(self, step: Step) -> Iterator[Step]:
+    def _run(self, step: Step, began: float) -> Iterator[Step]:
         if self._thread.in_step:
             raise Conflict("A hook cannot change a case directly. Return commands instead.")
         self._thread.in_step = True
@@ -163,6 +174,7 @@ class CaseStore:
             step.save()
             if step.row.ended_at is not None:
                 self._mailbox.close(step.row)
+            self._times.add(began)
         finally:
             self._thread.in_step = False
 

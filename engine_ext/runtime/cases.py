@@ -106,7 +106,8 @@ class Cases:
                     variables |= step.run_hook(lambda: choice.commands)
                 step.variables, step.row.started_by = variables, by and fold(by)
                 start = _start_event(definition, trigger)
-                step.attach(definition, Execution.start(definition, variables, step, start))
+                step.use(definition)
+                step.attach(Execution.start(definition, variables, step, start))
         return step.case()
 
     def get(self, case_id: int) -> Case:
@@ -186,8 +187,7 @@ class Cases:
         with self._store.step(case_id, by, timers=False) as step:
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status} already.")
-            if reason:
-                step.add("note", "Reason for cancelling", {"reason": reason}, participant=by)
+            step.give_reason("Reason for cancelling", reason)
             step.audit("cancelled")
             step.close("cancelled")
         return step.case()
@@ -201,8 +201,7 @@ class Cases:
                 raise Conflict(f"Case {case_id} is {step.row.status}; its variables are final.")
             if step.damage:
                 step.running()
-            step.variables.update(variables)
-            step.add("edit", "Variables set", variables, participant=by)
+            step.edit(variables)
             step.audit("variables set")
         return step.case()
 

@@ -121,6 +121,7 @@ class Hooks:
         self.version_hooks: list[VersionHook] = []
         self.checkpoint_hooks: list[tuple[CheckpointHook, Format[Any] | None]] = []
         self.end_hooks: list[EndHook] = []
+        self.edit_listeners: list[Callable[[CaseView, Mapping[str, Any]], None]] = []
         self.followers: dict[str, Follower] = {}
         self._listeners: list[Callable[[HookKind, object], object]] = []
         self._follow_listeners: list[Callable[[str], object]] = []
@@ -132,6 +133,12 @@ class Hooks:
     def on_follow(self, listener: Callable[[str], object]) -> None:
         """Calls `listener(name)` for each later follower."""
         self._follow_listeners.append(listener)
+
+    def on_edit(self, listener: Callable[[CaseView, Mapping[str, Any]], None]) -> None:
+        """Calls `listener(case, variables)` in the step in which an operator or a deadline
+        sets them. An error in it opens an incident, and the edit stands.
+        """
+        self.edit_listeners.append(listener)
 
     def choose_version(self, hook: _Version) -> _Version:
         """Calls `hook(new_case)` at each start that pins no version, the newest hook first.

@@ -73,7 +73,9 @@ class CaseMigration:
                         raise Conflict(f"It is on version {was!r}.")
                     step.row.version = to
                     step.act("Migrated", source=was, target=to)
-                    step.attach(target, execution.migrate(target, mapping))
+                    step.use(target)
+                    step.attach(execution.migrate(target, mapping))
+                    step.running(or_suspended=True).apply_clock_rules()
                     if dry_run:
                         raise _DryRun
             except (Conflict, InvalidInput, NotFound) as error:

@@ -41,6 +41,7 @@ class Task(Struct):
     due: datetime | None = None
     overdue: bool = False
     item: str | None = None  # of a multi-instance activity, such as "2 of 3: Fire brigade"
+    paused: bool = False  # its due date follows a deadline that is not running
 
 
 class Case(Struct):
@@ -181,4 +182,5 @@ def _build_task(
         due,
         due is not None and now is not None and due < now,
         wait.item,
+        wait.paused,
     )

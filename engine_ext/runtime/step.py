@@ -3,15 +3,19 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
+from operator import attrgetter
 from typing import Any, Literal
 
 from engine_ext.core import values
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import Clock, from_micros, to_micros
+from engine_ext.core.deadlines import ClockRules, Pause
 from engine_ext.core.errors import Conflict, Unavailable
 from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
 from engine_ext.core.model import Element, Wait
 from engine_ext.db import Database
+from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules
 from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history
 from engine_ext.runtime.hook_register import MISSING, HookRegister
 from engine_ext.runtime.hooks import (
@@ -71,6 +75,8 @@ class Step:
         self.settings = settings
         self.by = by
         self.now = context.clock.now()
+        self.clocks: ClockRules | None = None
+        self.runs_hooks = True
         self.key = row.key
         self.was_suspended = row.status == "suspended"
         self.variables: dict[str, Any] = {}
@@ -82,19 +88,32 @@ class Step:
         self._stored_as = (row.status, row.version)
         try:
             if row.state is not None and row.version is not None:
-                self.definition = context.versions.definition(
-                    row.process, row.version, settings.stamp
-                )
+                self.use(context.versions.definition(row.process, row.version, settings.stamp))
             self.variables = values.loads(row.variables)
             if row.state is not None and (definition := self.definition):
-                self.attach(definition, Execution.load(definition, row.state, self.variables, self))
+                self.attach(Execution.load(definition, row.state, self.variables, self))
         except Unavailable:
             raise
         except Exception as error:  # whatever is wrong with one case must stay with that case
             self.execution, self.damage = None, describe(error)
 
-    def attach(self, definition: Definition, execution: Execution) -> None:
+    def use(self, definition: Definition) -> None:
+        """Comes before an execution on this definition is started, loaded or migrated."""
         self.definition = definition
+        self.clocks = clock_rules(definition, self.settings.get(OWNERS_CLOCKS))
+        if self.clocks:  # for `today()`; a fixed offset keeps arithmetic with `now()` exact
+            offset = self.now.astimezone(self.clocks.calendar.tzinfo).utcoffset()
+            self.now = self.now.astimezone(timezone(offset or timedelta(0)))
+
+    @property
+    def calendar(self) -> Calendar:
+        return self.clocks.calendar if self.clocks else Calendar()
+
+    @property
+    def started_at(self) -> datetime:
+        return from_micros(self.row.started_at)
+
+    def attach(self, execution: Execution) -> None:
         self.execution = execution
         self.variables = execution.variables
 
@@ -121,6 +140,14 @@ class Step:
         """Sets the variables that a hook or an adaptation asks for."""
         if self.execution:
             self.execution.steer(variables)
+        else:
+            self.variables.update(variables)
+
+    def edit(self, variables: dict[str, Any]) -> None:
+        """Sets the variables that an operator gives."""
+        self.edited("Variables set", variables)
+        if self.execution and self.execution.definition.runs_here != "never":
+            self.execution.edit(variables)
         else:
             self.variables.update(variables)
 
@@ -162,9 +189,14 @@ class Step:
         self.add(kind, action, data, participant=self.by)
         self.audit(action.lower())
 
-    def audit(self, action: str) -> None:
+    def give_reason(self, title: str, reason: str | None) -> None:
+        """In the history alone, so that it is erased with the case."""
+        if reason:
+            self.add("note", title, {"reason": reason}, participant=self.by)
+
+    def audit(self, action: str, **details: Any) -> None:
         self._context.audit.record(
-            action, by=self.by, process=self.row.process, case_id=self.row.id
+            action, by=self.by, process=self.row.process, case_id=self.row.id, **details
         )
 
     def close(self, status: Literal["completed", "cancelled"], at: datetime | None = None) -> None:
@@ -257,6 +289,8 @@ class Step:
     def checkpoint(self, element: Element | None = None) -> dict[str, Any]:
         """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
         written: dict[str, Any] = {}
+        if not self.runs_hooks:
+            return written
         self.report_missing_hooks("checkpoint")
         every = self._context.hooks.checkpoint_hooks
         if hooks := [hook for hook, needs in every if not needs or self.settings.get(needs)]:
@@ -264,6 +298,23 @@ class Step:
             for hook in hooks:
                 written |= self.run_hook(hook, view, event)
         return written
+
+    def edited(self, action: str, variables: dict[str, Any]) -> None:
+        self.add("edit", action, variables, participant=self.by)
+        for listener in self._context.hooks.edit_listeners:
+            self.run_hook(listener, _View(self), variables)
+
+    def stays_at(self, elements: frozenset[str]) -> list[Pause]:
+        if not (elements and self.row.state):
+            return []
+        past = [
+            Pause(opened, event.time)
+            for event in self._context.log.events_of(self.row.id)
+            if event.element in elements and (opened := event.enabled)
+        ]
+        waits = [wait.opened_at for wait in self.stored_waits.values() if wait.element in elements]
+        present = [Pause(from_micros(min(waits)))] if waits else []
+        return sorted(past, key=attrgetter("began")) + present
 
     def lacks_trust(self) -> None:
         if (
@@ -334,6 +385,8 @@ class Step:
                 case Record(table, row):
                     self._context.db.insert(table, {"case_id": self.row.id, **row})
                 case SetVariables(variables):
+                    if self.clocks and (kept := self.clocks.deadlines.keys() & variables.keys()):
+                        raise ValueError(f"{min(kept)!r} is a deadline, which the engine keeps")
                     self.add("edit", "Variables set", variables)
                     written |= values.own_copy(variables)
                     values.dumps(self.variables | written)  # too much fails the hook, not the step
@@ -387,7 +440,7 @@ class _View:
 
     @property
     def started_at(self) -> datetime:
-        return from_micros(self._step.row.started_at)
+        return self._step.started_at
 
     @property
     def ended_at(self) -> datetime | None:

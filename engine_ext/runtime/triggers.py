@@ -7,6 +7,7 @@ from engine_ext.core.clock import Clock
 from engine_ext.core.durations import Schedule
 from engine_ext.core.model import Trigger
 from engine_ext.db import Database
+from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.versions import Versions
@@ -22,6 +23,7 @@ class Triggers:
     _db: Database
     _clock: Clock
     _versions: Versions
+    _calendars: Calendars
     _cases: Cases
     _store: CaseStore
     _jobs: Jobs
@@ -30,6 +32,7 @@ class Triggers:
     def __post_init__(self) -> None:
         self._versions.on_activation(self._replace)
         self._jobs.register(_JOB, self._start)
+        self._calendars.on_change(self._follow_zone)
         self._watchdog.on_clock_set_back(self._rewind)
 
     def processes(self, kind: str, name: str) -> list[str]:
@@ -54,15 +57,23 @@ class Triggers:
             if kind == "timer":
                 self._schedule(process, name, self._clock.now(), fired=0)
 
+    def _read(self, process: str, timer: str) -> Schedule:
+        return Schedule.parse(timer, self._calendars.get(process).tzinfo)
+
+    def _follow_zone(self, process: str) -> None:
+        for job in self._jobs.pending(_JOB):
+            if job.process == process:
+                self._schedule(process, *_place(job))
+
     def _schedule(self, process: str, timer: str, since: datetime, fired: int) -> None:
-        if due := Schedule.parse(timer).due(since, fired):
+        if due := self._read(process, timer).due(since, fired):
             payload = {"timer": timer, "since": since, "fired": fired}
             self._jobs.schedule(_JOB, payload, due=due, key=_key(process, timer), process=process)
 
     def _start(self, job: Job) -> None:
         """Rounds that were missed, as while no node ran, start one case together."""
         process, (timer, since, fired) = str(job.process), _place(job)
-        schedule = Schedule.parse(timer)
+        schedule = self._read(process, timer)
         # A date starts one case, however often its version is activated.
         spent = {"kind": "spent timer", "name": timer, "process": process}
         if schedule.period is None and not self._db.insert("triggers", spent):
@@ -78,7 +89,7 @@ class Triggers:
         """Else a cycle would stand still until the time at which the wrong clock left it."""
         for job in self._jobs.pending(_JOB):
             timer, since, fired = _place(job)
-            over = Schedule.parse(timer).rounds_over(since, 0, self._clock.now())
+            over = self._read(str(job.process), timer).rounds_over(since, 0, self._clock.now())
             self._schedule(str(job.process), timer, since, min(over, fired))
 
 

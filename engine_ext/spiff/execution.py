@@ -1,7 +1,8 @@
 """One case on one definition. Every call runs on to the next waits."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Self
@@ -12,9 +13,10 @@ from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import Conflict, InvalidInput
-from engine_ext.core.model import Wait
-from engine_ext.spiff import migration
+from engine_ext.core.model import Element, Wait
+from engine_ext.spiff import migration, repair
 from engine_ext.spiff import state as stored
+from engine_ext.spiff.deadlines import DeadlineKeeper
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Host, Workflow
@@ -43,6 +45,9 @@ class Execution:
             if not entries:
                 raise InvalidInput(f"{definition.process} has no start event {start!r}.")
         workflow = Workflow(spec, variables, host)
+        if workflow.deadlines:
+            with _as_invalid_input():
+                workflow.deadlines.begin()
         spec.start.open(workflow.task_tree, entries)
         workflow.do_engine_steps()
         return cls(definition, workflow)
@@ -101,10 +106,8 @@ class Execution:
         catcher = self._workflow.nearest_catcher(event)
         if catcher is None:
             return False
-        try:
+        with _as_invalid_input():
             catcher.task_spec.catch(catcher, event)
-        except Failure as failure:
-            raise InvalidInput(str(failure)) from None
         catcher.ended_wait = token
         self._workflow.do_engine_steps()
         return True
@@ -125,7 +128,8 @@ class Execution:
             workflow.new_timers.clear()
             if not due:
                 break
-            if timer := armed.get(heapq.heappop(due)[1]):
+            moment, number = heapq.heappop(due)
+            if (timer := armed.get(number)) and timer.internal_data["due"] == moment:  # not moved
                 timer.ended_wait = timer.id
                 timer.task_spec.receive(timer, {}, None)
                 workflow.do_engine_steps()
@@ -138,10 +142,8 @@ class Execution:
         else:
             raise Conflict(f"The case has no incident with the token {token}.")
         self._workflow.renew_allowance()
-        try:
+        with _as_invalid_input():
             found.write(dict(variables or {}))
-        except Failure as failure:
-            raise InvalidInput(str(failure)) from None
         found.task_spec.record_writes(found)
         found._set_state(TaskState.COMPLETED if found.incident.done else TaskState.FUTURE)
         found.incident = None
@@ -150,10 +152,53 @@ class Execution:
 
     def steer(self, variables: dict[str, Any]) -> None:
         """Sets variables for the whole case, its called processes included."""
-        try:
+        with _as_invalid_input():
             self._workflow.steer(variables)
-        except Failure as failure:
-            raise InvalidInput(str(failure)) from None
+
+    def edit(self, variables: dict[str, Any]) -> None:
+        """Sets the case's own variables for an operator. Timers and due dates follow them."""
+        workflow = self._workflow
+        self.check_writable(variables)
+        workflow.renew_allowance()
+        workflow.data.update(variables)
+        workflow.follow(variables.keys())
+        workflow.do_engine_steps()
+
+    def check_writable(self, variables: dict[str, Any]) -> None:
+        if self.deadlines:
+            with _as_invalid_input():
+                self.deadlines.guard(variables)
+
+    @property
+    def deadlines(self) -> DeadlineKeeper | None:
+        return self._workflow.deadlines
+
+    def apply_clock_rules(self) -> None:
+        """After an owner has changed them. What followed a deadline that is gone runs again."""
+        workflow = self._workflow
+        workflow.renew_allowance()
+        stored = workflow.task_tree.internal_data.get("deadlines", {})
+        clocks = workflow.host.clocks
+        gone = stored.keys() - (clocks.deadlines.keys() if clocks else set())
+        for name in gone:
+            del stored[name]
+            workflow.host.edited("Deadline released", {name: workflow.data.get(name)})
+        workflow.follow(gone)
+        workflow.do_engine_steps()
+
+    def reschedule(self, token: int, due: datetime) -> None:
+        """The timer then follows no variable. A cycle's later rounds stay where they are."""
+        memory = self._workflow.tasks[token].internal_data
+        memory.pop("held", None)
+        memory.update(due=to_micros(due), rescheduled=True)
+
+    def destinations(self) -> list[Element]:
+        return [spec.element for spec in repair.destinations(self.definition)]
+
+    def send_to(self, element: str) -> None:
+        """Withdraws the case from its path to or from the element, and goes on there."""
+        self._workflow.renew_allowance()
+        repair.send_to(self._workflow, self.definition, element)
 
     def migrate(self, target: Definition, mapping: Mapping[str, str]) -> "Execution":
         """The same case on another version; this one is left as it is. Raises Conflict."""
@@ -168,3 +213,12 @@ class Execution:
         ):
             raise Conflict(f"The case has no open task, message or signal with the token {number}.")
         return token
+
+
+@contextmanager
+def _as_invalid_input() -> Iterator[None]:
+    """What the caller gave is refused, where an element's own failure would be an incident."""
+    try:
+        yield
+    except Failure as failure:
+        raise InvalidInput(str(failure)) from None

@@ -9,7 +9,7 @@ from engine_ext.core.model import Flow
 from engine_ext.spiff import state
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.gateways import EventGateway, Join, ParallelGateway
+from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import Scope
 from engine_ext.spiff.tokens import Failure, Token
@@ -119,19 +119,11 @@ def _check_parallel_paths(scope: Token, old: Workflow) -> None:
                 f"The case is at both {other.name!r} and {was.name!r}, which are not in parallel "
                 "in the target version."
             )
-    for join in scope.task_spec.content.task_specs.values():
-        if isinstance(join, ParallelGateway) and len(join.incoming) > 1:
-            coming = 0
-            for token in tokens:
-                coming |= join.reach.get(token.task_spec.name, 0)
-                if token.task_spec is join:
-                    coming |= join.bits(token.internal_data.get("arrived", {}))
-            missing = [flow for i, flow in enumerate(join.incoming) if not coming >> i & 1]
-            if coming and missing:
-                raise Conflict(
-                    f"In the target version, {join.name!r} would wait for ever for a token from "
-                    f"{missing[0].source!r}."
-                )
+    if starved := starved_join(scope):
+        raise Conflict(
+            f"In the target version, {starved[0].name!r} would wait for ever for a token from "
+            f"{starved[1].source!r}."
+        )
 
 
 def _correlate_anew(token: Token, was: Node) -> None:

@@ -135,14 +135,19 @@ class Token(Task):
     def write(self, variables: Variables) -> None:
         """Sets each variable in the scope that it belongs to, and notes it for the event log."""
         if variables:
-            self.written = self.written | variables if self.written else variables
+            self._note(variables)
             self.pass_out(self.task_spec.absorb(self, variables))
 
     def export(self, variables: Variables) -> None:
         """Like `write`, for results that the element itself may not hold back."""
         if variables:
-            self.written = self.written | variables if self.written else variables
+            self._note(variables)
             self.pass_out(variables)
+
+    def _note(self, variables: Variables) -> None:
+        if self.workflow.deadlines:
+            self.workflow.deadlines.guard(variables)
+        self.written = self.written | variables if self.written else variables
 
     def pass_out(self, variables: Variables) -> None:
         token = self

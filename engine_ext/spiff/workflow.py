@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -14,10 +14,13 @@ from SpiffWorkflow.bpmn.util.event import BpmnEvent
 from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
 from SpiffWorkflow.util.task import TaskState
 
+from engine_ext.core.calendars import Calendar
+from engine_ext.core.deadlines import ClockRules, Pause
 from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
+from engine_ext.spiff.deadlines import DeadlineKeeper
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.tokens import Failure, Token, TokenIncident, Variables
@@ -36,6 +39,7 @@ class Host(Protocol):
 
     now: datetime
     key: str | None  # the case's
+    clocks: ClockRules | None  # its calendar and deadlines
 
     def record(
         self,
@@ -50,6 +54,15 @@ class Host(Protocol):
 
     def checkpoint(self, element: Element) -> Mapping[str, Any]:
         """A task is done and its token has not moved. Returns variables to set in the case."""
+
+    @property
+    def started_at(self) -> datetime: ...
+
+    def edited(self, action: str, variables: Variables) -> None:
+        """Takes a change of variables that no element made."""
+
+    def stays_at(self, elements: frozenset[str]) -> list[Pause]:
+        """When the case has waited at these elements before this call, earliest first."""
 
     def lacks_trust(self) -> None:
         """A script needs full Python. Raising leaves the step to a node that has it."""
@@ -79,9 +92,9 @@ class ScriptEngine:
     def evaluate(self, token: Token, value: Value) -> Any:
         return self.call(value.evaluate, token)
 
-    def demand(self, token: Token, value: Value) -> Any:
+    def demand(self, token: Token, value: Value, as_of: datetime | None = None) -> Any:
         """Like `evaluate`, but a variable that FEEL would silently read as null is a failure."""
-        found = self.evaluate(token, value)
+        found = self.call(lambda variables, now: value.evaluate(variables, as_of or now), token)
         if found is None and isinstance(value, Expression):
             self.call(lambda variables, _: value.require(variables), token)
         return found
@@ -114,6 +127,7 @@ class Workflow(BpmnWorkflow):
         self.new_timers: list[Token] = []
         self.task_tree = Token(self, spec.start, None, TaskState.STARTED, 0)
         self.task_tree.data = variables
+        self.deadlines = DeadlineKeeper(self, host.clocks) if host.clocks else None
         self.renew_allowance()
 
     def renew_allowance(self) -> None:
@@ -121,6 +135,10 @@ class Workflow(BpmnWorkflow):
         self.output = 0
         self.deadline = 0.0
         self.runaway: str | None = None
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.host.clocks.calendar if self.host.clocks else None
 
     def issue(self) -> int:
         self.issued += 1
@@ -156,6 +174,15 @@ class Workflow(BpmnWorkflow):
                 given = spec.item_rule.given if spec.item_rule else ()
                 hidden = variables.keys() if spec.sealed else variables.keys() & token.data.keys()
                 token.keep({name: variables[name] for name in hidden if name not in given})
+
+    def follow(self, changed: Set[str]) -> None:
+        """Sets again the timers and due dates that were worked out from these variables."""
+        for token in list(self.tasks.values()):
+            if not token.has_state(TaskState.FINISHED_MASK | TaskState.FUTURE):
+                try:
+                    token.task_spec.follow(token, changed)
+                except Failure as failure:
+                    self.fail(token, str(failure))
 
     def fail(self, token: Token, cause: str) -> None:
         done = token.state == TaskState.COMPLETED
@@ -193,6 +220,8 @@ class Workflow(BpmnWorkflow):
                     token.complete()
             except Failure as failure:
                 self.fail(token, str(failure))
+        if self.deadlines:
+            self.deadlines.update()
 
     def _check_allowance(self) -> None:
         if not self.runaway:

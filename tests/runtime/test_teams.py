@@ -194,10 +194,7 @@ def test_a_due_date_can_be_worked_out_again(engine, clock):
     case = engine.start("p", {"deadline": "P1D"}, key="1")
     clock.advance(timedelta(days=2))
     assert inbox(engine, KIM, overdue=True) == ["1"]
-    with engine.tasks.open(case.tasks[0].id, None) as (step, number):
-        step.variables["deadline"] = "P3D"
-        token = step.execution._workflow.tasks[number]
-        token.task_spec.update_due(token)
+    engine.cases.set_variables(case.id, {"deadline": "P3D"})
     assert engine.tasks.get(case.tasks[0].id).due == datetime(2030, 1, 4, tzinfo=UTC)
     assert inbox(engine, KIM, overdue=True) == []
 

@@ -109,6 +109,8 @@ class Case:
     def record(self, kind, element, activity, data, branch, token):
         self.events.append((kind, element.id, activity, dict(data), branch, token))
 
+    clocks = None
+
     def checkpoint(self, element):
         return self.steer.get(element.id, {})
 

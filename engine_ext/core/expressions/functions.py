@@ -175,7 +175,7 @@ FUNCTIONS: dict[str, Function] = {
 # These are given the clock's time as their first argument.
 CLOCK_FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("now", "datetime.now"), lambda now, tz=UTC: now.astimezone(tz)),
-    **dict.fromkeys(("datetime.utcnow", "datetime.today"), lambda now: now),
+    **dict.fromkeys(("datetime.utcnow", "datetime.today"), lambda now: now.astimezone(UTC)),
     **dict.fromkeys(("today", "date.today"), datetime.date),
 }
 CONSTANTS: dict[str, Any] = {

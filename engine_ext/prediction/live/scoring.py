@@ -1,6 +1,6 @@
 """Scores a case inside its step, and reads the scores back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -72,6 +72,7 @@ class Scoring:
         self._listeners: list[Listener] = []
         self._hooks.checkpoint(self.score, only_with=ACTIVE_MODEL)
         self._hooks.end(self.forget)
+        self._hooks.on_edit(self._follow_deadline)
 
     def on_score(self, listener: Listener) -> None:
         """Calls `listener(case, event, prediction, model)` in the step, like a checkpoint hook."""
@@ -93,6 +94,25 @@ class Scoring:
         for listener in self._listeners:
             commands += listener(case, event, prediction, loaded)
         return commands
+
+    def _follow_deadline(self, case: CaseView, edited: Mapping[str, Any]) -> None:
+        """Makes the latest score again with the new date. The next one reads the case afresh."""
+        serving = case.settings.get(ACTIVE_MODEL)
+        if serving is None or serving.active is None or not case.activity_count:
+            return
+        loaded = self._registry.load(case.process, serving.active)
+        violation = loaded.scorer.model.violation
+        if violation is None or violation.deadline_variables.isdisjoint(edited):
+            return
+        trace = case.trace()
+        prediction, _ = loaded.scorer.model.rebuild(trace)
+        row = _row(trace.activities[-1], prediction, loaded.number) | {"mark": 0}
+        checkpoint = row.pop("checkpoint")
+        self._db.execute(
+            f"""UPDATE scores SET {", ".join(f"{name} = ?" for name in row)}
+                WHERE case_id = ? AND checkpoint = ?""",
+            (*row.values(), case.id, checkpoint),
+        )
 
     def forget(self, case: CaseView) -> None:
         if loaded := self._registry.loaded.get(case.process):

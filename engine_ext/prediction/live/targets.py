@@ -27,7 +27,8 @@ class Target(Struct, frozen=True, omit_defaults=True):
         if ppi.target is None:
             raise InvalidInput(f"The PPI {ppi.name!r} has no target that a case could miss.")
         seconds = ppi.fixed_target
-        if ppi.measure != "duration" or ppi.better != "lower" or seconds is None or seconds % 1:
+        is_age = ppi.measure == "duration" and ppi.better == "lower" and not ppi.working_time
+        if not is_age or seconds is None or seconds % 1:
             return cls(ppi=ppi)
         # As an expression, it stays with the model when that is saved to a folder.
         span = f"PT{seconds:.0f}S" if seconds % _DAY else f"P{seconds // _DAY:.0f}D"
@@ -45,7 +46,9 @@ class Target(Struct, frozen=True, omit_defaults=True):
 
         has_deadline = ppi.measure == "duration" and ppi.better == "lower"
         description = f"{ppi.name} misses its target of {ppi.target}"
-        return Violation(description, ppi.missed, deadline if has_deadline else None)
+        if not has_deadline:
+            return Violation(description, ppi.missed)
+        return Violation(description, ppi.missed, deadline, deadline_reads=ppi.target_reads)
 
 
 class OutcomeTracker:

@@ -49,6 +49,7 @@ def prepare(
         done := sum(map(finished, usable)), skipped | {"unfinished": len(usable) - done}
     )
     violation = violation or cases.choose_violation(usable)
+    usable = [violation.with_moves(trace) for trace in usable]
     examples = label_finished(violation, usable)
     cases.check_enough(examples, violation, skipped | {"outcome unknown": done - len(examples)})
 
@@ -78,7 +79,7 @@ def _hindsight(
 ) -> tuple[dict[str, str], Finality]:
     """The variables that give the outcome away, and when the outcome shows without them."""
     named = violation.named
-    keep = settings.keep + (tuple(named) if violation.deadline else ())
+    keep = settings.keep + tuple(violation.deadline_variables)
     sample = _sample(examples)
     leaks = {name: why for name, why in find_leaks(sample).items() if not matches(name, keep)}
     finality = cases.learn_finality(violation, examples, tuple(sorted(leaks)))

@@ -15,8 +15,9 @@ from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
 )
 
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.terms import is_working_term
 from engine_ext.spiff.parser.correlation import read_correlation
-from engine_ext.spiff.parser.extensions import topic
+from engine_ext.spiff.parser.extensions import read_properties, topic
 from engine_ext.spiff.parser.nodes import ElementParser
 from engine_ext.spiff.parser.xml import (
     BPMN,
@@ -137,19 +138,34 @@ class EventParser(ElementParser):
         source = next(filter(None, map(text, parts)), "") or self._time_in_label()
         if quoted := re.fullmatch(r"""=?\s*(["'])([^"']*)\1""", source):
             source = quoted[2]
+        starts_cases = tag(self.node) == "startEvent" and tag(self.process_parser.node) == "process"
+        if starts_cases and is_working_term(source):
+            self.place.refuse("A timer that starts cases must be ISO 8601, not working time.")
         try:
             return Timer(self.key, _CYCLES.get(source.lower(), source))
         except InvalidInput as error:
             meant_as_iso = re.fullmatch(r"(R\d*/|PT?\d|PT?$|[\d*@])[^{]*", source)
             if not source:
                 self.place.refuse("The timer has no date, duration or cycle.")
-            elif meant_as_iso or quoted:
+            elif meant_as_iso or quoted or is_working_term(source):
                 self.place.refuse(str(error))
-            elif tag(self.node) == "startEvent" and tag(self.process_parser.node) == "process":
+            elif starts_cases:
                 self.place.refuse("A timer that starts cases must be ISO 8601, not an expression.")
             else:
-                return Timer(self.key, self.place.expression(source))
+                timer = Timer(self.key, self.place.expression(source))
+                self._note_plain_date(timer)
+                return timer
         return Timer(self.key, "PT0S")
+
+    def _note_plain_date(self, timer: Timer) -> None:
+        if timer.reads and text(self.detail.find(BPMN + "timeDate")):
+            processes = self.node.getroottree().getroot().iterchildren(BPMN + "process")
+            declared = {key for process in processes for key in read_properties(process)}
+            if not any(f"deadline.{name}.length" in declared for name in timer.reads):
+                self.place.note(
+                    f"The timer's date comes from {', '.join(sorted(timer.reads))}, which a task "
+                    "can overwrite without moving the timer. If it is a deadline, define it as one."
+                )
 
     def _time_in_label(self) -> str:
         """Diagrams drawn to be read often state the time only as "7 days" or "daily"."""

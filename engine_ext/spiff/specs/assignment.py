@@ -1,16 +1,18 @@
 """What a diagram says about a person's task: for whom it is, by when, and what it is called."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import to_micros
-from engine_ext.core.durations import Schedule
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.expressions import Expression
 from engine_ext.core.text import MAX_NAME, check_name, printable, split_names
 from engine_ext.core.users import MAX_NAMES, distinct
-from engine_ext.spiff.specs.events import timer_text
+from engine_ext.spiff.specs.events import read_schedule, timer_text
 from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.tokens import Failure, Token
 
@@ -35,13 +37,24 @@ class Assignment:
     def has_candidates(self) -> bool:
         return bool(self.users or self.groups)
 
+    @property
+    def due_reads(self) -> frozenset[str]:
+        value = self.due.value if self.due else None
+        return value.names if isinstance(value, Expression) else frozenset()
 
-def evaluate(part: str, setting: Setting, variables: Mapping[str, Any], opened: datetime) -> Any:
+
+def evaluate(
+    part: str,
+    setting: Setting,
+    variables: Mapping[str, Any],
+    opened: datetime,
+    calendar: Calendar | None,
+) -> Any:
     """The value of one field of an `Assignment`, as a token can store it."""
     value = setting.value.evaluate(variables, opened)
     match part:
         case "due":
-            return to_micros(read_due(value, opened))
+            return to_micros(read_due(value, opened, calendar))
         case "priority":
             return read_priority(value)
         case "name":
@@ -67,12 +80,14 @@ def read_names(value: Any) -> list[str]:
     return names
 
 
-def read_due(value: Any, opened: datetime) -> datetime | None:
-    """A date, or a duration from when the task opened."""
+def read_due(value: Any, opened: datetime, calendar: Calendar | None = None) -> datetime | None:
+    """A moment, a day until its end, or a duration from when the task opened."""
     if value is None or value == "":
         return None
     try:
-        return Schedule.parse(timer_text(value)).due(opened, 0)
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text := timer_text(value).strip()):
+            return (calendar or Calendar()).moment_of(text, whole_day=True)
+        return read_schedule(text, opened, calendar).due(opened, 0)
     except Failure:
         raise InvalidInput(f"{value!r:.60} is neither a date nor a duration.") from None
 

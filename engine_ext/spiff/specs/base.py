@@ -1,5 +1,6 @@
 """The life of a token at any element: enter, work or wait, record, leave."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,6 +116,9 @@ class Node(BpmnSpecMixin):
     def restore(self, token: Token) -> None:
         """Enters a loaded token in the workflow's indexes."""
 
+    def follow(self, token: Token, changed: Set[str]) -> None:
+        """Works its time out again, if that came from one of these variables."""
+
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
         """Ends the wait with what the caller gave."""
         token.write({self.result_variable: variables} if self.result_variable else variables)
@@ -168,6 +172,10 @@ class Node(BpmnSpecMixin):
         token.internal_data["recorded"] = True
         workflow, element = token.workflow, self.element
         written, token.written = token.written or {}, None
+        if (
+            workflow.deadlines
+        ):  # first, so that the checkpoint and the next gateway see the new date
+            workflow.deadlines.update()
         workflow.host.record(kind, element, element.name, written, token.branch, token.ended_wait)
         if kind != "event" and (steering := workflow.host.checkpoint(element)):
             workflow.steer(steering)

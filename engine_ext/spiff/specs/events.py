@@ -1,6 +1,7 @@
 """Events that catch and events that throw."""
 
-from datetime import date, timedelta
+from collections.abc import Set
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from SpiffWorkflow.bpmn.specs import defaults as spiff
@@ -18,11 +19,14 @@ from SpiffWorkflow.bpmn.specs.mixins.events.event_types import CatchingEvent
 from SpiffWorkflow.bpmn.util.event import BpmnEvent
 from SpiffWorkflow.util.task import TaskState
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.durations import Schedule
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Kind
+from engine_ext.core.expressions import Expression
 from engine_ext.core.model import Wait, WaitKind
+from engine_ext.core.terms import is_working_term, parse_term
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.correlation import Correlation
 from engine_ext.spiff.specs.mappings import Value
@@ -32,31 +36,48 @@ SKIPPED_ROUNDS = "Missed rounds skipped"
 
 
 class Timer(TimerEventDefinition):
-    """Goes by the host's clock. Its `expression` is ISO 8601 text, or something to evaluate."""
+    """Goes by the host's clock. Its `expression` is text, or something to evaluate."""
 
     def __init__(self, name: str, expression: str | Value) -> None:
         super().__init__(name, expression)
-        self.schedule = Schedule.parse(expression) if isinstance(expression, str) else None
+        self.reads = expression.names if isinstance(expression, Expression) else frozenset()
+        if isinstance(expression, str):
+            (parse_term if is_working_term(expression) else Schedule.parse)(expression)
 
     def update_task(self, token: Token) -> None:
-        memory, workflow = token.internal_data, token.workflow
-        if "due" not in memory:
-            text, schedule = self.expression, self.schedule
-            if schedule is None:
-                text = timer_text(workflow.script_engine.demand(token, self.expression))
-                try:
-                    schedule = Schedule.parse(text)
-                except InvalidInput as error:
-                    raise Failure(str(error)) from None
-            now = workflow.host.now
-            due = schedule.due(now, 0)
-            # A spent cycle beside an activity holds nothing up; any other timer would, for ever.
-            if due is None and not (token.task_spec.on_boundary or token.task_spec.opens):
-                raise Failure(f"The timer {text!r} would never fire.")
-            memory["due"] = to_micros(due)
-            if schedule.repetitions != 1:
-                memory["cycle"] = [text, to_micros(now), 0]
-        workflow.new_timers.append(token)
+        if "due" not in token.internal_data:
+            self._set(token)
+        token.workflow.new_timers.append(token)
+
+    def follow(self, token: Token, changed: Set[str]) -> None:
+        """As if the variables had had their new values when the timer was set."""
+        memory = token.internal_data
+        if not (self.reads.isdisjoint(changed) or "rescheduled" in memory):
+            for key in ("due", "held", "cycle"):
+                memory.pop(key, None)
+            self.update_task(token)
+
+    def _set(self, token: Token) -> None:
+        memory, workflow, text = token.internal_data, token.workflow, self.expression
+        since = workflow.host.now
+        if not isinstance(text, str):
+            set_at = memory.setdefault("set_at", to_micros(since))
+            since = from_micros(set_at).astimezone(since.tzinfo)
+            if workflow.deadlines and workflow.deadlines.stands_still(self.reads):
+                memory.update(due=None, held=True)
+                return
+            text = timer_text(workflow.script_engine.demand(token, text, since))
+        try:
+            schedule = read_schedule(text, since, token.workflow.calendar)
+        except InvalidInput as error:
+            raise Failure(str(error)) from None
+        due = schedule.due(since, 0)
+        # A spent cycle beside an activity holds nothing up; any other timer would, for ever.
+        if due is None and not (token.task_spec.on_boundary or token.task_spec.opens):
+            raise Failure(f"The timer {text!r} would never fire.")
+        memory["due"] = to_micros(due)
+        if schedule.repetitions != 1:
+            memory["cycle"] = [text, to_micros(since), 0]
 
     @staticmethod
     def next_round(token: Token) -> dict[str, Any] | None:
@@ -67,13 +88,20 @@ class Timer(TimerEventDefinition):
         if "cycle" not in token.internal_data:
             return None
         text, since, fired = token.internal_data["cycle"]
-        schedule, start, host = Schedule.parse(text), from_micros(int(since)), token.workflow.host
+        start, host = from_micros(int(since)), token.workflow.host
+        schedule = read_schedule(text, start, token.workflow.calendar)
         over = schedule.rounds_over(start, fired + 1, host.now)
         if skipped := over - fired - 1:
             data = {"skipped": skipped}
             host.record("note", token.task_spec.element, SKIPPED_ROUNDS, data, token.branch, None)
         due = schedule.due(start, over)
         return {"due": to_micros(due), "cycle": [text, since, over]} if due else None
+
+
+def read_schedule(text: str, since: datetime, calendar: Calendar | None) -> Schedule:
+    if is_working_term(text):
+        return Schedule(first=parse_term(text).after(since, calendar or Calendar()))
+    return Schedule.parse(text, calendar.tzinfo if calendar else UTC)
 
 
 def timer_text(value: Any) -> str:
@@ -122,7 +150,12 @@ class Catch(Node):
             return None
         if self.wait_kind == "timer":
             due = from_micros(token.internal_data["due"])
-            return Wait(token.id, "timer", self.element.id, due=due) if due else None
+            held = "held" in token.internal_data
+            return (
+                Wait(token.id, "timer", self.element.id, due=due, paused=held)
+                if due or held
+                else None
+            )
         if self.wait_kind:
             name, correlation = self.event_definition.name, token.internal_data.get("correlation")
             return Wait(
@@ -134,6 +167,10 @@ class Catch(Node):
                 correlation=correlation,
             )
         return None
+
+    def follow(self, token: Token, changed: Set[str]) -> None:
+        if self.wait_kind == "timer" and token._state == TaskState.WAITING:
+            self.event_definition.follow(token, changed)
 
     def catch(self, token: Token, event: BpmnEvent) -> None:
         self.receive(token, event.payload, None)

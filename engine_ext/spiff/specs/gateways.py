@@ -193,3 +193,19 @@ class EventGateway(Node, spiff.EventBasedGateway):
         for route in self.routes:
             token.workflow.listen(route.target, token)
         return False
+
+
+def starved_join(scope: Token) -> tuple[Join, Flow] | None:
+    """A parallel gateway that some tokens are heading for, with a flow by which none can come."""
+    tokens = [token for token in scope.held.values() if not token.listening]
+    for join in scope.task_spec.content.task_specs.values():
+        if isinstance(join, ParallelGateway) and len(join.incoming) > 1:
+            coming = 0
+            for token in tokens:
+                coming |= join.reach.get(token.task_spec.name, 0)
+                if token.task_spec is join:
+                    coming |= join.bits(token.internal_data.get("arrived", {}))
+            missing = [flow for i, flow in enumerate(join.incoming) if not coming >> i & 1]
+            if coming and missing:
+                return join, missing[0]
+    return None

@@ -1,5 +1,6 @@
 """Tasks that wait for a person or a worker, and tasks that the engine does itself."""
 
+from collections.abc import Set
 from typing import TYPE_CHECKING, Any
 
 from SpiffWorkflow.bpmn.specs import defaults as spiff
@@ -68,12 +69,14 @@ class UserTask(_Addressed, spiff.UserTask):
                     token.workflow.host.record("note", self.element, note, data, token.branch, None)
         return True
 
-    def update_due(self, token: Token) -> None:
-        """Evaluates the due date again, for a waiting token whose variables have changed.
+    def follow(self, token: Token, changed: Set[str]) -> None:
+        """A duration still counts from when the task opened. One that fails leaves no due date."""
+        if self.assignment and not self.assignment.due_reads.isdisjoint(changed):
+            self._work_out(token, "due")
 
-        A duration still counts from when the task opened. One that fails leaves no due date.
-        """
-        self._work_out(token, "due")
+    def _is_held(self, token: Token) -> bool:
+        deadlines, assignment = token.workflow.deadlines, self.assignment
+        return bool(deadlines and assignment and deadlines.stands_still(assignment.due_reads))
 
     def wait(self, token: Token) -> Wait:
         element, assignee = self.element, self.addressee_of(token)
@@ -91,6 +94,7 @@ class UserTask(_Addressed, spiff.UserTask):
             priority=self._recall(token, "priority") or 0,
             name=self._recall(token, "name") or None,
             item=item,
+            paused=self._is_held(token),
         )
 
     def _find_candidates(self, token: Token, assignment: Assignment) -> None:
@@ -125,9 +129,12 @@ class UserTask(_Addressed, spiff.UserTask):
         memory, workflow = token.internal_data, token.workflow
         opened = from_micros(int(memory.setdefault("opened", to_micros(workflow.host.now))))
         kept = memory[f"task {part}"] = [setting.source, None]
+        if part == "due" and self._is_held(token):
+            return None
         try:
             kept[1] = workflow.script_engine.call(
-                lambda variables, _: evaluate(part, setting, variables, opened), token
+                lambda variables, _: evaluate(part, setting, variables, opened, workflow.calendar),
+                token,
             )
         except Failure as failure:
             return str(failure)

@@ -8,7 +8,16 @@ from typing import Any
 from flask import Blueprint, Flask, Response, render_template, request, send_from_directory
 
 from engine_ext.web.access import public
-from engine_ext.web.api import cases, experiments, mining, openapi, people, predictions, processes
+from engine_ext.web.api import (
+    cases,
+    clocks,
+    experiments,
+    mining,
+    openapi,
+    people,
+    predictions,
+    processes,
+)
 from engine_ext.web.api.views import services_of, view_of
 from engine_ext.web.context import API_PREFIX
 
@@ -18,6 +27,8 @@ SECTIONS = {
     "Messages": cases.MESSAGES,
     "Tasks": cases.TASKS,
     "Incidents": cases.INCIDENTS,
+    "Deadlines": clocks.DEADLINES,
+    "Repair": clocks.REPAIRS,
     "Event logs": processes.LOGS,
     "PPIs": experiments.PPIS,
     "Experiments": experiments.EXPERIMENTS,
@@ -25,6 +36,7 @@ SECTIONS = {
     "Adaptation": predictions.ADAPTATION,
     "Mining": mining.MINING,
     "People": people.PEOPLE,
+    "Monitoring": clocks.MONITORING,
 }
 ROUTES = [route for routes in SECTIONS.values() for route in routes]
 

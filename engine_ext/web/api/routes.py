@@ -4,7 +4,7 @@ import inspect
 import re
 from collections import abc
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property, reduce
 from operator import or_
 from types import GenericAlias, NoneType, UnionType
@@ -24,6 +24,7 @@ MEDIA_TYPES = {
     **dict.fromkeys(("bpmn", "xes"), "application/xml"),
     "csv": "text/csv",
     "svg": "image/svg+xml",
+    "txt": "text/plain; version=0.0.4",  # of Prometheus's format
     "zip": "application/zip",
 }
 
@@ -144,7 +145,8 @@ def _in_json(kind: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         options = [_in_json(option) for option in arguments]
-        return reduce(or_, [one for one in options if one is not timedelta or str not in options])
+        as_text = (timedelta, date, datetime) if str in options else ()
+        return reduce(or_, [one for one in options if one not in as_text])
     if origin in (abc.Iterable, abc.Sequence):
         return GenericAlias(list, (_in_json(arguments[0]),))
     if origin is abc.Mapping:

@@ -70,6 +70,8 @@ def show(case_id: int) -> str:
         incidents=engine.incidents.list(case_id=case_id),
         messages=engine.messages.list(case_id=case_id),
         readings=_readings(case),
+        deadlines=engine.deadlines.of(case_id),
+        calendar=None if case.damage else engine.calendars.of_case(case),
     )
 
 

@@ -142,5 +142,5 @@ def _charts(report: Report) -> dict[str, Any]:
     }
     return {
         "traffic": layout.bars(days, traffic, "Share of new cases", y_format=wording.percent),
-        "trail": layout.ppi_chart(trail, f"Mean {first.name}", first.unit == "seconds", None),
+        "trail": layout.ppi_chart(trail, f"Mean {first.name}", first.unit, None),
     }

@@ -92,10 +92,12 @@ def bars(labels: Sequence[str], series: Bars, description: str, **options: Any) 
     return Markup(bar_chart(labels, series, y_title=description, **_SIZE | options))
 
 
-def ppi_chart(lines: Lines, description: str, is_time: bool, target: float | None) -> Markup:
+def ppi_chart(lines: Lines, description: str, unit: str, target: float | None) -> Markup:
     """Times are drawn in a unit that gives round ticks."""
     size = 1
-    if is_time:
+    if unit == "working_seconds":
+        size, description = 3600, description + ", in working hours"
+    elif unit == "seconds":
         longest = max((y or 0 for points in lines.values() for _, y in points), default=0)
         unit, size = time_unit(max(longest, target or 0))
         description += f", in {unit}s"

@@ -81,6 +81,8 @@ def define(process: str) -> Response:
     name, measure = edited or forms.text("ppi") or "", forms.text("measure") or ""
     fields = ["measure", "better", "target", *MEASURES.get(measure, ("", ()))[1]]
     settings = {field: forms.text(field) for field in fields}
+    if measure in ("duration", "between"):
+        settings["working_time"] = forms.text("working_time") and "yes"
     if measure != "reported":
         settings["default"] = forms.text("default")
     if not settings["better"] and measure in ("variable", "expression", "reported"):
@@ -134,7 +136,7 @@ def _charts(summary: Summary, by_version: bool) -> dict[str, Markup]:
     if ppi.target is None:
         del outcomes["Missed the target"]
     return {
-        "means": layout.ppi_chart(means, "Mean", ppi.is_time, ppi.fixed_target),
+        "means": layout.ppi_chart(means, "Mean", ppi.unit, ppi.fixed_target),
         "outcomes": layout.bars([wording.day(at) for at in periods], outcomes, "Cases started"),
     }
 
@@ -148,7 +150,8 @@ def _as_typed(ppi: Ppi) -> dict[str, Any]:
     typed = asdict(ppi)
     typed["wait"] = wording.exact_span(ppi.wait)
     if isinstance(ppi.target, str) and ppi.fixed_target is not None:
-        typed["target"] = wording.exact_span(ppi.target)
+        hours = f"{ppi.fixed_target / 3600:.10g} working hours"
+        typed["target"] = hours if ppi.working_time else wording.exact_span(ppi.target)
     if ppi.is_time and ppi.default is not None:
         typed["default"] = wording.exact_span(f"PT{ppi.default:f}S")
     return typed

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
+from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import Period, format_duration, parse_duration
 from engine_ext.core.text import counted, number, or_dash, span
 from engine_ext.core.text import percent as percent
@@ -36,6 +37,8 @@ def exact_period(period: Period | None) -> str:
 
 def measured(value: float, unit: str) -> str:
     """A PPI's value."""
+    if unit == "working_seconds":  # days of 24 such hours would mislead
+        return f"{number(value / 3600)} working hours"
     return (span if unit == "seconds" else percent if unit == "missed_share" else number)(value)
 
 
@@ -61,6 +64,14 @@ def ago(moment: datetime) -> str:
         words = f"{length} ago" if passed > timedelta(0) else f"in {length}"
     tag = Markup('<time datetime="{}" title="{}">{}</time>')
     return tag.format(moment.isoformat(), _in_utc(moment), words)
+
+
+def office_time(moment: datetime, calendar: Calendar) -> str:
+    """A legal date is the same for every reader, wherever they are."""
+    local = moment.astimezone(calendar.tzinfo)
+    if moment == calendar.end_of(local.date()):
+        return f"with {local:%a} {day(local)}"
+    return f"on {local:%a} {day(local)} at {local:%H:%M %Z}"
 
 
 def later(moment: datetime, seconds: float | None) -> datetime | None:
@@ -105,5 +116,8 @@ def _in_utc(moment: datetime) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     **{f.__name__: or_dash(f) for f in (number, percent, span, measured, day, when, ago)},
-    **{f.__name__: f for f in (counted, exact_period, exact_span, later, value, sentence)},
+    **{
+        f.__name__: f
+        for f in (counted, exact_period, exact_span, later, office_time, value, sentence)
+    },
 }

@@ -1,0 +1,59 @@
+"""Scores and alarms go by a deadline that pauses and moves."""
+
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DAY = timedelta(days=1)
+
+
+@pytest.fixture
+def office(engine):
+    engine.deploy(ROOT / "bpmn/permit/p1.bpmn")
+    engine.models.add("permit", ROOT / "models/permit")
+    engine.deadlines.define(
+        "permit", "deadline", length="56 days", paused_during="receive", extension="42 days"
+    )
+    return engine
+
+
+def step(engine, case, **variables):
+    return engine.complete(engine.instance(case.id).tasks[0].id, variables)
+
+
+def test_a_paused_case_is_not_late_and_raises_no_alarm(office, clock):
+    office.adaptations.configure("permit", mode="ask", priority=5, threshold=1, untreated=0)
+    case = office.start("permit", {"kind": "building", "expedite": False})
+    first = case.variables["deadline"]
+    step(office, case, next_step="ask")
+    assert office.models.risks(case.id)[-1].deadline == first
+    step(office, case)
+    for _ in range(10):
+        clock.advance(10 * DAY)
+        office.run_due()
+    assert office.models.risks(case.id)[-1].deadline is None
+    assert office.adaptations.alarm(case.id) is None
+    step(office, case)
+    risk = office.models.risks(case.id)[-1]
+    assert (risk.deadline, risk.outcome) == (first + 100 * DAY, None)
+    office.run_due()
+    clock.advance(55 * DAY)
+    office.run_due()
+    assert office.adaptations.alarm(case.id).deadline == first + 100 * DAY
+    assert office.incidents.list() == []
+
+
+def test_an_extension_lowers_the_risk_as_the_model_would_from_the_history(office, clock):
+    case = office.start("permit", {"kind": "building", "expedite": False})
+    clock.advance(50 * DAY)
+    step(office, case, next_step="admit")
+    before = office.models.risks(case.id)[-1]
+    extended = office.deadlines.extend(case.id, "deadline")
+    [after] = office.models.risks(case.id)
+    assert after.deadline == extended.due
+    clock.advance(20 * DAY)
+    step(office, case)
+    risk = office.models.risks(case.id)[-1]
+    assert (before.outcome, risk.outcome, risk.deadline) == (None, None, extended.due)
