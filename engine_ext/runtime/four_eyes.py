@@ -1,5 +1,6 @@
 """The four-eyes rule: nobody does both of two tasks that the diagram keeps apart."""
 
+import re
 from collections.abc import Mapping
 
 from engine_ext.core.model import Element
@@ -29,6 +30,10 @@ def objection(
             # A migration may have given the task another id.
             is_same = its_id == other.id or (its_version != version and its_name == other.name)
             if (kind == "start" if is_start else is_same) and fold(participant) == fold(name):
-                deed = "started this case" if is_start else f"did {other.name!r} in this case"
+                deed = "started this case" if is_start else f"did {_title(other)!r} in this case"
                 return f"{name} {deed}, so the four-eyes rule leaves this task to someone else."
     return None
+
+
+def _title(element: Element) -> str:
+    return element.id if element.name[0] == "=" else re.sub(r"[$#]\{.*?\}", "…", element.name)

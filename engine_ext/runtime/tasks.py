@@ -17,7 +17,6 @@ from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.records import (
     TASK_KINDS,
-    WAIT_COLUMNS,
     Case,
     Task,
     WaitRow,
@@ -121,15 +120,6 @@ class Tasks:
                         self._assign(step, wait.token, None)
                         freed += 1
         return freed
-
-    def why_not(self, task: Task, user: User) -> str | None:
-        """What keeps this user from completing the task, in a sentence. It takes no lock."""
-        case_id, token, _ = split_task_id(task.id)
-        sql = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ? AND token = ?"
-        if not (row := self._db.row(sql, (case_id, token))):
-            return "The task has just ended."
-        refusal = self._teams.refusal(user, task.process, WaitRow(*row), task.id)
-        return str(refusal) if refusal else self._teams.why_not_again(task, user.name)
 
     def require_right_to_finish(self, step: Step, token: int) -> None:
         """Within the step that ends the task, so that nothing can change in between."""

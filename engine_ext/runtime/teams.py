@@ -10,7 +10,7 @@ from engine_ext.db import Database
 from engine_ext.runtime import four_eyes
 from engine_ext.runtime.candidates import cases_seen_by, from_text, is_candidate
 from engine_ext.runtime.processes import Processes
-from engine_ext.runtime.records import Task, WaitRow
+from engine_ext.runtime.records import WAIT_COLUMNS, Task, WaitRow, split_task_id
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff.specs.tasks import UserTask
 from engine_ext.work.audit import Audit
@@ -96,14 +96,18 @@ class Teams:
         return None
 
     def why_not_assign(self, user: User, process: str, wait: WaitRow) -> str | None:
-        """An owner can be given any task, so that one whose team is away never gets stuck."""
-        if problem := _why_not_work(user, process):
-            return problem
-        named, known = from_text(wait.candidates), self._known()
-        if named is None or user.can("owner") or is_candidate(user, named, known):
-            return None
-        has_team = named.users or named.groups or fold(named.lane or "") in known
-        return _not_a_candidate(user, wait) if has_team else None
+        return _why_not_assign(user, process, wait, self._known())
+
+    def why_not(self, task: Task, user: User) -> str | None:
+        """What keeps this user from completing the task, in a sentence. It takes no lock."""
+        refusal = self.refusal(user, task.process, self._wait_of(task), task.id)
+        return str(refusal) if refusal else self.why_not_again(task, user.name)
+
+    def assignable(self, task: Task, users: Iterable[User]) -> list[User]:
+        """Those of the users who can be given the task."""
+        wait, known = self._wait_of(task), self._known()
+        fit = [user for user in users if not _why_not_assign(user, task.process, wait, known)]
+        return [user for user in fit if not self.why_not_again(task, user.name)]
 
     def why_not_again(self, task: Task, name: str) -> str | None:
         """What the task's four-eyes rule has against this person."""
@@ -111,6 +115,12 @@ class Teams:
         return four_eyes.objection(
             self._db, task.case_id, task.version, elements, task.element, name
         )
+
+    def _wait_of(self, task: Task) -> WaitRow:
+        sql = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ? AND token = ?"
+        if row := self._db.row(sql, split_task_id(task.id)[:2]):
+            return WaitRow(*row)
+        raise NotFound(f"There is no open task {task.id}.")
 
     def _known(self) -> set[str]:
         return set(self._db.column("SELECT folded_name FROM known_groups"))
@@ -124,6 +134,17 @@ class Teams:
                 if (lane := spec.element.lane) and fold(lane) in known:
                     return True
         return False
+
+
+def _why_not_assign(user: User, process: str, wait: WaitRow, known: set[str]) -> str | None:
+    """An owner can be given any task, so that one whose team is away never gets stuck."""
+    if problem := _why_not_work(user, process):
+        return problem
+    named = from_text(wait.candidates)
+    if named is None or user.can("owner") or is_candidate(user, named, known):
+        return None
+    has_team = named.users or named.groups or fold(named.lane or "") in known
+    return _not_a_candidate(user, wait) if has_team else None
 
 
 def _why_not_work(user: User, process: str) -> str | None:

@@ -1,6 +1,7 @@
 """The one gate that every request passes. A view that names no role is closed to everyone."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -10,6 +11,8 @@ from msgspec import Struct
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict
+from engine_ext.core.users import acting_as
+from engine_ext.web import visibility
 from engine_ext.web.accounts import Role, User
 from engine_ext.web.accounts.credentials import PREFIX
 from engine_ext.web.context import (
@@ -55,6 +58,14 @@ def can(role: Role) -> bool:
     return user is not None and user.can(role)
 
 
+def may_open(endpoint: str) -> bool:
+    """For a template, so that it shows no link that would only be refused."""
+    user, access = current_user(), access_of(current_app, endpoint)
+    parts = next(current_app.url_map.iter_rules(endpoint)).arguments
+    has_role = user and access and user.can(access.role or "viewer")
+    return bool(user and has_role and visibility.may_open(user, endpoint, parts))
+
+
 def can_remove(process: str) -> bool:
     """An owner may take back what was imported. Erasing any other case takes an administrator."""
     return can("administrator") or (can("owner") and not engine.erasure.has_own_cases(process))
@@ -83,8 +94,12 @@ def register(app: Flask) -> None:
     app.config.update(WTF_CSRF_CHECK_DEFAULT=False, WTF_CSRF_TIME_LIMIT=None)
     CSRFProtect(app)
     app.before_request(_admit)
+    app.teardown_request(lambda _: g.pop("acting", ExitStack()).close())
     app.jinja_env.globals.update(
-        can=can, current_user=current_user, own_login=lambda: not current_site().host_login
+        can=can,
+        may_open=may_open,
+        current_user=current_user,
+        own_login=lambda: not current_site().host_login,
     )
 
 
@@ -99,14 +114,18 @@ def _admit() -> Response | None:
         return None  # Flask goes on to answer 404 or 405
     if (access := access_of(current_app, endpoint)) is None:
         abort(403, "This address is closed, because its view names no role.")
-    if access.role:
-        if user is None:
-            return _ask_to_log_in()
-        if not user.can(access.role):
-            abort(403, f"This takes the role {access.role}; {user.name} has the role {user.role}.")
-        request.max_content_length = current_site().max_log_bytes if access.takes_log else MAX_BYTES
+    if access.role and user is None:
+        return _ask_to_log_in()
     if "\0" in request.path or b"%00" in request.query_string:
         abort(400, "The address holds a NUL character.")
+    if access.role and user:
+        visibility.require_subjects(user, access.role)
+        if not user.can(access.role):
+            abort(403, f"This takes the role {access.role}; {user.name} has the role {user.role}.")
+        visibility.require_open_view(user, endpoint, access.role)
+        request.max_content_length = current_site().max_log_bytes if access.takes_log else MAX_BYTES
+        g.acting = ExitStack()
+        g.acting.enter_context(acting_as(user))
     if _may_be_forged(bearer):
         current_app.extensions["csrf"].protect()
     return None
@@ -131,7 +150,9 @@ def _identify(bearer: str | None) -> User | None:
     if bearer is not None and (bearer.startswith(PREFIX) or not site.host_login):
         return site.accounts.tokens.user(bearer)
     if site.host_login:
-        return site.host_login.identify()
+        if user := site.host_login.identify():
+            site.accounts.directory.remember(user)
+        return user
     return site.accounts.session_user(session["secret"]) if "secret" in session else None
 
 

@@ -47,10 +47,15 @@ def current_user() -> User | None:
     return user
 
 
-def user_name() -> str:
-    """For `by=`, in a view that requires a role."""
+def caller() -> User:
+    """The user of a view that requires a role."""
     user: User = g.user
-    return user.name
+    return user
+
+
+def user_name() -> str:
+    """For `by=`, which holds the call to this user's rights."""
+    return caller().name
 
 
 def is_api_request() -> bool:

@@ -9,6 +9,7 @@ from werkzeug.exceptions import HTTPException, InternalServerError, RequestEntit
 from werkzeug.http import HTTP_STATUS_CODES
 
 from engine_ext.core.errors import Conflict, EngineError, NotFound, Problem, Unavailable
+from engine_ext.core.users import Forbidden
 from engine_ext.web.accounts import Throttled
 from engine_ext.web.context import current_user, is_api_request
 
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
 
-_STATUSES = {NotFound: 404, Conflict: 409, Throttled: 429, Unavailable: 503}
+_STATUSES = {Forbidden: 403, NotFound: 404, Conflict: 409, Throttled: 429, Unavailable: 503}
 
 
 class Error(msgspec.Struct):

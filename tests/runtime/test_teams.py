@@ -230,7 +230,7 @@ def test_four_eyes_refuse_the_same_person(engine, rule):
     with pytest.raises(InvalidInput, match="four-eyes"):
         engine.tasks.assign(review.id, "kim")
     assert snapshot(engine) == before
-    assert "four-eyes" in engine.tasks.why_not(review, KIM)
+    assert "four-eyes" in engine.teams.why_not(review, KIM)
     assert engine.complete(review.id, by="lee").status == "completed"
 
 

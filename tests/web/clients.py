@@ -28,12 +28,12 @@ def upload(file):
 
 
 class Api:
-    """Calls with the token of a user who is named after their role."""
+    """Calls with the token of a user who is named after their role, unless named otherwise."""
 
-    def __init__(self, host, role="administrator"):
+    def __init__(self, host, role="administrator", name=None, **rights):
         accounts = accounts_of(host)
-        accounts.users.add(role, role)
-        self.token = accounts.tokens.create(role, "tests").secret
+        accounts.users.add(name or role, role, **rights)
+        self.token = accounts.tokens.create(name or role, "tests").secret
         self.client = host.test_client()
 
     def send(self, address, json=None, **options):

@@ -32,7 +32,8 @@ def test_a_case_from_deployment_to_erasure(engine):
     assert "held by worker" in api.refusal(f"POST {task}/release", status=409)
     assert len(api("GET /tasks?assignee=worker")["items"]) == 1
     assert worker(f"POST {task}/release")["assignee"] is None
-    assert api(f"PUT {task}/assignee", {"assignee": "lee"})["assignee"] == "lee"
+    api("POST /users", {"name": "lee", "role": "worker"}, status=201)
+    assert api(f"PUT {task}/assignee", {"assignee": "LEE"})["assignee"] == "lee"
     assert api("GET /processes/p/versions/2030/A/elements")["tokens"] == {"a": 1}
     assert api(f"POST {at}/suspend")["status"] == "suspended"
     worker.refusal(f"POST {task}/complete", status=409)

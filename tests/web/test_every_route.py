@@ -17,7 +17,8 @@ from tests.web.populated import MARKUP, populate
 # The manual's table of roles, told apart from the code that it checks.
 PUBLIC = r"/login|/setup|/health|/api/docs.*|/api/openapi\.json|(/\w+)?/static/.*"
 ADMINISTRATORS = (
-    r".* /(api/)?users.*|.* /api/tokens.*|DELETE /api/cases/<\w+:\w+>|P.*/(retention|erase)"
+    r".* /(api/)?(users|groups).*|.* /api/tokens.*|DELETE /api/cases/<\w+:\w+>"
+    r"|P.*/(retention|erase)"
 )
 OWNERS_READ = r"GET .*/(audit|log|export)(\W.*)?"
 OWN_ACCOUNT = r"POST /(logout|password|tokens.*)"
@@ -88,7 +89,10 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
         if access.role not in allowed:
             response = send(method, path)
             if role or path.startswith("/api/"):
-                assert response.status_code == (403 if role else 401), (method, path)
+                hidden = role == "worker" and re.search(
+                    "/(messages|incidents)/", path
+                )  # of no case
+                assert response.status_code == (404 if hidden else 403 if role else 401), path
             else:
                 assert response.location.startswith(f"{PREFIX}/login?"), (method, path)
     assert snapshot(scratch_engine) == before
@@ -97,7 +101,9 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
     for method, path, _, access in everything:
         if access.role in allowed:
             response = send(method, path)
-            assert response.status_code not in (401, 403, 405, 500), (method, path)
+            # What a worker is refused beyond that is in test_other_teams.py.
+            refused = (401, 405, 500) if role == "worker" else (401, 403, 405, 500)
+            assert response.status_code not in refused, (method, path)
             assert "default-src 'self'" in response.headers["Content-Security-Policy"]
             if response.mimetype not in ("application/json", "application/zip", "text/csv"):
                 assert MARKUP[:9] not in response.text, (method, path)

@@ -9,6 +9,7 @@ from typing import Literal
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.users import User
 from engine_ext.db import Database
+from engine_ext.web.accounts.users import from_row
 
 Kind = Literal["session", "token", "setup"]
 
@@ -54,11 +55,11 @@ class Credentials:
 
     def user(self, kind: Kind, secret: str) -> User | None:
         row = self._db.row(
-            f"""SELECT users.name, role FROM credentials JOIN users ON users.id = user_id
-                WHERE {_VALID}""",
+            f"""SELECT users.name, role, group_names, process_ids
+                FROM credentials JOIN users ON users.id = user_id WHERE {_VALID}""",
             self._params(kind, secret),
         )
-        return User(*row) if row else None
+        return from_row(*row) if row else None
 
     def is_valid(self, kind: Kind, secret: str) -> bool:
         sql = f"SELECT 1 FROM credentials WHERE {_VALID}"

@@ -8,6 +8,7 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.users import User
 from engine_ext.engine import Engine
 from engine_ext.web.accounts.credentials import Credentials
+from engine_ext.web.accounts.directory import Directory
 from engine_ext.web.accounts.throttle import Throttle
 from engine_ext.web.accounts.tokens import Tokens
 from engine_ext.web.accounts.users import Users
@@ -29,7 +30,8 @@ class Accounts:
         self._db = db = engine.db
         self._credentials = Credentials(db, clock)
         self._throttle = Throttle(db, clock)
-        self.users = Users(db, clock, engine.audit)
+        self.users = Users(db, clock, engine.audit, engine.teams, engine.tasks)
+        self.directory = Directory(db, engine.teams, engine.tasks)
         self.tokens = Tokens(db, self.users, self._credentials, engine.audit)
 
     def log_in(self, name: str, password: str, address: str = "") -> str:
@@ -74,6 +76,7 @@ class Accounts:
             self._db.lock("users")
             self.check_setup_code(code)
             try:
+                self.users.set_processes(name, None, by=name)
                 self.users.set_role(name, "administrator", by=name)
             except NotFound:
                 self.users.add(name, "administrator", password, by=name)

@@ -1,4 +1,4 @@
-"""API tokens. Each acts as its user, with that user's present role."""
+"""API tokens. Each acts as its user, with that user's present role, groups and processes."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta

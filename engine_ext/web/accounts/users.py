@@ -1,25 +1,29 @@
-"""Users, their roles and their passwords."""
+"""Users, with their roles, groups, processes and passwords."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json, structs
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.text import one_of
-from engine_ext.core.users import ROLES, Role, fold
+from engine_ext.core.users import ROLES, Role, User, fold
 from engine_ext.db import Database
+from engine_ext.runtime.tasks import Tasks
+from engine_ext.runtime.teams import Teams
 from engine_ext.work.audit import Audit
 
 MAX_NAME = 100
 MIN_PASSWORD = 10
 MAX_PASSWORD = 1000
 
-_SELECT = "SELECT name, role, password_hash, created_at FROM users"
+USER_COLUMNS = "name, role, group_names, process_ids"
+_SELECT = f"SELECT password_hash, created_at, {USER_COLUMNS} FROM users"
 
 
 class Account(Struct):
@@ -27,6 +31,22 @@ class Account(Struct):
     role: Role
     has_password: bool  # a system has none, and calls the API with a token
     created_at: datetime
+    groups: list[str]
+    processes: list[str] | None  # None: the role holds in all
+
+
+def to_row(user: User) -> dict[str, Any]:
+    return {
+        "name": user.name,
+        "folded_name": fold(user.name),
+        "role": user.role,
+        "group_names": json.encode(user.groups).decode(),
+        "process_ids": None if user.processes is None else json.encode(user.processes).decode(),
+    }
+
+
+def from_row(name: str, role: Role, groups: str, processes: str | None) -> User:
+    return User(name, role, json.decode(groups), json.decode(processes or "null"))
 
 
 def clean_name(what: str, name: str) -> str:
@@ -47,26 +67,37 @@ class Users:
     _db: Database
     _clock: Clock
     _audit: Audit
+    _teams: Teams
+    _tasks: Tasks
 
     def add(
-        self, name: str, role: Role, password: str | None = None, *, by: str | None = None
+        self,
+        name: str,
+        role: Role,
+        password: str | None = None,
+        *,
+        groups: Sequence[str] = (),
+        processes: Sequence[str] | None = None,
+        by: str | None = None,
     ) -> Account:
         """Without a password the user cannot log in, which suits a system that has a token."""
         name = clean_name("A user's name", name)
         if "/" in name or not name.strip("."):  # it stands in URLs
             raise InvalidInput("A user's name cannot hold a slash, or dots alone.")
-        one_of("role", role, ROLES)
-        row = {
-            "name": name,
-            "folded_name": fold(name),
-            "role": role,
+        user = User(name, role, groups, processes)
+        row = to_row(user) | {
             "password_hash": None if password is None else hash_password(password),
             "created_at": to_micros(self._clock.now()),
         }
         with self._db.transaction():
             if not self._db.insert("users", row):
                 raise Conflict(f"There is a user {name!r} already.")
-            self._audit.record("add user", by=by, user=name, role=role)
+            self._teams.add_groups(user.groups, by=by)
+            rights = {"groups": user.groups or None, "processes": user.processes}
+            given: dict[str, Any] = {
+                what: names for what, names in rights.items() if names is not None
+            }
+            self._audit.record("add user", by=by, user=name, role=role, **given)
             return self.get(name)
 
     def get(self, name: str) -> Account:
@@ -81,9 +112,17 @@ class Users:
         with self._db.transaction():
             if role != "administrator":
                 self._keep_an_administrator(name)
-            self._db.execute("UPDATE users SET role = ? WHERE id = ?", (role, self.id_of(name)))
-            self._audit.record("set role", by=by, user=name, role=role)
-            return self.get(name)
+            return self._change(name, "role", role, by)
+
+    def set_groups(self, name: str, groups: Sequence[str], *, by: str | None = None) -> Account:
+        """It holds at once. Tasks that the user holds and can no longer do are freed."""
+        return self._change(name, "groups", groups, by)
+
+    def set_processes(
+        self, name: str, processes: Sequence[str] | None, *, by: str | None = None
+    ) -> Account:
+        """Limits the user's role to these processes. With None it holds in all."""
+        return self._change(name, "processes", processes, by)
 
     def set_password(self, name: str, password: str, *, by: str | None = None) -> Account:
         """Ends the user's sessions. Their tokens go on working."""
@@ -98,12 +137,13 @@ class Users:
             return self.get(name)
 
     def remove(self, name: str, *, by: str | None = None) -> None:
-        """Ends the user's sessions and revokes their tokens."""
+        """Ends the user's sessions, revokes their tokens and frees their tasks."""
         with self._db.transaction():
             self._keep_an_administrator(name)
             user = self.id_of(name)
             self._db.execute("DELETE FROM users WHERE id = ?", (user,))
             self._db.execute("DELETE FROM credentials WHERE user_id = ?", (user,))
+            self._tasks.free(name, by=by)
             self._audit.record("remove user", by=by, user=name)
 
     def verify(self, name: str, password: str) -> tuple[int, str] | None:
@@ -125,6 +165,22 @@ class Users:
             "SELECT name FROM users WHERE role = 'administrator' AND password_hash IS NOT NULL"
         )
 
+    def _change(self, name: str, what: str, value: Any, by: str | None) -> Account:
+        with self._db.transaction():
+            self._db.lock("users")
+            before = from_row(*self._row(f"SELECT {USER_COLUMNS} FROM users", name))
+            user = User(**structs.asdict(before) | {what: value})
+            if user != before:
+                self._db.execute(
+                    """UPDATE users SET name = ?, folded_name = ?, role = ?, group_names = ?,
+                                        process_ids = ? WHERE id = ?""",
+                    [*to_row(user).values(), self.id_of(name)],
+                )
+                self._teams.add_groups(user.groups, by=by)
+                self._tasks.free(user, by=by)
+                self._audit.record(f"set {what}", by=by, user=name, **{what: getattr(user, what)})
+            return self.get(name)
+
     def _keep_an_administrator(self, leaving: str) -> None:
         self._db.lock("users")
         if [fold(name) for name in self.administrators()] == [fold(leaving)]:
@@ -141,5 +197,8 @@ class Users:
         return sorted(accounts, key=lambda account: fold(account.name))
 
 
-def _account(name: str, role: Role, password_hash: str | None, created_at: int) -> Account:
-    return Account(name, role, password_hash is not None, from_micros(created_at))
+def _account(password_hash: str | None, created_at: int, *columns: Any) -> Account:
+    user = from_row(*columns)
+    processes = None if user.processes is None else list(user.processes)
+    has_password, created = password_hash is not None, from_micros(created_at)
+    return Account(user.name, user.role, has_password, created, list(user.groups), processes)

@@ -1,7 +1,9 @@
 """Routes for cases, tasks, messages and incidents."""
 
+from engine_ext.core.users import User
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.log import History
+from engine_ext.runtime.candidates import rows_seen_by
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.records import Task
@@ -9,7 +11,8 @@ from engine_ext.runtime.services import Services
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.web.api import answers
 from engine_ext.web.api.routes import Route
-from engine_ext.work.incidents import Incidents
+from engine_ext.web.context import current_site
+from engine_ext.work.incidents import Incident, Incidents
 
 CASE = "/cases/<int:case_id>"
 TASK = "/tasks/<task>"
@@ -18,8 +21,35 @@ INCIDENT = "/incidents/<int:incident_id>"
 
 
 def assign(tasks: Tasks, task: str, assignee: str | None, by: str) -> Task:
-    """Gives the task to someone, whoever holds it. Null frees it."""
-    return tasks.assign(task, assignee, by=by)
+    """Gives the task to a user who can do it, whoever holds it. Null frees it."""
+    site = current_site()
+    if assignee is None:
+        return tasks.assign(task, None, by=by)
+    if not site.host_login:
+        return tasks.assign(task, site.accounts.directory.get(assignee), by=by)
+    # Of a host's user who has not been here yet, only the name is known.
+    user = site.accounts.directory.find(assignee) or User(assignee.strip(), "worker")
+    return tasks.assign(task, user, by=by)
+
+
+def list_incidents(
+    incidents: Incidents,
+    user: User,
+    process: str | None = None,
+    case_id: int | None = None,
+    resolved: bool = False,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[Incident]:
+    """Newest first."""
+    return incidents.list(
+        process=process,
+        case_id=case_id,
+        resolved=resolved,
+        before=before,
+        limit=limit,
+        among=rows_seen_by(user, "incidents"),
+    )
 
 
 # fmt: off
@@ -54,7 +84,9 @@ MESSAGES = [
 ]
 TASKS = [
     Route("GET /tasks", "viewer", "list_people_tasks", "List people's tasks", Tasks.list,
-          "process assignee element"),
+          "process assignee element view group overdue"),
+    Route("GET /inbox", "viewer", "count_own_tasks", "Count the caller's tasks", Tasks.count,
+          "process"),
     Route(f"GET {TASK}", "viewer", "get_task", "Get a task", Tasks.get),
     Route(f"POST {TASK}/claim", "worker", "claim_task", "Claim a task", Tasks.claim),
     Route(f"POST {TASK}/release", "worker", "release_task", "Release a task", Tasks.release),
@@ -67,7 +99,7 @@ TASKS = [
           "message retries"),
 ]
 INCIDENTS = [
-    Route("GET /incidents", "viewer", "list_incidents", "List incidents", Incidents.list,
+    Route("GET /incidents", "viewer", "list_incidents", "List incidents", list_incidents,
           "process case_id resolved"),
     Route(f"GET {INCIDENT}", "viewer", "get_incident", "Get an incident", Incidents.get),
     Route(f"POST {INCIDENT}/retry", "owner", "retry_incident", "Retry an incident",

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 import msgspec
 
 from engine_ext.db.queries import MAX_PAGE
-from engine_ext.web.accounts import Role
+from engine_ext.web.accounts import Role, User
 
 Item = TypeVar("Item")
 
@@ -41,7 +41,8 @@ class Route:
     """`function` is a service's method, or a function whose first parameter is a service.
 
     Its other parameters come from the path. Those named in `takes` come from the query of a GET or
-    a DELETE, from a form if one is a file, or else from a JSON object. `by` is the caller's name.
+    a DELETE, from a form if one is a file, or else from a JSON object. `by` is the caller's name,
+    and a `user` of the type `User` is the caller.
     """
 
     address: str  # such as "POST /tasks/<task>/claim"
@@ -83,6 +84,10 @@ class Route:
         owner = self.function.__qualname__.partition(".")[0]
         kind: type = self.function.__globals__[owner] if first == "self" else self.hints[first]
         return kind
+
+    @cached_property
+    def takes_caller(self) -> bool:
+        return self.hints.get("user") in (User, User | None)
 
     @cached_property
     def path_types(self) -> dict[str, type]:

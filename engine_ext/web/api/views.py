@@ -10,11 +10,12 @@ from flask import Response, request
 from werkzeug.utils import secure_filename
 
 from engine_ext.core.errors import NotFound
+from engine_ext.web import visibility
 from engine_ext.web.access import requires
 from engine_ext.web.api.requests import read_arguments
 from engine_ext.web.api.routes import MEDIA_TYPES, Page, Route
 from engine_ext.web.api.variables import to_wire
-from engine_ext.web.context import Site, user_name
+from engine_ext.web.context import Site, caller, user_name
 
 
 def services_of(site: Site) -> dict[type, object]:
@@ -33,6 +34,9 @@ def view_of(route: Route, service: object) -> Callable[..., Response]:
             arguments = path | read_arguments(route, cleanup)
             if "by" in route.parameters:
                 arguments["by"] = user_name()
+            if route.takes_caller:
+                arguments["user"] = caller()
+            visibility.require_listed_cases(caller(), arguments)
             if route.paging:
                 return _json(_page(route, service, arguments))
             result = route.function(service, **arguments)
@@ -51,7 +55,9 @@ def _page(route: Route, service: object, arguments: dict[str, Any]) -> Page[Any]
     offset, limit = arguments.get("offset", 0), arguments["limit"]
     if route.paging == "slice":
         del arguments["offset"], arguments["limit"]
-        everything = route.function(service, **arguments)
+        everything = visibility.without_other_processes(
+            caller(), route.function(service, **arguments)
+        )
         items, goes_on = everything[offset : offset + limit], len(everything) > offset + limit
     else:
         items = route.function(service, **arguments)

@@ -1,6 +1,7 @@
 """Logging in, setting up, passwords, users and tokens."""
 
 import re
+from collections import Counter
 from datetime import timedelta
 from typing import Any, cast
 
@@ -8,11 +9,12 @@ from flask import abort, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.users import fold
 from engine_ext.web.access import can, log_in, log_out, public, requires
 from engine_ext.web.accounts import ROLES, Role, Throttled
-from engine_ext.web.context import current_accounts, current_site, user_name
+from engine_ext.web.context import current_accounts, current_site, engine, user_name
 from engine_ext.web.errors import status_of
-from engine_ext.web.pages.forms import Pages
+from engine_ext.web.pages.forms import Pages, names
 
 pages = Pages("account", __name__)
 
@@ -122,11 +124,29 @@ def _change_user(action: str, name: str) -> str:
     users, form, by = current_accounts().users, request.form, user_name()
     match action:
         case "add":
-            users.add(name, cast(Role, form["role"]), form.get("password") or None, by=by)
+            users.add(
+                name,
+                cast(Role, form["role"]),
+                form.get("password") or None,
+                groups=names("groups"),
+                processes=_chosen_processes(),
+                by=by,
+            )
             return f"{name} is added."
         case "role":
             users.set_role(name, cast(Role, form["role"]), by=by)
             return f"{name} has the role {form['role']} now."
+        case "teams":
+            with engine.db.transaction():
+                users.set_groups(name, names("groups"), by=by)
+                users.set_processes(name, _chosen_processes(), by=by)
+            return f"The groups and processes of {name} are set."
+        case "add group":
+            engine.teams.add_groups([name], by=by)
+            return f"The group {name} is added."
+        case "remove group":
+            current_accounts().directory.remove_group(name, by=by)
+            return f"The group {name} is removed."
         case "password":
             users.set_password(name, form["password"], by=by)
             return f"{name} has a new password."
@@ -136,9 +156,21 @@ def _change_user(action: str, name: str) -> str:
     raise InvalidInput(f"There is no action {action!r}.")
 
 
+def _chosen_processes() -> list[str] | None:
+    ticked = request.form.getlist("processes")
+    if request.form.get("scope") == "some":
+        return ticked
+    if ticked:
+        raise InvalidInput("Choose 'Only these' for the ticked processes, or untick them.")
+    return None
+
+
 def _users_page(**shown: Any) -> str:
+    accounts = current_accounts()
+    members = Counter(fold(name) for user in accounts.directory.everyone() for name in user.groups)
+    groups = {name: members[fold(name)] for name in engine.teams.groups()}
     return render_template(
-        "users.html", users=current_accounts().users.list(), roles=ROLES, **shown
+        "users.html", users=accounts.users.list(), roles=ROLES, groups=groups, **shown
     )
 
 

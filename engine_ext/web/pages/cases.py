@@ -12,7 +12,7 @@ from engine_ext.core.events import Status
 from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.prediction.live.scoring import Risk
 from engine_ext.runtime.records import Case
-from engine_ext.web.context import engine, user_name
+from engine_ext.web.context import caller, engine, user_name
 from engine_ext.web.pages import forms, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
@@ -68,7 +68,7 @@ def show(case_id: int) -> str:
         risk_chart=_risk_chart(risks),
         alarm=engine.adaptations.alarm(case_id),
         incidents=engine.incidents.list(case_id=case_id),
-        messages=engine.messages.list(case_id=case_id),
+        messages=engine.messages.list(case_id=case_id, user=caller()),
         readings=_readings(case),
         deadlines=engine.deadlines.of(case_id),
         calendar=None if case.damage else engine.calendars.of_case(case),
@@ -156,11 +156,13 @@ def _matching(process: str | None) -> list[Case]:
         "variables": forms.variables("variable"),
         "before": forms.position("before"),
     }
-    cases = engine.cases.search(process=process, key=key, limit=PAGE + 1, **filters)
+    cases = engine.cases.search(process=process, key=key, limit=PAGE + 1, user=caller(), **filters)
     number = (key or "").removeprefix("#")
     if not cases and number.isdecimal() and not (process or any(filters.values())):
         with suppress(NotFound):
-            return [engine.instance(int(number))]
+            return (
+                [engine.instance(int(number))] if engine.teams.sees(caller(), int(number)) else []
+            )
     return cases
 
 

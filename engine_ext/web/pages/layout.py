@@ -13,8 +13,10 @@ from engine_ext.core.model import Element
 from engine_ext.core.text import time_unit
 from engine_ext.diagrams import Overlays, render_svg
 from engine_ext.diagrams.charts import Bars, Lines, bar_chart, line_chart
+from engine_ext.runtime.candidates import Condition, rows_seen_by
 from engine_ext.runtime.processes import Process
-from engine_ext.web.context import engine
+from engine_ext.web.context import caller, engine
+from engine_ext.web.visibility import without_other_processes
 
 PROCESS = "/process/<path:process>"
 PAGE = 50
@@ -27,12 +29,19 @@ def menu() -> tuple[list[Process], int]:
     if "menu" not in g:
         try:
             g.menu = (
-                sorted(engine.processes.list(), key=lambda each: each.name.casefold()),
-                engine.incidents.count(),
+                sorted(
+                    without_other_processes(caller(), engine.processes.list()),
+                    key=lambda each: each.name.casefold(),
+                ),
+                engine.incidents.count(among=seen_incidents()),
             )
         except EngineError:
             g.menu = [], 0
     return cast(tuple[list[Process], int], g.menu)
+
+
+def seen_incidents() -> Condition:
+    return rows_seen_by(caller(), "incidents")
 
 
 def process_names() -> dict[str, str]:

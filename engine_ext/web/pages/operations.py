@@ -6,10 +6,10 @@ from flask import render_template, request
 
 from engine_ext.core.errors import Conflict
 from engine_ext.runtime.message_store import MessageStatus
-from engine_ext.web.context import engine, user_name
+from engine_ext.web.context import caller, engine, user_name
 from engine_ext.web.pages import forms
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PAGE, elements_of
+from engine_ext.web.pages.layout import PAGE, elements_of, seen_incidents
 
 pages = Pages("operations", __name__)
 
@@ -23,6 +23,7 @@ def incidents() -> str:
         resolved=resolved,
         before=forms.position("before"),
         limit=PAGE + 1,
+        among=seen_incidents(),
     )
     processes = {each.process for each in found if each.process and each.element}
     names = {
@@ -55,6 +56,7 @@ def messages() -> str:
         status=cast(MessageStatus | None, forms.text("status")),
         before=forms.position("before"),
         limit=PAGE + 1,
+        user=caller(),
     )
     return render_template("messages.html", messages=found, statuses=get_args(MessageStatus))
 
@@ -73,7 +75,8 @@ def discard(message_id: int) -> str:
 
 @pages.show("/audit", "owner")
 def audit() -> str:
-    entries = engine.audit.list(
-        process=forms.chosen("process"), before=forms.position("before"), limit=PAGE + 1
-    )
-    return render_template("audit.html", entries=entries)
+    process, own = forms.chosen("process"), caller().processes
+    if process is None and own is not None:
+        process = next(iter(own), "")
+    entries = engine.audit.list(process=process, before=forms.position("before"), limit=PAGE + 1)
+    return render_template("audit.html", entries=entries, chosen=process)

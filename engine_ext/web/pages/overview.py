@@ -11,10 +11,11 @@ from engine_ext.prediction.live.scoring import CaseAtRisk
 from engine_ext.prediction.live.trainings import Training
 from engine_ext.routing.live.report import Report
 from engine_ext.runtime.processes import Process
-from engine_ext.web.context import engine
+from engine_ext.web.context import caller, engine
 from engine_ext.web.pages.experiments import latest_report
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import cases_by_status, menu
+from engine_ext.web.pages.layout import cases_by_status, menu, seen_incidents
+from engine_ext.web.pages.tasks import inbox
 
 pages = Pages("overview", __name__)
 
@@ -50,13 +51,15 @@ class ProcessSummary(Struct):
 
 @pages.show("/", "viewer")
 def home() -> str:
+    if caller().sees_own_cases_only:
+        return inbox()
     standings = [_summary(process) for process in menu()[0]]
     risks = [(each.process, case) for each in standings for case in each.riskiest]
     return render_template(
         "overview.html",
         standings=standings,
-        incidents=engine.incidents.list(limit=3),
-        incident_count=engine.incidents.count(),
+        incidents=engine.incidents.list(limit=3, among=seen_incidents()),
+        incident_count=menu()[1],
         risks=sorted(risks, key=lambda pair: -pair[1].risk.probability)[:_SHOWN],
     )
 

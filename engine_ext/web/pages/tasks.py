@@ -1,9 +1,14 @@
-"""The task list, and one task with its form."""
+"""The inbox, and one task with its form."""
+
+from typing import cast
 
 from flask import render_template
 from werkzeug import Response
 
-from engine_ext.web.context import engine, user_name
+from engine_ext.runtime.inbox import View
+from engine_ext.runtime.records import Task
+from engine_ext.web.api import cases as api_cases
+from engine_ext.web.context import caller, current_accounts, engine, user_name
 from engine_ext.web.pages import answers, forms
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
@@ -13,14 +18,27 @@ pages = Pages("tasks", __name__)
 
 @pages.show("/tasks", "viewer")
 def inbox() -> str:
-    offset = forms.position("offset") or 0
+    user, process, offset = caller(), forms.chosen("process"), forms.position("offset") or 0
+    view = cast(View | None, forms.text("view"))
     tasks = engine.tasks.list(
-        process=forms.chosen("process"),
+        process=process,
         assignee=forms.text("assignee"),
+        view=view,
+        group=forms.text("group"),
+        overdue=bool(forms.text("overdue")),
         offset=offset,
         limit=PAGE + 1,
+        user=user,
     )
-    return render_template("tasks.html", tasks=tasks, offset=offset)
+    return render_template(
+        "tasks.html",
+        tasks=tasks,
+        offset=offset,
+        view=view,
+        counts=engine.tasks.count(user, process=process) if user.can("worker") else None,
+        groups=user.groups if user.sees_own_cases_only else engine.teams.groups(),
+        barred={task.id for task in tasks if engine.teams.why_not_again(task, user.name)},
+    )
 
 
 @pages.show("/tasks/<task>", "viewer")
@@ -38,6 +56,8 @@ def show(task: str) -> str:
         known=known,
         form=answers.prefilled(found.form, known),
         options=options,
+        obstacle=engine.teams.why_not(found, caller()),
+        assignable=_assignable(found),
     )
 
 
@@ -63,5 +83,12 @@ def release(task: str) -> str:
 
 @pages.change("/tasks/<task>/assign", "owner", show)
 def assign(task: str) -> str:
-    assignee = engine.tasks.assign(task, forms.text("assignee"), by=user_name()).assignee
-    return f"The task is with {assignee} now." if assignee else "The task is free for anyone."
+    assignee = api_cases.assign(engine.tasks, task, forms.text("assignee"), user_name()).assignee
+    return f"The task is with {assignee} now." if assignee else "The task is free again."
+
+
+def _assignable(task: Task) -> list[str]:
+    if task.kind == "service" or not caller().can("owner"):
+        return []
+    people = [user for user in current_accounts().directory.everyone() if user.role != "system"]
+    return [user.name for user in engine.teams.assignable(task, people)]
