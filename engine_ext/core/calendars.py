@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -149,12 +149,10 @@ class Calendar(Struct, frozen=True):
         years = (_year(self, year) for year in range(first, last + 1))
         return sum((year.worked_by(end) - year.worked_by(start) for year in years), timedelta(0))
 
-    def working_spans(self, first: date, last: date) -> Iterator[tuple[datetime, datetime]]:
-        """When the office opens and closes, in the years of these days and between."""
-        for number in range(first.year, last.year + 1):
-            year = _year(self, number)
-            for opens, (before, after) in zip(year.opens, pairwise(year.worked), strict=True):
-                yield opens, opens + (after - before)
+    def shifts(self, year: int) -> list[tuple[datetime, datetime]]:
+        """When each of the year's spans of work begins and ends, in UTC."""
+        _, opens, worked = _year(self, year)
+        return [(at, at + worked[n + 1] - worked[n]) for n, at in enumerate(opens)]
 
     def add_working_time(self, start: datetime, span: timedelta) -> datetime:
         """The first moment by which so much has been worked, in UTC."""

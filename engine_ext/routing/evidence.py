@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 
 import numpy as np
@@ -137,10 +137,9 @@ def outcomes_at(
 
 
 def _working_seconds(calendar: Calendar, starts: Floats, ends: Floats) -> Floats:
-    days = (calendar.day_of(datetime.fromtimestamp(at, UTC)) for at in (starts.min(), ends.max()))
-    spans = np.array(
-        [[edge.timestamp() for edge in span] for span in calendar.working_spans(*days)]
-    )
+    first, last = (datetime.fromtimestamp(at, calendar.tzinfo) for at in (starts.min(), ends.max()))
+    shifts = [shift for year in range(first.year, last.year + 1) for shift in calendar.shifts(year)]
+    spans = np.array([(opens.timestamp(), closes.timestamp()) for opens, closes in shifts])
     worked = np.cumsum(np.diff(spans), dtype=np.float64)
     curve = spans.ravel(), np.concatenate(([0], worked.repeat(2)[:-1]))
     return np.asarray(np.interp(ends, *curve) - np.interp(starts, *curve), np.float64)
