@@ -25,6 +25,9 @@ LOCK_TIMEOUT = 30.0  # seconds
 MAX_REBUILT_BYTES = 32 * 2**20  # writers wait for it
 _WAL_HEADERS = 32 + 24  # bytes: the file's and one frame's
 
+# Otherwise sqlite3 raises and drops two AttributeErrors for each NULL that it binds.
+sqlite3.register_adapter(type(None), lambda nothing: nothing)
+
 _open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
 _connecting = threading.RLock()  # held across a fork
 

@@ -18,6 +18,8 @@ from engine_ext.core.errors import InvalidInput
 
 Variables = dict[str, Any]
 
+_OVER = TaskState.COMPLETED | TaskState.CANCELLED
+
 
 class Failure(Exception):
     """An element cannot go on. Its token stays there, as an incident."""
@@ -71,6 +73,10 @@ class Token(Task):
 
     def _set_state(self, value: int) -> None:
         self._state = value  # and no log record is prepared
+
+    def _ready(self) -> None:
+        if not self._state & _OVER:
+            self._state = TaskState.READY  # the spec was tested at deployment, so not each time
 
     def _inherit_data(self) -> None:
         """Variables are looked up in the enclosing scopes, never copied from them."""

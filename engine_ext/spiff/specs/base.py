@@ -101,9 +101,6 @@ class Node(BpmnSpecMixin):
         """Whether the token is ready. If not, this sets the state in which it waits."""
         return True
 
-    def _on_ready(self, token: Token) -> None:
-        """The spec was tested at deployment, so not here, each time."""
-
     def _run_hook(self, token: Token) -> bool | None:
         return True
 
