@@ -6,6 +6,10 @@ from typing import Self
 from engine_ext.adaptation.actions import ActionRunner
 from engine_ext.adaptation.alarms import AlarmStore
 from engine_ext.adaptation.service import Adaptations
+from engine_ext.analysis.live.challengers import Challengers
+from engine_ext.analysis.live.jobs import AnalysisJobs
+from engine_ext.analysis.live.reading import HistoryReader
+from engine_ext.analysis.live.service import Analyses
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.history.eraser import Eraser
@@ -156,6 +160,12 @@ class Engine:
             db, clock, *running, log, jobs, audit, *prediction, alarms, actions
         )
         self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
+        reader = HistoryReader(processes, versions, log, self.imports, ppis)
+        answering = AnalysisJobs(
+            db, clock, processes, log, erasure, jobs, audit, reader, worker.stopping
+        )
+        challengers = Challengers(db, processes, versions, ppis, self.experiments)
+        self.analysis = Analyses(processes, reader, answering, challengers)
 
         register.record_from_now(hooks)
         worker.add_lane(timers.run_due)

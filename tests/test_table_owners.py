@@ -25,6 +25,7 @@ TABLES = {
     "mining": "mining_cases mining_journal mining_rules mining_states",
     "adaptation": "alarm_totals alarms",
     "web": "credentials host_users login_attempts signing_keys users",
+    "analysis": "analyses",
 }
 ALL = {table for tables in TABLES.values() for table in tables.split()}
 

@@ -18,7 +18,9 @@ MAX_FACTOR = 100
 _MOST_UNKNOWN = 0.25  # of the tasks, for an answer about arrivals
 
 
-class OfficeChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class OfficeChange(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
     """Its fields are the flags of `engine-ext whatif`, and all of them apply together.
 
     >>> OfficeChange(hire=("Kim",), time={"Check": 0.5}).arguments

@@ -23,7 +23,7 @@ _COMPARISONS = {"<": float.__lt__, "<=": float.__le__, ">": float.__gt__, ">=": 
 _Test = Callable[[Trace], bool]
 
 
-class CaseFilter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class CaseFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """A case is kept if all of these hold. Patterns take `*`, `?` and `|`, in any letter case."""
 
     min_duration: timedelta | None = None  # an open case counts with its time so far

@@ -8,10 +8,11 @@ from rich.text import Text
 from rich.tree import Tree
 
 from engine_ext.cli.options import console, json_option, print_json, progress
-from engine_ext.core.text import percent
+from engine_ext.core.text import percent, span
 from engine_ext.mining.model import ProcessModel
 from engine_ext.simulation.demo import Demo, run_demo
 from engine_ext.simulation.demo.helicopter import RoutingStory
+from engine_ext.simulation.demo.licensing import ImprovementStory
 from engine_ext.simulation.demo.orders import MiningStory
 from engine_ext.simulation.demo.permits import AdaptationStory
 
@@ -36,10 +37,11 @@ def command(database: str, seed: int, as_json: bool) -> None:
 def print_report(demo: Demo) -> None:
     out = console()
     out.width = min(out.width, _WIDTH)
-    out.print(f"Three processes, simulated on the real engine from {demo.began:%B %Y} until today.")
+    out.print(f"Four processes, simulated on the real engine from {demo.began:%B %Y} until today.")
     _section(out, "1. Route: helicopter licensing", _routing(demo.routing))
     _section(out, "2. Predict and adapt: building permits", _adaptation(demo.adaptation))
     _section(out, "3. Mine: orders", _mining(demo.mining))
+    _section(out, "4. Improve: licensing, from version A alone", _improvement(demo.improvement))
     serve = Text(f"engine-ext serve --db {shlex.quote(demo.database)}", "bold")
     out.print(Text("\nExplore all of it:  ") + serve, soft_wrap=True)
 
@@ -113,6 +115,34 @@ def _mining(mining: MiningStory) -> list[RenderableType]:
         f"{mining.changed_at_case}, rule BR3 was dropped and Mark left. Nobody told the miner.",
         *(_paths(model, start, set()) for start in model.starts),
         Text("\n").join(noticed) or "It has retired nothing yet.",
+    ]
+
+
+def _improvement(story: ImprovementStory) -> list[RenderableType]:
+    wait, proposal, trial = story.longest_wait, story.proposal, story.trial
+    given = f"The engine was given only version A and its first {story.history:,} cases."
+    if not (wait and proposal and proposal.experiment and trial):
+        return [f"{given} It has no new version to show yet."]
+    means = {"On A": trial.mean_seconds_on_a, "On the proposal": trial.mean_seconds}
+    verdict = "There is no verdict yet."
+    if trial.winner:
+        verdict = (
+            f"Version '{trial.winner}' won on duration, as was clear after "
+            f"{trial.cases_at_verdict} cases."
+        )
+    return [
+        f"{given} It found {percent(wait.share)} of all time between {wait.source} and the end of "
+        f"{wait.target}, and proposed:",
+        Text(f"{proposal.summary}.", "bold"),
+        f"It expected cases to take {percent(-proposal.difference.share)} less time, and a verdict "
+        f"after about {proposal.experiment.cases:,} cases. It wrote that diagram. The simulated "
+        "owner confirmed that no test needs another's result, and started the experiment.",
+        _bars([(name, n / max(means.values()), span(n)) for name, n in means.items()], "blue"),
+        Text(
+            f"Both are the same {trial.cases:,} applicants, and {trial.same_outcome:,} of them got "
+            "the same outcome.\n"
+        )
+        + Text(verdict, "bold"),
     ]
 
 

@@ -118,6 +118,40 @@ class History(EventLog):
         """The id after which the process has at most so many cases."""
         return max(self._ids(process, "id > 0 ORDER BY id DESC LIMIT 1 OFFSET ?", count), default=0)
 
+    def latest_cases(
+        self,
+        process: str,
+        most_activities: int,
+        ended_since: datetime | None = None,
+        before: datetime | None = None,
+    ) -> list[int]:
+        """By rising id, the last to start `before` a time that have about so many activities."""
+        conditions, params = _among(process, ended_since, {"started_at < ?": to_micros(before)})
+        return self._db.column(
+            f"""SELECT id FROM (
+                    SELECT id, SUM(activity_count) OVER (ORDER BY started_at DESC, id DESC)
+                               - activity_count AS later
+                    FROM cases WHERE {conditions} AND activity_count > 0
+                ) AS ranked WHERE later < ? ORDER BY id""",
+            [*params, most_activities],
+        )
+
+    def count_cases(self, process: str, last_case: int, ended_since: datetime | None) -> int:
+        conditions, params = _among(process, ended_since, {"id <= ?": last_case})
+        return int(self._db.value(f"SELECT COUNT(*) FROM cases WHERE {conditions}", params))
+
+    def count_activities(self, process: str, ended_since: datetime | None = None) -> int:
+        conditions, params = _among(process, ended_since, {})
+        sql = f"SELECT SUM(activity_count) FROM cases WHERE {conditions}"
+        return int(self._db.value(sql, params) or 0)
+
+    def has_activities(self, process: str) -> bool:
+        return bool(self._ids(process, "activity_count > 0 LIMIT 1"))
+
+    def versions_with_cases(self, process: str) -> list[str]:
+        sql = "SELECT DISTINCT version FROM cases WHERE process = ? AND version IS NOT NULL"
+        return sorted(self._db.column(sql, (process,)))
+
     def first_starts(self, process: str, version: str) -> tuple[int, int | None]:
         """When the version's first case started, and its oldest open one."""
         [(first, oldest_open)] = self._db.rows(
@@ -185,6 +219,14 @@ class History(EventLog):
         sql = f"""SELECT case_id, SUM(LENGTH(data)) FROM events
                   WHERE case_id IN ({placeholders(case_ids)}) GROUP BY case_id ORDER BY case_id"""
         return _batches(self._db.rows(sql, case_ids))
+
+
+def _among(
+    process: str, ended_since: datetime | None, others: dict[str, object]
+) -> tuple[str, list[Any]]:
+    """A process's cases that are open or have ended since then."""
+    recent = "(ended_at IS NULL OR ended_at >= ?)"
+    return where({"process = ?": process, recent: to_micros(ended_since), **others})
 
 
 def _batches(sizes: list[tuple[int, int | None]]) -> list[list[int]]:

@@ -53,9 +53,22 @@ def test_the_miner_retires_br3_and_mark_only_after_the_change(demo):
     assert edges == {"12", "24", "25", "46", "67"}  # the paper's Figure 5c
 
 
+def test_version_a_and_its_history_lead_to_a_version_that_wins(demo):
+    proposal, trial = demo.improvement.proposal, demo.improvement.trial
+    tests = ["Eligibility Test", "Medical Exam", "Theory Test", "Practical Test"]
+    assert proposal.change == [word for test in tests for word in ("--parallel", test)]
+    assert trial.same_outcome == trial.cases > 100
+    assert trial.winner == "proposed"
+    assert trial.mean_seconds / trial.mean_seconds_on_a - 1 == pytest.approx(
+        proposal.difference.share, abs=0.08
+    )
+    with Engine(demo.database) as engine:
+        assert [version.label for version in engine.versions.list("licensing")] == ["A", "proposed"]
+
+
 def test_the_database_is_alive_today(demo):
     with Engine(demo.database) as engine:
-        for process in ("helicopter", "permit", "orders"):
+        for process in ("helicopter", "permit", "orders", "licensing"):
             [newest] = engine.cases.search(process=process, limit=1)
             assert timedelta(0) < datetime.now(UTC) - newest.started_at < timedelta(days=1)
             assert engine.cases.search(process=process, status="running")
@@ -66,11 +79,13 @@ def test_the_database_is_alive_today(demo):
         assert engine.incidents.list() == []
 
 
-def test_the_report_tells_the_three_stories(demo, monkeypatch):
+def test_the_report_tells_the_stories(demo, monkeypatch):
     monkeypatch.setattr(demo_command, "run_demo", lambda *_, **__: demo)
     text = " ".join(CliRunner().invoke(main, ["demo"]).output.split())
     assert f"B got {demo.routing.cases['B']} cases" in text
     assert f"{demo.adaptation.late_with} late" in text
+    assert "and Practical Test in parallel." in text
+    assert "Version 'proposed' won on duration" in text
     assert "Task BR3 Give 10% off retired" in text
     result = json.loads(CliRunner().invoke(main, ["demo", "--json"]).output)
     assert result["adaptation"]["adapted"] == demo.adaptation.adapted
@@ -84,7 +99,7 @@ def test_a_second_run_replaces_the_first_and_needs_no_torch(earlier):
     )
     subprocess.run([sys.executable, "-c", program], cwd=earlier.parent, check=True)
     with Engine(earlier) as engine:
-        assert len(engine.cases.search()) == 15
+        assert len(engine.cases.search()) == 20
     assert [file.name for file in earlier.parent.iterdir()] == ["demo.db"]
 
 

@@ -40,6 +40,7 @@ def populate(engine, accounts):
     imported = engine.imports.add("p", past, end_activities=[MARKUP], key_prefix=MARKUP, by=MARKUP)
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
     message = engine.messages.submit(MARKUP, {MARKUP: MARKUP}, key=case.key, by=MARKUP)
+    analysis = engine.analysis.request("p", by=MARKUP)
     engine.run_due()
     accounts.users.add(MARKUP, "viewer")
     accounts.users.add("time", "viewer")  # <name> stands for both a PPI and a user
@@ -50,6 +51,7 @@ def populate(engine, accounts):
         "experiment": report.id,
         "number": 1,
         "training_id": 1,
+        "analysis_id": analysis.id,
         "case_id": case.id,
         "task": case.tasks[0].id,
         "incident_id": engine.incidents.list()[0].id,

@@ -20,7 +20,7 @@ ADMINISTRATORS = (
     r".* /(api/)?(users|groups).*|.* /api/tokens.*|DELETE /api/cases/<\w+:\w+>"
     r"|P.*/(retention|erase)"
 )
-OWNERS_READ = r"GET .*/(audit|log|export)(\W.*)?"
+OWNERS_READ = r"GET .*/(audit|log|export|analys[ei]s)(\W.*)?"
 OWN_ACCOUNT = r"POST /(logout|password|tokens.*)"
 WORK = (
     r"POST .*/(cases|start|claim|release|complete|error|fail|work|messages|signals|events)"

@@ -73,8 +73,10 @@ def test_every_page_opens_for_a_history_without_a_diagram(host, kim, engine):
 
     engine.ppis.define(process, "time", target="P2D")
     engine.models.add(process, data_folder("models") / "permit")
+    analysis = engine.analysis.request(process)
     engine.run_due()
     parts = {"process": "Bouw & zo 2029 %231%3F", "case_id": 1, "number": 1, "task": ""}
+    parts["analysis_id"] = analysis.id
     for path in set(page_paths(host.extensions["engine_ext"].app, parts)) - {"/tasks/"}:
         kim.open(path)
     page = kim.open(f"/process/{parts['process']}/experiment/new")

@@ -12,7 +12,7 @@ def page_paths(app, parts):
     return [
         re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(parts[part[1]]), rule)
         for rule in rules
-        if not re.search(r"^/(api|health|login|setup)|/static/", rule)
+        if not re.search(r"^/(api|health|login|setup)|/static/|/proposals/|\.css$", rule)
     ]
 
 

@@ -9,10 +9,12 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.db import is_postgres
 from engine_ext.engine import Engine
 from engine_ext.logs.writing import check_folder
+from engine_ext.simulation.demo import licensing
 from engine_ext.simulation.scenario import EXAMPLES
 
 # SQLite keeps a file's application id at this place in its header.
 _MARK, _MARK_AT = b"demo", slice(68, 72)
+_OURS = (*EXAMPLES, licensing.PROCESS)
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def _check_replaceable(target: Path) -> None:
         if not _is_marked(target):
             raise Conflict(f"{target} exists, and the demo did not make it. {elsewhere}")
         with Engine(target) as engine:
-            own = [process.id for process in engine.processes.list() if process.id not in EXAMPLES]
+            own = [process.id for process in engine.processes.list() if process.id not in _OURS]
         if own:
             raise Conflict(f"{target} now holds your process {own[0]!r}. {elsewhere}")
     # The last connection to close removes the write-ahead log.

@@ -9,6 +9,7 @@ from flask import Blueprint, Flask, Response, render_template, request, send_fro
 
 from engine_ext.web.access import public
 from engine_ext.web.api import (
+    analysis,
     cases,
     clocks,
     experiments,
@@ -35,6 +36,7 @@ SECTIONS = {
     "Models": predictions.MODELS,
     "Adaptation": predictions.ADAPTATION,
     "Mining": mining.MINING,
+    "Analysis": analysis.ANALYSIS,
     "People": people.PEOPLE,
     "Monitoring": clocks.MONITORING,
 }

@@ -23,6 +23,7 @@ _PATH_PART = re.compile(r"<(?:\w+:)?(\w+)>")
 MEDIA_TYPES = {
     **dict.fromkeys(("bpmn", "xes"), "application/xml"),
     "csv": "text/csv",
+    "html": "text/html",
     "svg": "image/svg+xml",
     "txt": "text/plain; version=0.0.4",  # of Prometheus's format
     "zip": "application/zip",

@@ -11,6 +11,7 @@ from engine_ext.web.pages import forms, layout, wording
 _GROUPS = (
     "overview", "versions", "ppis", "experiments", "cases", "tasks", "predictions", "adaptation",
     "starting", "mining", "logs", "operations", "account", "deadlines", "repair",
+    "analysis_proposals",
 )  # fmt: skip
 
 

@@ -1,0 +1,1 @@
+"""Puts the questions of `LogAnalysis` to a process's own history."""

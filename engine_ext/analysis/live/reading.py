@@ -1,0 +1,92 @@
+"""Gathers from the engine what a question needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+
+from engine_ext.analysis.live.questions import Inquiry, Question
+from engine_ext.analysis.progress import Progress
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
+from engine_ext.core.text import counted
+from engine_ext.history.imports import Imports
+from engine_ext.history.log import History
+from engine_ext.logs import LogOptions
+from engine_ext.ppis.definition import Ppi
+from engine_ext.ppis.service import Ppis
+from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.versions import Versions
+
+MAX_EVENTS = 1_000_000  # tasks and rules, all held in memory
+
+
+@dataclass
+class HistoryReader:
+    _processes: Processes
+    _versions: Versions
+    _log: History
+    _imports: Imports
+    _ppis: Ppis
+
+    def check(self, process: str, question: Question) -> None:
+        """Refuses at once what needs no reading of the history to be refused."""
+        self._processes.get(process)
+        if not self._log.has_activities(process):
+            raise InvalidInput(
+                f"No task of {process!r} has been completed yet. Run some cases, or import a log."
+            )
+        if question.version not in (None, *(labels := self.versions(process))):
+            raise InvalidInput(
+                f"{process!r} has no version {question.version!r:.80} with cases. "
+                f"Those with cases: {', '.join(labels) or 'none'}."
+            )
+        if (question.kind == "whatif") != bool(question.change and question.change.arguments):
+            raise InvalidInput("A what-if, and only a what-if, names a change to try.")
+        self._zone(process, question)
+        self._target(process, question)
+
+    def versions(self, process: str) -> list[str]:
+        """Those that have cases."""
+        return self._log.versions_with_cases(process)
+
+    def inquire(
+        self, process: str, question: Question, ended_since: datetime | None = None
+    ) -> tuple[Inquiry, list[int]]:
+        """Also returns the cases to read, of which none ended before `ended_since`."""
+        self.check(process, question)
+        zone, notes = self._zone(process, question), []
+        whole, kept = (self._log.count_activities(process, at) for at in (None, ended_since))
+        before = question.selection.in_zone(zone).before if kept > MAX_EVENTS else None
+        case_ids = self._log.latest_cases(process, MAX_EVENTS, ended_since, before)
+        if kept > MAX_EVENTS:
+            notes.append(
+                f"The history has over {MAX_EVENTS:,} events, so only the latest "
+                f"{counted(len(case_ids), 'case')} were read."
+            )
+        if ended_since and kept < whole:
+            notes.append(
+                f"Cases that ended before {ended_since.astimezone(zone):%Y-%m-%d} are left out, "
+                "as their retention period is about to end."
+            )
+        if not case_ids:
+            raise InvalidInput(" ".join(["No case is left to analyse.", *notes]))
+        labels = (version.label for version in self._versions.list(process))
+        diagrams = {label: self._versions.diagram(process, label) for label in labels}
+        target, active = self._target(process, question), self._processes.get(process).active
+        return Inquiry(question, zone, target, diagrams, active, notes), case_ids
+
+    def traces(self, case_ids: Sequence[int], progress: Progress) -> Iterator[Trace]:
+        for done, trace in enumerate(self._log.traces_of(case_ids)):
+            if not done % 500:
+                progress(done / len(case_ids))
+            yield trace
+
+    def _zone(self, process: str, question: Question) -> tzinfo:
+        name = question.timezone or self._imports.settings(process).options.timezone
+        return LogOptions(timezone=name).zone()
+
+    def _target(self, process: str, question: Question) -> Ppi | None:
+        ppi = None if question.ppi is None else self._ppis.get(process, question.ppi)
+        if ppi and ppi.target is None:
+            raise InvalidInput(f"The PPI {ppi.name!r} has no target, so no case can miss it.")
+        return ppi

@@ -1,0 +1,92 @@
+"""A proposal beside the owner's diagram, and the way from there to an experiment."""
+
+import hashlib
+
+import msgspec
+from flask import request
+from werkzeug import Response
+
+from engine_ext.analysis import Proposal
+from engine_ext.analysis.wording import cost, span_range
+from engine_ext.core.errors import Conflict, InvalidModel
+from engine_ext.diagrams import Overlays
+from engine_ext.web.context import engine, user_name
+from engine_ext.web.pages import forms
+from engine_ext.web.pages.analysis import ANALYSIS, pages
+from engine_ext.web.pages.comparison import compare
+from engine_ext.web.pages.experiments import latest_report
+from engine_ext.web.pages.layout import diagram, process_page
+
+PROPOSAL = f"{ANALYSIS}/proposals/<int:rank>"
+
+
+@pages.show(PROPOSAL, "owner")
+def proposal(process: str, analysis_id: int, rank: int) -> str:
+    new = engine.analysis.proposed_version(process, analysis_id, rank)
+    old = engine.versions.definition(process, new.incumbent)
+    before, after, difference, refusal = Overlays(), Overlays(), None, None
+    try:
+        difference = compare(old, engine.versions.check(*new.files.items(), process=process))
+        before = Overlays(removed=[part.id for part in difference.removed])
+        after = Overlays(added=[part.id for part in difference.added])
+    except InvalidModel as error:
+        refusal = error
+    ppis, gain = engine.ppis.list(process), new.proposal.difference
+    experiment = latest_report(process)
+    return process_page(
+        "analysis_proposal.html",
+        process,
+        place={"process": process, "analysis_id": analysis_id, "rank": rank},
+        proposal=new.proposal,
+        incumbent=new.incumbent,
+        interval=span_range(-gain.high, -gain.low),
+        cost=_cost(new.proposal),
+        before=diagram(old.files[old.diagram], before),
+        after=diagram(new.files[old.diagram], after),
+        difference=difference,
+        refusal=refusal,
+        ppis=[ppi.name for ppi in ppis],
+        duration_ppi=engine.analysis.duration_ppi(process),
+        is_testing=bool(experiment and experiment.status != "stopped"),
+        shown=_digest(process, analysis_id, rank),
+    )
+
+
+@pages.change(PROPOSAL, "owner", proposal)
+def take_up(process: str, analysis_id: int, rank: int) -> Response:
+    if request.form.get("shown") != _digest(process, analysis_id, rank):
+        raise Conflict("The proposal or a PPI has changed since you opened this. Look again.")
+    confirmed, label, by = request.form.getlist("confirmed"), forms.text("label"), user_name()
+    questions = engine.analysis.proposed_version(process, analysis_id, rank).proposal.questions
+    confirmed = [text for number, text in enumerate(questions) if str(number) in confirmed]
+    if "only_deploy" in request.form:
+        version = engine.analysis.deploy(
+            process, analysis_id, rank, confirmed=confirmed, label=label, by=by
+        )
+        message = f"The proposal is deployed as version {version.label}."
+        return forms.done(message, "versions.show", process=process, version=version.label)
+    report = engine.analysis.start_experiment(
+        process,
+        analysis_id,
+        rank,
+        confirmed=confirmed,
+        label=label,
+        ppi=forms.chosen("ppi"),
+        guardrails=request.form.getlist("guardrails"),
+        cap=forms.share("cap", "The new version's share"),
+        by=by,
+    )
+    message = f"Version {report.versions[1].label} is deployed, and the experiment has started."
+    return forms.done(message, "experiments.show", process=process)
+
+
+def _cost(proposal: Proposal) -> str | None:
+    """None where the history shows no work, so that extra work would not show either."""
+    shows_work = proposal.changed.work_seconds > 0
+    return cost(proposal.extra_people, proposal.extra_work_share) if shows_work else None
+
+
+def _digest(process: str, analysis_id: int, rank: int) -> str:
+    """Of all that the form acts on. After a restore, even an analysis's id may be another's."""
+    new = engine.analysis.proposed_version(process, analysis_id, rank)
+    return hashlib.sha256(msgspec.msgpack.encode((new, engine.ppis.list(process)))).hexdigest()
