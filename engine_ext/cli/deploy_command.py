@@ -12,7 +12,11 @@ from engine_ext.engine import Engine
 @click.command("deploy")
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
 @click.option("--label", help="The version's name.  [default: v1, v2, …]")
-@click.option("--process", help="Which process to take from a file with several pools.")
+@click.option("--process", help="Which of several pools to take, or whose table or form this is.")
+@click.option(
+    "--base",
+    help="The version that gives a lone table or form its other files.  [default: the active one]",
+)
 @click.option("--activate", is_flag=True, help="Send new cases to this version.")
 @click.option("--check", is_flag=True, help="Only list the problems; needs no database.")
 @trust_option
@@ -22,18 +26,22 @@ def command(
     files: tuple[str, ...],
     label: str | None,
     process: str | None,
+    base: str | None,
     activate: bool,
     check: bool,
     trust_scripts: bool,
     database: str,
     as_json: bool,
 ) -> None:
-    """Check BPMN and DMN FILES, and deploy them together as one version of a process."""
+    """Check BPMN, DMN and form FILES, and deploy them together as one version of a process.
+
+    Decision tables and forms without a diagram replace their own in the process that uses them.
+    """
     try:
         # A refused file must not leave a new database behind.
         exists = is_postgres(database) or Path(database).exists()
         with Engine(database if exists else ":memory:", trust_scripts=trust_scripts) as engine:
-            definition = engine.versions.check(*files, process=process)
+            definition = engine.versions.check(*files, process=process, base=base)
     except InvalidModel as error:
         if as_json:
             print_json({"problems": error.problems})
@@ -48,11 +56,8 @@ def command(
             as_json,
         )
         return
-    with Engine(database, trust_scripts=trust_scripts) as engine, engine.db.transaction():
-        version = engine.deploy(*files, label=label, process=process, by="command line")
-        if activate:
-            version = engine.activate(process, version.label, by="command line")
-    state = "is active" if version.active else "waits for --activate or an experiment"
-    print_result(
-        version, f"Version {version.label} of {process} is deployed, and {state}.", as_json
-    )
+    with Engine(database, trust_scripts=trust_scripts) as engine:
+        version = engine.deploy(
+            *files, label=label, process=process, base=base, activate=activate, by="command line"
+        )
+    print_result(version, version.outlook, as_json)

@@ -3,20 +3,25 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, InvalidModel, NotFound, Problem
+from engine_ext.core.forms.model import Form, joined
 from engine_ext.core.model import Element
 from engine_ext.core.text import check_name
+from engine_ext.core.users import acting_user
 from engine_ext.db import Database
-from engine_ext.runtime.processes import Processes
-from engine_ext.spiff import LIBRARY, Definition, needs_trust, parse
+from engine_ext.runtime.outlook import Draft, NewCases, Routing
+from engine_ext.runtime.processes import Process, Processes
+from engine_ext.runtime.replacements import Replacements
+from engine_ext.spiff import LIBRARY, Definition, base_name, is_form_file, needs_trust, parse
 from engine_ext.work.audit import Audit
 
 Source = str | os.PathLike[str] | tuple[str, bytes]  # a path, or a file's name and content
@@ -24,16 +29,24 @@ _NEEDS_NO_TRUST = """NOT EXISTS (SELECT 1 FROM versions
     WHERE versions.process = cases.process AND label = cases.version AND needs_trust = 1)"""
 
 
-class Version(msgspec.Struct):
+class Version(msgspec.Struct, eq=False):
     process: str
     label: str
     active: bool
     deployed_at: datetime
     deployed_by: str | None
     notes: list[Problem] = []  # from `deploy` alone: what runs, but perhaps not as it was meant
+    # Of those whose start names no version, unless a hook of the application picks another.
+    new_cases: NewCases = "none"
+    outlook: str = ""  # from `deploy` and `activate`: the same in sentences, with what else to know
+
+    def __eq__(self, other: object) -> bool:
+        """The same files again give an equal version, whatever its outlook says."""
+        return isinstance(other, Version) and astuple(self)[:-1] == astuple(other)[:-1]
 
 
 Check = Callable[[Definition], object]
+Experiment = Callable[[str], Sequence[str]]
 ActivationListener = Callable[[Definition, str | None], object]
 
 
@@ -50,6 +63,7 @@ class Versions:
         self._uncommitted: set[tuple[str, str]] = set()
         self._checks: list[Check] = []
         self._listeners: list[ActivationListener] = []
+        self._experiments: list[Experiment] = []
         self._processes.on_replaced(self._forget)
         # For a query on `cases`: those that this node may step.
         self.runnable = "1 = 1" if self._trust_scripts else _NEEDS_NO_TRUST
@@ -65,59 +79,85 @@ class Versions:
         """
         self._listeners.append(listener)
 
-    def check(self, *sources: Source, process: str | None = None) -> Definition:
+    def shared_by(self, experiment: Experiment) -> None:
+        """`experiment(process)` gives the labels among which it shares new cases just now, if any.
+
+        A deployment then tells the truth about them, and a start form asks for what each needs.
+        """
+        self._experiments.append(experiment)
+
+    def check(
+        self, *sources: Source, process: str | None = None, base: str | None = None
+    ) -> Definition:
         """Raises InvalidModel, with every problem, if the files could not be deployed."""
-        definition, problems = self._parse(_read(sources), process, self._trust_scripts), []
-        for check in self._checks:
-            try:
-                check(definition)
-            except InvalidInput as error:
-                problems.append(Problem(str(error), definition.process, definition.diagram))
-        if problems:
-            raise InvalidModel(problems)
-        return definition
+        return self._draft(_read(sources), process, base).definition
 
     def deploy(
         self,
         *sources: Source,
         label: str | None = None,
         process: str | None = None,
+        base: str | None = None,
+        activate: bool = False,
         by: str | None = None,
     ) -> Version:
-        """The first version becomes active. The same files again give the version they made."""
+        """The first version becomes active. The same files again give the version they made.
+
+        Decision tables and forms without a diagram replace their own in the process that uses
+        them. The other files are those of the version `base`, by default the active one.
+        """
         check_name("A label", label)
-        definition = self.check(*sources, process=process)
-        process = definition.process
+        draft = self._draft(_read(sources), process, base, by)
+        definition, process = draft.definition, draft.definition.process
         digest = _digest(definition.files)
         with self._db.transaction():
             self._processes.ensure(process, definition.name)
             self._processes.lock(process)
-            self._processes.settings(process)
+            before = self._routing(process)
             digests = dict(
                 self._db.rows(
                     "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
                 )
             )
-            label = label or _label_for(digest, digests)
+            label = label or _label_for(digest, digests, before.active)
+            compared = _digest if draft.base else _own_digest
             if label not in digests:
                 self._store(definition, label, digest, by)
-            elif _own_digest(self._files(process, label)) != _own_digest(definition.files):
+            elif compared(self._files(process, label)) != compared(definition.files):
                 raise Conflict(
                     f"{process!r} already has a version {label!r}, made from other files. "
                     "Versions never change: choose a new label."
                 )
             if not digests:
                 self._activate(definition, label, by)
-            return msgspec.structs.replace(self.get(process, label), notes=list(definition.notes))
+            elif activate:
+                self.activate(process, label, by=by)
+            version = self.get(process, label)
+            outlook = [
+                f"Version {label} is deployed{', and is active' * version.active}.",
+                *draft.origin(label, list(digests)),
+                *self._outlook(before, label),
+                *draft.elsewhere(self._other_active_files(process, by), is_first=not digests),
+            ]
+        return replace(version, notes=list(definition.notes), outlook=" ".join(outlook))
 
     def activate(self, process: str, label: str, *, by: str | None = None) -> Version:
         """New cases start on this version. Running cases stay on theirs."""
         definition = self.definition(process, label)
         with self._db.transaction():
             self._processes.lock(process)
-            if self._processes.get(process).active != label:
+            before = self._routing(process)
+            if before.active != label:
                 self._activate(definition, label, by)
-            return self.get(process, label)
+            outlook = " ".join([f"Version {label} is active.", *self._outlook(before, label)])
+            return replace(self.get(process, label), outlook=outlook)
+
+    def start_form(self, process: str, label: str | None = None) -> Form | None:
+        """Without a label, one that suits every version on which a new case may start."""
+        stamp = self._processes.settings(process).stamp
+        labels = self._routing(process).labels if label is None else [label]
+        forms = (self.definition(process, each, stamp).start_form for each in labels)
+        return joined(form for form in forms if form)
 
     def get(self, process: str, label: str) -> Version:
         versions = self.list(process)
@@ -142,7 +182,7 @@ class Versions:
         )
         # Reading runs no script, so every node can show every case.
         full_python = bool(needed or (self._trust_scripts and trusted != 0))
-        parsed = self._parse(self._files(process, label), process, full_python)
+        parsed = self._parse(self._files(process, label), process, full_python, stored=True)
         if not self._trust_scripts and trusted:
             parsed = dataclasses.replace(parsed, runs_here="never" if needed else "restricted")
         if (process, label) in self._uncommitted:  # its deployment may yet be undone
@@ -160,12 +200,69 @@ class Versions:
         definition = self.definition(process, label)
         return definition.files[definition.diagram]
 
+    def _draft(
+        self, files: dict[str, bytes], process: str | None, base: str | None, by: str | None = None
+    ) -> Draft:
+        others: Sequence[Definition] = ()
+        if replacements := Replacements.among(files):
+            known = [each for each in self._processes.list() if _may_know(by, each.id)]
+            active = [self.definition(each.id, each.active) for each in known if each.active]
+            process = process or replacements.only_user(active).process
+            if (base := base or self._processes.get(process).active) is None:
+                raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
+            files = replacements.applied_to(self.definition(process, base), base)
+            others = replacements.users(each for each in active if each.process != process)
+        elif base is not None:
+            raise InvalidInput("Only decision tables and forms without a diagram have a base.")
+        definition, problems = self._parse(files, process, self._trust_scripts), []
+        for check in self._checks:
+            try:
+                check(definition)
+            except InvalidInput as error:
+                problems.append(Problem(str(error), definition.process, definition.diagram))
+        if problems:
+            raise InvalidModel(problems)
+        return Draft(definition, base, [each.process for each in others])
+
+    def _routing(self, process: str) -> Routing:
+        shared = [label for experiment in self._experiments for label in experiment(process)]
+        return Routing(process, self._processes.settings(process).active, shared)
+
+    def _outlook(self, before: Routing, label: str) -> Iterator[str]:
+        routing = self._routing(before.process)
+        if before.experiment and not routing.experiment:
+            yield "The experiment has stopped."
+        yield routing.sentence(label)
+        if self._db.row("SELECT 1 FROM hooks WHERE kind = 'choose_version'"):
+            yield "The application's choose_version hook may decide otherwise."
+
+    def _other_active_files(
+        self, process: str, by: str | None
+    ) -> Sequence[tuple[Process, Sequence[str]]]:
+        """The names of each other process's files."""
+        rows = self._db.rows(
+            """SELECT processes.id, name, active, files FROM processes
+               JOIN versions ON process = processes.id AND label = active
+               WHERE process != ? ORDER BY process""",
+            (process,),
+        )
+        names = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
+        return [
+            (Process(*row), list(names.decode(files)))
+            for *row, files in rows
+            if _may_know(by, row[0])
+        ]
+
     def _forget(self, process: str) -> None:
         for key in [key for key in list(self._definitions) if key[0] == process]:
             self._definitions.pop(key, None)
 
-    def _parse(self, files: Mapping[str, bytes], process: str | None, trusted: bool) -> Definition:
-        return parse(files, process=process, trusted=trusted, library=self._active_files)
+    def _parse(
+        self, files: Mapping[str, bytes], process: str | None, trusted: bool, stored: bool = False
+    ) -> Definition:
+        return parse(
+            files, process=process, trusted=trusted, library=self._active_files, stored=stored
+        )
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -208,14 +305,28 @@ class Versions:
 
     def list(self, process: str) -> list[Version]:
         """Oldest first."""
-        active = self._processes.get(process).active
+        routing = self._routing(process)
         rows = self._db.rows(
             "SELECT label, deployed_at, deployed_by FROM versions WHERE process = ? ORDER BY id",
             (process,),
         )
         return [
-            Version(process, label, label == active, from_micros(at), by) for label, at, by in rows
+            Version(
+                process,
+                label,
+                label == routing.active,
+                from_micros(at),
+                by,
+                [],
+                routing.new_cases(label),
+            )
+            for label, at, by in rows
         ]
+
+
+def _may_know(by: str | None, process: str) -> bool:
+    user = acting_user(by)
+    return user is None or user.has_process(process)
 
 
 def _read(sources: Iterable[Source]) -> dict[str, bytes]:
@@ -243,7 +354,12 @@ def _file(source: Source) -> tuple[str, bytes]:
 
 def _digest(files: Mapping[str, bytes]) -> str:
     """XML reads all line ends alike, and git changes them between machines."""
-    contents = sorted(content.replace(b"\r\n", b"\n") for content in files.values())
+    contents = sorted(
+        # A diagram may link to a form by its file's name.
+        (base_name(name).encode() if is_form_file(name, content) else b"")
+        + content.replace(b"\r\n", b"\n")
+        for name, content in files.items()
+    )
     return hashlib.sha256(msgspec.msgpack.encode(contents)).hexdigest()
 
 
@@ -252,10 +368,9 @@ def _own_digest(files: Mapping[str, bytes]) -> str:
     return _digest({name: files[name] for name in files if not name.startswith(LIBRARY)})
 
 
-def _label_for(digest: str, digests: Mapping[str, str]) -> str:
-    for label, known in digests.items():
-        if known == digest:
-            return label
+def _label_for(digest: str, digests: Mapping[str, str], active: str | None) -> str:
+    if same := [label for label, known in digests.items() if known == digest]:
+        return active if active in same else same[0]
     number = len(digests) + 1
     while f"v{number}" in digests:
         number += 1

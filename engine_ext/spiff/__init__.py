@@ -2,8 +2,21 @@
 
 from engine_ext.spiff.definition import Definition, needs_trust, parse
 from engine_ext.spiff.execution import Execution
-from engine_ext.spiff.parser.documents import LIBRARY
+from engine_ext.spiff.forms.files import LIBRARY, base_name, home_of, is_form_file
+from engine_ext.spiff.parser.documents import links_to
 from engine_ext.spiff.specs.events import SKIPPED_ROUNDS
 from engine_ext.spiff.workflow import Host
 
-__all__ = ["LIBRARY", "SKIPPED_ROUNDS", "Definition", "Execution", "Host", "needs_trust", "parse"]
+__all__ = [
+    "LIBRARY",
+    "SKIPPED_ROUNDS",
+    "Definition",
+    "Execution",
+    "Host",
+    "base_name",
+    "home_of",
+    "is_form_file",
+    "links_to",
+    "needs_trust",
+    "parse",
+]

@@ -6,8 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.forms import Form
 from engine_ext.core.model import Element, Flow, Trigger
+from engine_ext.spiff.forms.files import Link
 from engine_ext.spiff.parser.context import ParseContext
 from engine_ext.spiff.parser.documents import Bundle, Library
 from engine_ext.spiff.parser.extensions import read_properties
@@ -34,8 +38,16 @@ class Definition:
     notes: list[Problem]  # where the diagram runs, but not in the way its author may expect
     spec: ProcessSpec
     specs: dict[str, Node]
+    forms: dict[str, Form]  # by the id of their task or start event
+    links: dict[Link, list[str]]  # its decisions and linked forms, with the files that hold them
     # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
     runs_here: Literal["fully", "restricted", "never"] = "fully"
+
+    @property
+    def start_form(self) -> Form | None:
+        """That of the start event at which a case begins when no message or timer starts it."""
+        first = self.spec.entries[0]
+        return self.forms.get(first.name) if isinstance(first, Start) else None
 
     def catchers(self) -> dict[str, list[Correlation | None]]:
         """For each message that a running case can wait for, its catchers' correlations."""
@@ -63,18 +75,31 @@ def parse(
     process: str | None = None,
     trusted: bool = False,
     library: Library | None = None,
+    stored: bool = False,
 ) -> Definition:
-    """Reads BPMN and DMN files, or raises InvalidModel with every problem.
+    """Reads BPMN, DMN and form files, or raises InvalidModel with every problem.
 
-    `library` gives the files of a called process that `files` does not hold.
+    `library` gives the files of a process's active version, for a called process or a form that
+    `files` does not hold. A `stored` version takes no forms from there, and runs without those
+    that cannot be read.
     """
     bundle = Bundle(files, trusted)
     main = bundle.main_process(process)
     bundle.fetch_called(main, library)
+    bundle.take_forms_for(main, None if stored else library)
     context = ParseContext(bundle, trusted)
     spec = parse_processes(context, main)
-    if problems := bundle.problems + context.problems:
+    if problems := bundle.problems + context.problems + ([] if stored else bundle.unreadable_forms):
         raise InvalidModel(dict.fromkeys(problems))
+    forms = {
+        key: replace(form, steering=form.steering | context.steering)
+        for key, form in context.element_forms.items()
+    }
+    unseen = [
+        Problem(f"Its form is never shown: cases begin at {spec.entries[0].name}.", key, main.file)
+        for key in (start.name for start in spec.bpmn_start_events)
+        if key in forms and key != spec.entries[0].name
+    ]
     return Definition(
         process=main.id,
         name=label(main.node) or main.pool or main.id,
@@ -84,9 +109,11 @@ def parse(
         flows=context.flows,
         properties=read_properties(main.node),
         triggers=_triggers(spec),
-        notes=bundle.notes_beside(main) + context.notes,
+        notes=bundle.notes_beside(main) + bundle.unreadable_forms + context.notes + unseen,
         spec=spec,
         specs=context.specs,
+        forms=forms,
+        links=bundle.links,
     )
 
 

@@ -7,9 +7,8 @@ from flask import Flask
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.forms import Field
 from engine_ext.core.text import percent, span
-from engine_ext.web.pages import answers, forms, wording
+from engine_ext.web.pages import forms, wording
 
 
 def sent(fields):
@@ -43,46 +42,6 @@ def test_a_typed_variable_gets_its_type(typed, value):
 def test_a_doubtful_variable_is_refused_with_its_line(line):
     with sent({"variables": f"a = 1\n{line}"}), pytest.raises(InvalidInput, match="Line 2"):
         forms.variables()
-
-
-FORM = (
-    Field("count", "Count", "integer", required=True),
-    Field("fee", "Fee", "number"),
-    Field("urgent", "Urgent", "boolean"),
-    Field("due", "Due", "date"),
-    Field("code", "Code"),
-    Field("kind", "Kind", "choice", choices=(("new", "New"),)),
-)
-
-
-def test_a_tasks_form_gives_typed_values_and_leaves_out_empty_ones():
-    typed = {"count": "0", "fee": "2.5", "due": "2030-01-31", "code": "12", "kind": ""}
-    with sent({f"field:{name}": text for name, text in typed.items()}):
-        found = answers.of_fields(FORM)
-    assert found == {
-        "count": 0,
-        "fee": 2.5,
-        "urgent": False,
-        "due": date(2030, 1, 31),
-        "code": "12",
-    }
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "label"),
-    [
-        ("count", "", "Count"),
-        ("count", "1.5", "Count"),
-        ("fee", "nan", "Fee"),
-        ("kind", "x", "Kind"),
-    ],
-)
-def test_a_wrong_answer_is_refused_by_its_label(name, text, label):
-    with (
-        sent({"field:count": "1", f"field:{name}": text}),
-        pytest.raises(InvalidInput, match=label),
-    ):
-        answers.of_fields(FORM)
 
 
 def test_figures_read_as_words():

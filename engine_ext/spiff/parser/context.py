@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
-from engine_ext.core.forms import Field
+from engine_ext.core.forms import Form
 from engine_ext.core.model import Element, Flow
 from engine_ext.spiff.parser.documents import Bundle
 from engine_ext.spiff.parser.xml import Xml, tag, text
@@ -28,7 +28,11 @@ class ParseContext:
     flows: list[Flow] = field(default_factory=list)
     specs: dict[str, Node] = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)  # the process of each id
-    forms: dict[str, dict[str, tuple[Field, ...]]] = field(default_factory=dict)  # by file
+    forms: dict[Xml, Form] = field(default_factory=dict)  # by their task or start event
+    read_forms: dict[str, Form | None] = field(default_factory=dict)  # by where they are kept
+    embedded_forms: dict[str, dict[str, Xml]] = field(default_factory=dict)  # by file and id
+    element_forms: dict[str, Form] = field(default_factory=dict)
+    steering: set[str] = field(default_factory=set)  # the variables that conditions read
     calls: list["CallActivity"] = field(default_factory=list)
 
 
@@ -72,7 +76,9 @@ class Place:
             self.refuse(f"Expressions in {stated} cannot run. Use Python, ${{…}} or FEEL.")
             return compile_expression("None")
         language = stated or node.getroottree().getroot().get("expressionLanguage", "").lower()
-        return self.expression(source, feel="feel" in language)
+        expression = self.expression(source, feel="feel" in language)
+        self.context.steering |= expression.names
+        return expression
 
     def script(self, source: str) -> Script:
         try:

@@ -1,10 +1,21 @@
-"""The files of one deployment: which processes and decisions they hold, and which is meant."""
+"""The files of one deployment: which processes, decisions and forms they hold."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
 from engine_ext.spiff.decisions import Decision, read_decisions
+from engine_ext.spiff.forms.files import (
+    LIBRARY,
+    FormFile,
+    Link,
+    base_name,
+    find,
+    home_of,
+    is_form_file,
+)
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
@@ -24,7 +35,6 @@ from engine_ext.spiff.parser.xml import (
 Library = Callable[[str], Mapping[str, bytes] | None]
 
 MAX_FILES = 200
-LIBRARY = "library/"  # begins the name of a file that came from an earlier deployment
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +59,8 @@ class Bundle:
         self.files = dict(files)
         self._trusted = trusted
         self._roots: dict[str, Xml] = {}
+        self._main = ""
+        self._earlier: Library | None = None
         self._read()
 
     def _read(self) -> None:
@@ -59,12 +71,24 @@ class Bundle:
         self.processes: dict[str, Process] = {}
         self.decisions: dict[str, Decision] = {}
         self.global_tasks: dict[str, Xml] = {}
+        self.form_files: dict[str, FormFile] = {}
+        self.unreadable_forms: list[Problem] = []
+        self.links: dict[Link, list[str]] = {}  # with the files that answer them, if any do
         own = [file for file in self.files if not file.startswith(LIBRARY)]
         for file in own + sorted(self.files.keys() - own):
+            is_form = is_form_file(file, self.files[file])
             try:
-                self._read_file(file)
+                self._read_form(file) if is_form else self._read_file(file)
             except InvalidInput as error:
-                self.problems.append(Problem(str(error), file=file))
+                problems = self.unreadable_forms if is_form else self.problems
+                problems.append(Problem(str(error), file=file))
+
+    def _read_form(self, file: str) -> None:
+        form = FormFile.read(file, self.files[file])
+        for link in form.links if not file.startswith(LIBRARY) else ():
+            if twin := find(self.form_files, link, "", ""):
+                raise InvalidInput(f"{twin.name} has the same id or name: {link.name}.")
+        self.form_files[file] = form
 
     def _read_file(self, file: str) -> None:
         if file not in self._roots:
@@ -73,12 +97,13 @@ class Bundle:
         if root.tag == BPMN + "definitions":
             normalise(root)
             self._add_processes(root, file)
-        elif tag(root) == "definitions" and "dmn" in root.tag.lower():
+        elif _is_dmn(root):
             decisions, problems = read_decisions(root, file, trusted=self._trusted)
             self.problems += problems
             for name, decision in decisions.items():
                 if self._is_new(name, self.decisions, file):
                     self.decisions[name] = decision
+                    self.links[Link("decision", name)] = [file]
         else:
             raise InvalidInput(f"The file is neither BPMN 2.0 nor DMN: it begins with {root.tag}.")
 
@@ -110,7 +135,8 @@ class Bundle:
             raise InvalidModel([*self.problems, problem])
         if not drawn:
             file = next(iter(self.files), None)
-            raise InvalidModel(self.problems or [Problem("There is no process to run.", file=file)])
+            problems = self.problems + self.unreadable_forms
+            raise InvalidModel(problems or [Problem("There is no process to run.", file=file)])
         called = {name for p in drawn for name in self._calls(p) if name != p.id}
         order = list(self.files)
         return max(
@@ -130,14 +156,42 @@ class Bundle:
             asked.add(name)
             if name not in self.global_tasks and (files := library(name)):
                 for file, content in files.items():
-                    if content not in self.files.values():
+                    if is_form_file(file, content) or content not in self.files.values():
                         self.files[f"{LIBRARY}{name}/{file}"] = content
                 self._read()
+
+    def take_forms_for(self, main: Process, earlier: Library | None) -> None:
+        """`earlier` gives the files of its active version, for the forms that these lack."""
+        self._main, self._earlier = main.id, earlier
+
+    def form_file(self, link: Link, diagram: str) -> tuple[FormFile | None, bool]:
+        """The file that a diagram's link means, and whether it was just taken from `earlier`."""
+        home, is_kept = home_of(diagram, self._main), False
+        found = find(self.form_files, link, home, self._main)
+        if not found and (found := find(self._earlier_forms, link, home, self._main)):
+            found, is_kept = found._replace(name=f"{LIBRARY}{home}/{base_name(found.name)}"), True
+            self.files[found.name], self.form_files[found.name] = found.content, found
+        self.links.setdefault(link, []).extend([found.name] if found else ())
+        return found, is_kept
+
+    @cached_property
+    def _earlier_forms(self) -> dict[str, FormFile]:
+        forms = {}
+        for name, content in ((self._earlier and self._earlier(self._main)) or {}).items():
+            if is_form_file(name, content):
+                with suppress(InvalidInput):
+                    forms[name] = FormFile.read(name, content)
+        return forms
 
     def notes_beside(self, main: Process) -> list[Problem]:
         needed = self._needed(main)
         message = f"This process is not deployed: {main.id} is, and does not call it."
+        linked = {file for files in self.links.values() for file in files}
         return [
+            Problem("No task or start event links to this form, so it is never shown.", file=file)
+            for file in self.form_files
+            if file not in linked and not file.startswith(LIBRARY)
+        ] + [
             Problem(message, process.id, process.file)
             for process in self.processes.values()
             if process.id not in needed and process.size and not process.file.startswith(LIBRARY)
@@ -160,6 +214,20 @@ class Bundle:
         name = called_id(call)
         local = name.rpartition(":")[2]
         return local if local in self.processes or local in self.global_tasks else name
+
+
+def links_to(name: str, content: bytes) -> set[Link] | None:
+    """By which a diagram may use this decision table or form. None for any other file."""
+    with suppress(InvalidInput):
+        if is_form_file(name, content):
+            return FormFile.read(name, content).links
+        if _is_dmn(root := read_xml(content)):
+            return {Link("decision", each.get("id", "")) for each in root.iter("{*}decision")}
+    return None
+
+
+def _is_dmn(root: Xml) -> bool:
+    return tag(root) == "definitions" and "dmn" in root.tag.lower()
 
 
 def decision_id(task: Xml) -> str:

@@ -1,86 +1,118 @@
-"""A user task's form: Camunda 7's fields, or a Camunda 8 form embedded in the diagram."""
+"""Finds the form of a user task or a start event, wherever its modeler keeps it."""
 
-from typing import Any, Literal
+from collections.abc import Callable
 
-import msgspec
-
-from engine_ext.core.forms import Field
+from engine_ext.core.errors import InvalidInput, Problem
+from engine_ext.core.forms import Field, Form
+from engine_ext.spiff.forms.camunda_forms import CamundaFormReader, is_camunda_form
+from engine_ext.spiff.forms.files import FormFile, Link, base_name
+from engine_ext.spiff.forms.reader import FormReader, read_json
+from engine_ext.spiff.forms.spiff_forms import SpiffFormReader
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import CAMUNDA, ZEEBE, Xml, extensions, flag, setting, text
+from engine_ext.spiff.parser.form_fields import FormFieldReader, fields_of
+from engine_ext.spiff.parser.xml import CAMUNDA, SPIFF, ZEEBE, Xml, extensions, setting, text
 
-_TYPES: dict[str, Literal["text", "integer", "number", "boolean", "date", "choice"]] = {
-    "long": "integer",
-    "integer": "integer",
-    "double": "number",
-    "number": "number",
-    "boolean": "boolean",
-    "checkbox": "boolean",
-    "date": "date",
-}
-
-
-class _Option(msgspec.Struct):
-    value: str | int | float | bool
-    label: str = ""
-
-
-class _Component(msgspec.Struct, rename="camel"):
-    type: str = ""
-    subtype: str = ""
-    key: str = ""
-    label: str = ""
-    date_label: str = ""
-    validate: dict[str, Any] = {}
-    values: list[_Option] = []
-    components: list["_Component"] = []
+_NO_FORM = "Any variables can be written here, and no rules are enforced."
 
 
 def read_form(place: Place) -> tuple[Field, ...]:
-    node, parsed = place.node, place.context.forms
-    if key := setting(node, ZEEBE + "formDefinition", "formKey").rpartition(":")[2]:
-        if place.file not in parsed:
-            parsed[place.file] = {
-                form.get("id", ""): _embedded_fields(Place(place.context, form, place.file))
-                for form in node.getroottree().getroot().iter(ZEEBE + "userTaskForm")
-            }
-        return parsed[place.file].get(key, ())
-    fields = (
-        *extensions(node, CAMUNDA + "formData", CAMUNDA + "formField"),
-        *extensions(node, CAMUNDA + "formProperty"),
-    )
-    if defaulted := [field.get("id", "") for field in fields if field.get("defaultValue")]:
-        place.note(f"The form's default values are not applied: {', '.join(defaulted)}.")
-    return tuple(_camunda_field(field) for field in fields if field.get("id"))
-
-
-def _camunda_field(field: Xml) -> Field:
-    name = field.get("id", "")
-    choices = tuple(
-        (value.get("id", ""), value.get("name") or value.get("id", ""))
-        for value in field.iterchildren(CAMUNDA + "value")
-    )
-    required = flag(field, "required") or any(
-        rule.get("name") == "required" and flag(rule, "config", default=True)
-        for rule in field.iter(CAMUNDA + "constraint")
-    )
-    kind = "choice" if choices else _TYPES.get(field.get("type", ""), "text")
-    return Field(name, field.get("label") or field.get("name") or name, kind, required, choices)
-
-
-def _embedded_fields(place: Place) -> tuple[Field, ...]:
-    try:
-        work = [msgspec.json.decode(text(place.node), type=_Component)]
-    except (msgspec.DecodeError, RecursionError) as error:
-        place.refuse(f"The form cannot be read: {error}.")
+    """The whole form, with its texts and conditions, goes to `context.forms`."""
+    if (form := _form_of(place)) is None:
         return ()
-    fields = []
-    while work:
-        part = work.pop()
-        work += reversed(part.components)
-        if part.key:
-            choices = tuple((str(one.value), one.label or str(one.value)) for one in part.values)
-            kind = "choice" if choices else _TYPES.get(part.subtype or part.type, "text")
-            required = bool(part.validate.get("required"))
-            name = part.label or part.date_label or part.key
-            fields.append(Field(part.key, name, kind, required, choices))
-    return tuple(fields)
+    place.context.forms[place.node] = form
+    return form.fields
+
+
+def _form_of(place: Place) -> Form | None:
+    node = place.node
+    key = setting(node, ZEEBE + "formDefinition", "formKey") or node.get(CAMUNDA + "formKey", "")
+    form_id = setting(node, ZEEBE + "formDefinition", "formId") or node.get(CAMUNDA + "formRef")
+    if fields := fields_of(node):
+        reader = FormFieldReader()
+        return _read(place, None, reader, lambda: reader.read(fields))
+    if form_id:
+        return _linked(place, Link("form", form_id.strip()), form_id)
+    if schema := _spiff_property(place, "formJsonSchemaFilename"):
+        return _linked(place, Link.to_file(schema), schema)
+    name = key.strip().rpartition(":")[2]
+    if name and (embedded := _embedded(place, name)) is not None:
+        own = Place(place.context, embedded, place.file)
+        return _camunda_form(own, f"{place.file}#{name}", text(embedded).encode())
+    if name.lower().endswith(".form"):
+        return _linked(place, Link.to_file(name), name)
+    if key := key or setting(node, ZEEBE + "formDefinition", "externalReference"):
+        is_html = key.startswith("embedded:")
+        what = "is HTML with scripts of its own" if is_html else "is not in these files"
+        place.note(f"The form {key!r:.120} {what}, so it is not shown. {_NO_FORM}")
+    return None
+
+
+def _spiff_property(place: Place, name: str) -> str:
+    found = extensions(place.node, SPIFF + "properties", f"*[@name='{name}']")
+    return next((each.get("value", "").strip() for each in found), "")
+
+
+def _embedded(place: Place, name: str) -> Xml | None:
+    by_file = place.context.embedded_forms
+    if place.file not in by_file:
+        forms = place.node.getroottree().getroot().iter(ZEEBE + "userTaskForm")
+        by_file[place.file] = {form.get("id", ""): form for form in forms}
+    return by_file[place.file].get(name)
+
+
+def _linked(place: Place, link: Link, name: str) -> Form | None:
+    if (file := _file(place, link, name, _NO_FORM)) is None:
+        return None
+    if is_camunda_form(file.document) or file.name.lower().endswith(".form"):
+        return _camunda_form(place, file.name, file.content)
+    ui_name = _spiff_property(place, "formUiSchemaFilename")
+    without = "The form is shown without it."
+    ui = _file(place, Link.to_file(ui_name), ui_name, without) if ui_name else None
+    reader, source = SpiffFormReader(), file.content + (ui.content if ui else b"")
+    return _read(
+        place,
+        f"{file.name}#{ui_name}",
+        reader,
+        lambda: reader.read(file.document, ui and ui.document, source),
+        file.name,
+    )
+
+
+def _file(place: Place, link: Link, name: str, otherwise: str) -> FormFile | None:
+    file, is_kept = place.context.bundle.form_file(link, place.file)
+    if file is None:
+        place.note(f"The form {name!r:.120} is not among the files. {otherwise}")
+    elif is_kept:
+        place.note(f"The form {name!r:.120} is not among the files. The active version's is kept.")
+    return file
+
+
+def _camunda_form(place: Place, key: str, content: bytes) -> Form | None:
+    reader = CamundaFormReader()
+    file = key if key in place.context.bundle.files else None
+    return _read(place, key, reader, lambda: reader.read(read_json(content), content), file)
+
+
+def _read(
+    place: Place,
+    key: str | None,
+    reader: FormReader,
+    read: Callable[[], Form],
+    file: str | None = None,
+) -> Form | None:
+    """Once for each `key`, however many tasks share the form."""
+    context, form = place.context, None
+    if key in context.read_forms:
+        return context.read_forms[key]
+    element = place.node.get("id")
+    lead = f"{base_name(file)}: " if file else ""
+    try:
+        form = read()
+    except InvalidInput as error:
+        context.bundle.unreadable_forms.append(Problem(f"{lead}{error}", element, place.file))
+    else:
+        for note in dict.fromkeys(reader.notes):
+            place.note(lead + note)
+    if key is not None:
+        context.read_forms[key] = form
+    return form

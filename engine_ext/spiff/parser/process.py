@@ -2,10 +2,12 @@
 
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from SpiffWorkflow.bpmn.parser.BpmnParser import BpmnParser
 from SpiffWorkflow.bpmn.parser.ProcessParser import ProcessParser
 
 from engine_ext.core.errors import InvalidModel, Problem
+from engine_ext.core.forms import Form
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser import activities, flows, nodes
 from engine_ext.spiff.parser.captions import read_captions
@@ -129,6 +131,10 @@ class ScopeParser(ProcessParser):
     def parse_node(self, node: Xml) -> Node:
         parser_class, spec_class = self.parser._get_parser_class(node.tag)
         spec: Node = parser_class(self, spec_class, node, self.nsmap, self.lane).parse_node()
+        if form := self.context.forms.get(node):
+            key = self.keys[node.get("id", "")]
+            own = self.context.specs.get(f"{key} [round]", spec)
+            self.context.element_forms[key] = _as_used_by(own, form)
         return spec
 
     def _connect(self, node: Xml, specs: dict[str | None, Node]) -> None:
@@ -194,6 +200,16 @@ class ScopeParser(ProcessParser):
                     spec.branch = (spec.name,)
             elif spec not in reached:
                 self.place(node).note("No path from a start leads here, so it never runs.")
+
+
+def _as_used_by(spec: Node, form: Form) -> Form:
+    outputs = (value for _, value in spec.output_mappings.targets)
+    return replace(
+        form,
+        steering=frozenset(name for value in outputs for name in getattr(value, "names", ())),
+        handed_in=frozenset(path[0] for path, _ in spec.input_mappings.targets),
+        variable=spec.result_variable if isinstance(spec, tasks.UserTask) else None,
+    )
 
 
 def _may_begin(node: Xml, spec: Node) -> bool:

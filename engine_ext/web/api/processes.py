@@ -33,6 +33,7 @@ VERSION = f"{PROCESS}/versions/<path:label>"
 class Check(Struct):
     process: str | None
     problems: list[Problem]
+    notes: list[Problem] = []  # what would run, but perhaps not as it was meant
 
 
 class Elements(Struct):
@@ -51,18 +52,29 @@ def deploy(
     files: Files,
     label: str | None = None,
     process: str | None = None,
+    base: str | None = None,
+    activate: bool = False,
     by: str | None = None,
 ) -> Version:
-    """The first version becomes active. The same files again give the version they made."""
-    return versions.deploy(*files, label=label, process=process, by=by)
+    """The first version becomes active. The same files again give the version they made.
+
+    Decision tables and forms without a diagram replace their own in the version `base`, by default
+    the active one. The answer's `new_cases` and `outlook` say whether new cases will use it.
+    """
+    return versions.deploy(
+        *files, label=label, process=process, base=base, activate=activate, by=by
+    )
 
 
-def check(versions: Versions, files: Files, process: str | None = None) -> Check:
+def check(
+    versions: Versions, files: Files, process: str | None = None, base: str | None = None
+) -> Check:
     """Lists what would keep the files from being deployed, and stores nothing."""
     try:
-        return Check(versions.check(*files, process=process).process, [])
+        definition = versions.check(*files, process=process, base=base)
     except InvalidModel as error:
         return Check(None, error.problems)
+    return Check(definition.process, [], definition.notes)
 
 
 def counts(engine: Engine, process: str) -> list[CaseCount]:
@@ -121,9 +133,9 @@ PROCESSES = [
     Route(f"GET {PROCESS}/counts", "viewer", "count_cases_by_version_and_status",
           "Count cases by version and status", counts),
     Route("POST /deployments", "owner", "deploy_bpmn_and_dmn_files", "Deploy BPMN and DMN files",
-          deploy, "files label process", status=201),
+          deploy, "files label process base activate", status=201),
     Route("POST /deployments/check", "owner", "check_bpmn_and_dmn_files",
-          "Check BPMN and DMN files", check, "files process"),
+          "Check BPMN and DMN files", check, "files process base"),
     Route(f"GET {PROCESS}/versions", "viewer", "list_versions", "List the versions", Versions.list),
     Route(f"GET {VERSION}", "viewer", "get_version", "Get a version", Versions.get),
     Route(f"GET {VERSION}/elements", "viewer", "get_version_elements", "Get a version's elements",

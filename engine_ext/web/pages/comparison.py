@@ -25,7 +25,7 @@ class VersionDiff(Struct, frozen=True):
     removed: list[Part]
     added: list[Part]
     changed: list[tuple[Part, Part]]
-    other_files: bool  # whether decision tables or called processes differ
+    other_files: bool  # whether decision tables, forms or called processes differ
 
 
 def compare(old: Definition, new: Definition) -> VersionDiff:
@@ -49,8 +49,9 @@ def _parts(definition: Definition) -> dict[object, Part]:
     def content(key: str) -> tuple[object, ...]:
         return (key in defaults, *_content(nodes[key], ids)) if key in nodes else ()
 
+    forms = {key: form.source for key, form in definition.forms.items()}
     parts: dict[object, Part] = {
-        key: Part(key, _name(element), False, (element.lane, element.form, *content(key)))
+        key: Part(key, _name(element), False, (element.lane, forms.get(key), *content(key)))
         for key, element in elements.items()
     }
     for flow in definition.flows:

@@ -39,7 +39,7 @@ def deploy() -> ResponseReturnValue:
     try:
         if "check" not in request.form:
             return _deploy(files)
-        checked = engine.versions.check(*files, process=forms.text("pool"))
+        checked = engine.versions.check(*files, process=forms.text("pool"), base=forms.text("base"))
         main = [(checked.diagram, checked.files[checked.diagram])]
         return upload(checked=checked, **_marked(main, checked.notes))
     except InvalidModel as error:
@@ -81,8 +81,7 @@ def show(process: str) -> str:
 
 @pages.change(f"{PROCESS}/versions/activate", "owner", show)
 def activate(process: str) -> str:
-    version = engine.activate(process, request.form["version"], by=user_name())
-    return f"New cases start on {version.label} now."
+    return engine.activate(process, request.form["version"], by=user_name()).outlook
 
 
 @pages.show(f"{PROCESS}/migration", "owner")
@@ -131,13 +130,15 @@ def migrate(process: str) -> Response:
 
 def _deploy(files: list[tuple[str, bytes]]) -> Response:
     version = engine.deploy(
-        *files, label=forms.text("label"), process=forms.text("pool"), by=user_name()
-    )
-    state = (
-        "New cases start on it." if version.active else "Activate it, or try it in an experiment."
+        *files,
+        label=forms.text("label"),
+        process=forms.text("pool"),
+        base=forms.text("base"),
+        activate="activate" in request.form,
+        by=user_name(),
     )
     answer = forms.done(
-        f"Version {version.label} is deployed. {state}",
+        version.outlook[:1000],
         ".show",
         process=version.process,
         version=version.label,

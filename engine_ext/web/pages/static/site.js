@@ -58,7 +58,7 @@ async function sendKeepingFiles(form, button) {
   try {
     const { response, page } = await load(form.action, { method: "POST", body });
     for (const input of inputs) {
-      const twin = page.querySelector(`[type=file][name=${input.name}]`);
+      const twin = page.querySelector(`[type=file][name="${CSS.escape(input.name)}"]`);
       if (twin) twin.files = input.files;
     }
     document.body.replaceWith(page.body);
@@ -75,6 +75,36 @@ async function sendKeepingFiles(form, button) {
     for (const input of inputs) input.value = "";
     complain(form, `The file was not sent (${error.message}). It may have changed since you chose it, or the server is out of reach. Choose it again.`);
   }
+}
+
+// The server alone knows a form's conditions. Only parts that look different now are replaced,
+// so that nothing is lost that was typed while it answered.
+let latestRedraw;
+async function redraw(form) {
+  const body = new FormData(form);
+  for (const input of form.querySelectorAll("[type=file]")) body.delete(input.name);
+  body.set("redraw", "");
+  latestRedraw = body;
+  const answer = await load(form.action, { method: "POST", body }).catch(() => null);
+  if (latestRedraw !== body || !answer?.response.ok) return;
+  const focused = document.activeElement.id;
+  for (const fresh of answer.page.querySelectorAll("[data-look]")) {
+    const part = document.getElementById(fresh.id);
+    if (!part || part === fresh) continue;
+    if (part.dataset.look === fresh.dataset.look) part.hidden = fresh.hidden;
+    else replacePart(part, fresh, body);
+  }
+  document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+function replacePart(part, fresh, sent) {
+  for (const input of part.querySelectorAll("input:not([type=checkbox], [type=radio], [type=hidden]), textarea")) {
+    const twin = fresh.querySelector(`#${input.id}:enabled`);
+    if (!twin || input.disabled || twin.name !== input.name) continue;
+    if (input.type === "file") twin.files = input.files;
+    else if (input.value !== sent.get(input.name)) twin.value = input.value;
+  }
+  part.replaceWith(fresh);
 }
 
 function confirmed(question, button) {
@@ -118,6 +148,7 @@ addEventListener("pageshow", () => {
 
 document.addEventListener("change", ({ target }) => {
   showFittingFields();
+  if (target.closest("[data-watched]")) redraw(target.form);
   if (target.matches("[data-live] :is(select, [type=range])")) applyFilter(target.form);
 });
 

@@ -1,0 +1,1 @@
+"""Reads the form files of Camunda Modeler and of SpiffWorkflow's editor."""
