@@ -1,12 +1,13 @@
 """Finding, assigning and completing tasks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.forms import Form
 from engine_ext.core.text import check_name
 from engine_ext.core.users import Forbidden, User, acting_user, fold
 from engine_ext.core.values import own_copy
@@ -26,6 +27,9 @@ from engine_ext.runtime.records import (
 from engine_ext.runtime.step import Step
 from engine_ext.runtime.teams import Teams
 
+# Takes a task's form, if it has one, and the variables that it can read; gives those to write.
+FormAnswers = Callable[[Form | None, Mapping[str, Any]], Mapping[str, Any]]
+
 
 @dataclass
 class Tasks:
@@ -38,15 +42,19 @@ class Tasks:
     def complete(
         self,
         task: str,
-        variables: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | FormAnswers | None = None,
         *,
         choice: str | None = None,
         by: str | None = None,
     ) -> Case:
-        """Writes the variables and runs the case on. `choice` names the path at a choice."""
-        variables = own_copy(variables)
+        """Writes the variables and runs the case on. `choice` names the path at a choice.
+
+        A function in place of the variables is called while the case is locked, so what it checks
+        them against cannot change before they are written.
+        """
         with self.open(task, by) as (step, token):
             self.require_right_to_finish(step, token)
+            variables = _to_write(step, token, variables)
             if not self._mailbox.keep_result(step, token, variables):
                 step.running().complete(token, variables, choice)
         return step.case()
@@ -55,15 +63,15 @@ class Tasks:
         self,
         task: str,
         code: str,
-        variables: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | FormAnswers | None = None,
         *,
         by: str | None = None,
     ) -> Case:
         """Ends the task by the diagram's error path for this code."""
         check_name("An error's code", code or None)
-        variables = own_copy(variables)
         with self.open(task, by) as (step, token):
             self.require_right_to_finish(step, token)
+            variables = _to_write(step, token, variables)
             kept = self._mailbox.keep_result(step, token, variables, error=code)
             if not kept and not step.running().throw_error(token, code, variables):
                 raise InvalidInput(f"Nothing in the diagram catches the error {code!r} here.")
@@ -213,6 +221,18 @@ class Tasks:
         due_before = self._clock.now() if overdue else None
         wanted = inbox.Filter(user, view, process, assignee, element, group, due_before)
         return [task for _, task in self.get_many(inbox.find(self._db, wanted, offset, limit))]
+
+
+def _to_write(
+    step: Step, token: int, given: Mapping[str, Any] | FormAnswers | None
+) -> dict[str, Any]:
+    if not callable(given):
+        return own_copy(given)
+    element = step.stored_waits[token].element
+    if step.definition is None or (form := step.definition.forms.get(element)) is None:
+        return own_copy(given(None, step.variables))
+    [wait] = [wait for wait in step.running().waits() if wait.token == token]
+    return own_copy(given(form, step.variables | wait.inputs))
 
 
 def _task_of(case: Case, task: str) -> Task:

@@ -265,7 +265,7 @@ def test_an_error_path_that_would_never_be_taken_is_refused():
 
 
 def test_settings_without_effect_are_noted():
-    field = '<camunda:formField id="ok" type="boolean" defaultValue="false"/>'
+    field = '<camunda:formField id="ok" type="colour"/>'
     caught = '<errorEventDefinition camunda:errorMessageVariable="why"/>'
     definition = define(
         node("userTask", "a", extended(f"<camunda:formData>{field}</camunda:formData>")),

@@ -1,6 +1,6 @@
 """Gives a new case its version, whether the engine or another application will run it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -91,6 +91,13 @@ class Dispatcher:
                 step.variables.update(written)
             self._external.forget(step.row.id)
             step.close("cancelled" if cancelled else "completed")
+
+    def sharing(self, process: str) -> Sequence[str]:
+        """The versions among which the engine's own new cases are shared just now."""
+        experiment = self._processes.setting(process, EXPERIMENT)
+        if experiment is None or experiment.status != "running" or experiment.outside:
+            return ()
+        return experiment.plan.versions
 
     def _choose(self, case: NewCase) -> Choice | None:
         experiment = case.settings.get(EXPERIMENT)

@@ -71,6 +71,7 @@ class Experiments:
         self.route = self._dispatcher.route
         self.finish = self._dispatcher.finish
         self._versions.on_activation(self._give_way)
+        self._versions.shared_by(self._dispatcher.sharing)
         anonymiser = Anonymiser(self._db, self._processes, self._store, self._refresher)
         self._erasure.hold(self._needs_cases_from)
         self._erasure.wait_for(FOLLOWER)

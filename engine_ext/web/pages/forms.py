@@ -25,6 +25,10 @@ REFUSALS = (InvalidInput, Conflict, NotFound)
 Change = Callable[..., str | Response]
 
 
+class ShowAgain(Exception):
+    """The form was sent only to be drawn again, say with one more row."""
+
+
 class Form:
     """One form of a page. If it is the one that was just sent, it shows what was typed."""
 
@@ -58,6 +62,9 @@ def changes(page: Callable[..., str]) -> Callable[[Change], Callable[..., Respon
             page_parts = {name: part for name, part in parts.items() if name in wanted}
             try:
                 answer = change(**parts)
+            except ShowAgain:
+                g.page_path = url_for(f".{page.__name__}", **page_parts)
+                return page(**page_parts)
             except REFUSALS as error:
                 g.problem = error
                 g.page_path = url_for(f".{page.__name__}", **page_parts)

@@ -54,7 +54,7 @@ def show(task: str) -> str:
         task=found,
         case=case,
         known=known,
-        form=answers.prefilled(found.form, known),
+        form=answers.shown_for_task(found, known),
         options=options,
         obstacle=engine.teams.why_not(found, caller()),
         assignable=_assignable(found),
