@@ -32,6 +32,7 @@ def inbox() -> str:
     )
     return render_template(
         "tasks.html",
+        is_inbox=True,
         tasks=tasks,
         offset=offset,
         view=view,
