@@ -41,9 +41,6 @@ CREATE TABLE case_parties (
     party TEXT NOT NULL,
     PRIMARY KEY (case_id, party)
 ) WITHOUT ROWID;
-CREATE INDEX case_parties_by_party ON case_parties (party, case_id);
-CREATE INDEX case_parties_of_lanes ON case_parties (party, case_id)
-    WHERE SUBSTR(party, 1, 5) = 'lane:';
 
 -- A group outlasts its last member, or its lanes would open to everybody.
 CREATE TABLE known_groups (
@@ -168,7 +165,8 @@ def offer(db, case_id, diagram, state, variables, tasks):
         candidates = wait.candidates if wait else NOBODY
         due, priority = (to_micros(wait.due), wait.priority) if wait else (None, 0)
         db.execute(
-            """UPDATE waits SET holder = ?, candidates = ?, due = ?, priority = ?
+            """UPDATE waits SET holder = ?, candidates = ?, due = ?,
+                   priority = ? + (SELECT priority FROM cases WHERE id = case_id)
                WHERE case_id = ? AND token = ?""",
             (assignee and fold(assignee), to_text(candidates), due, priority, case_id, token),
         )

@@ -73,15 +73,17 @@ def in_processes(user: User | None) -> Condition:
     return f"process IN ({placeholders(user.processes) or 'NULL'})", list(user.processes)
 
 
-def cases_seen_by(user: User | None, *, few: bool = False) -> Condition:
-    """For the table `cases`. With `few` rows to test, it looks each up by itself."""
+def cases_seen_by(user: User | None) -> Condition:
+    """For the table `cases`."""
     sql, params = in_processes(user)
     if user is None or not user.sees_own_cases_only:
         return sql, params
-    parties, own = _matching(user, "case_id", "case_parties", "case_id = cases.id" if few else "")
+    parties = parties_with(user)
+    was_party = f"""EXISTS (SELECT 1 FROM case_parties WHERE case_id = cases.id
+                            AND (party IN ({placeholders(parties)}) OR {_OPEN_LANES}))"""
     return (
-        f"{sql} AND (open_to_all = 1 OR started_by = ? OR cases.id IN ({parties}))",
-        [*params, fold(user.name), *own],
+        f"{sql} AND (open_to_all = 1 OR started_by = ? OR {was_party})",
+        [*params, fold(user.name), *parties],
     )
 
 
@@ -89,7 +91,7 @@ def rows_seen_by(user: User | None, table: str) -> Condition:
     """For a table whose rows may have a `case_id` and a `process`."""
     if user is None or user.sees_everything:
         return "1 = 1", []
-    seen, params = cases_seen_by(user, few=True)
+    seen, params = cases_seen_by(user)
     sql = f"EXISTS (SELECT 1 FROM cases WHERE cases.id = {table}.case_id AND {seen})"
     if user.sees_own_cases_only:
         return sql, params
@@ -99,11 +101,6 @@ def rows_seen_by(user: User | None, table: str) -> Condition:
 
 def tasks_open_to(user: User) -> Condition:
     """For the table `waits`, whoever holds the task."""
-    parties, params = _matching(user, "case_id, token", "task_parties")
-    return f"(candidates IS NULL OR (case_id, token) IN ({parties}))", params
-
-
-def _matching(user: User, columns: str, table: str, only: str = "") -> Condition:
-    parties, select = parties_with(user), f"SELECT {columns} FROM {table} WHERE {only or '1 = 1'}"
-    named = f"party IN ({placeholders(parties)})"
-    return f"{select} AND {named} UNION ALL {select} AND {_OPEN_LANES}", parties
+    parties, select = parties_with(user), "SELECT case_id, token FROM task_parties WHERE"
+    offered = f"{select} party IN ({placeholders(parties)}) UNION ALL {select} {_OPEN_LANES}"
+    return f"(candidates IS NULL OR (case_id, token) IN ({offered}))", parties

@@ -143,7 +143,7 @@ class Cases:
         conditions, params = where(
             {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
         )
-        seen, who = cases_seen_by(user, few=key is not None)
+        seen, who = cases_seen_by(user)
         conditions, params = f"{conditions} AND {seen}", [*params, *who]
         found = matching_ids(self._db, conditions, params, wanted, before or 2**63 - 1)
         return self._store.read_many(list(islice(found, page_size(limit))))

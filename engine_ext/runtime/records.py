@@ -93,7 +93,7 @@ class WaitRow(Struct, gc=False):
     # And these a person's.
     holder: str | None = None  # the assignee, without letter case
     candidates: str | None = None
-    priority: int = 0
+    priority: int = 0  # with that of its case
     claimed_at: int = 0  # 0 unless the assignee has taken the task up
 
 

@@ -65,7 +65,7 @@ class Senders:
 
     def audience(self, signal: str, sender: User) -> tuple[list[int], list[str]]:
         """The waiting cases that the sender's signal reaches, and the processes that it starts."""
-        seen, params = cases_seen_by(sender, few=True)
+        seen, params = cases_seen_by(sender)
         served = self._teams.processes_served_by(sender)
         waiting = self._db.rows(
             f"""SELECT DISTINCT id, process, CASE WHEN {seen} THEN 1 ELSE 0 END
@@ -91,7 +91,7 @@ def messages_seen_by(user: User | None) -> Condition:
     of_case, params = rows_seen_by(user, "messages")
     if user is None or user.sees_everything:
         return of_case, params
-    seen, who = cases_seen_by(user, few=True)
+    seen, who = cases_seen_by(user)
     by_key = f"""EXISTS (SELECT 1 FROM cases
         WHERE cases.key = messages.key AND ended_at IS NULL AND {seen}
           AND cases.process = COALESCE(messages.process, cases.process)

@@ -48,7 +48,7 @@ class Teams:
 
     def sees(self, user: User, case_id: int) -> bool:
         """False also for a case that does not exist."""
-        seen, params = cases_seen_by(user, few=True)
+        seen, params = cases_seen_by(user)
         sql = f"SELECT 1 FROM cases WHERE id = ? AND {seen}"
         return 0 < case_id < 2**63 and self._db.row(sql, [case_id, *params]) is not None
 

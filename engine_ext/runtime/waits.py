@@ -38,13 +38,13 @@ class WaitStore:
         for wait in waits:
             stored = before.get(wait.token)
             if stored is None or not is_stored(wait, stored):
-                stored = _to_row(wait, stored, now)
+                stored = _to_row(wait, stored, case.priority, now)
                 opened.append(stored)
             else:
                 if wait.element != stored.element:
                     self._rename(case.id, stored, wait.element)
                 if wait.kind in PEOPLES_KINDS:
-                    self._update_task(case.id, stored, wait)
+                    self._update_task(case, stored, wait)
             if wait.candidates is None and wait.kind in PEOPLES_KINDS:
                 case.open_to_all = 1
             after[wait.token] = stored
@@ -67,9 +67,10 @@ class WaitStore:
             )
         return after
 
-    def _update_task(self, case_id: int, row: WaitRow, wait: Wait) -> None:
-        """Its due date may have moved, or a migration may have changed what the diagram says."""
-        present = to_micros(wait.due), wait.priority, candidates.to_text(wait.candidates)
+    def _update_task(self, case: CaseRow, row: WaitRow, wait: Wait) -> None:
+        """Its due date or its case's priority may have changed, or its diagram by a migration."""
+        priority = case.priority + wait.priority
+        present = to_micros(wait.due), priority, candidates.to_text(wait.candidates)
         if present == (row.due, row.priority, row.candidates):
             return
         offered_before = row.candidates
@@ -77,11 +78,11 @@ class WaitStore:
         self._db.execute(
             """UPDATE waits SET due = ?, priority = ?, candidates = ?
                WHERE case_id = ? AND token = ?""",
-            (*present, case_id, row.token),
+            (*present, case.id, row.token),
         )
         if row.candidates != offered_before:
-            self._db.execute(_WITHDRAW, (case_id, row.token))
-            self._offer(case_id, row)
+            self._db.execute(_WITHDRAW, (case.id, row.token))
+            self._offer(case.id, row)
 
     def _offer(self, case_id: int, row: WaitRow) -> None:
         if named := candidates.from_text(row.candidates):
@@ -109,7 +110,7 @@ def is_stored(wait: Wait, row: WaitRow) -> bool:
     )
 
 
-def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
+def _to_row(wait: Wait, earlier: WaitRow | None, case_priority: int, now: int) -> WaitRow:
     due = now if wait.kind == "service" else to_micros(wait.due)
     subject = None if wait.kind in ("incident", "timer") else wait.subject
     if earlier and earlier.kind == wait.kind:  # the case has migrated, or the timer repeats
@@ -129,6 +130,6 @@ def _to_row(wait: Wait, earlier: WaitRow | None, now: int) -> WaitRow:
         nonce,
         holder=assignee and fold(assignee),
         candidates=candidates.to_text(wait.candidates),
-        priority=wait.priority,
+        priority=case_priority + wait.priority,
         claimed_at=claimed_at,
     )

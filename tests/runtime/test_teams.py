@@ -177,6 +177,9 @@ def test_the_inbox_goes_by_priority_then_due_date_then_age(engine, clock):
     assert inbox(engine, KIM, overdue=True) == ["sooner"]
     assert (len(inbox(engine, ADA, group="NORTH")), inbox(engine, ADA, group="south")) == (5, [])
     do(KIM, engine.tasks.claim, case.tasks[0].id)
+    assert inbox(engine, KIM, process="q") == inbox(engine, User("ann", "owner", (), ["q"])) == []
+    assert len(inbox(engine, User("kim", "worker", ["north"], ["p"]), process="p")) == 5
+    engine.cases.suspend(engine.start("p", {"rank": 0, "who": ""}).id)
     counts = engine.tasks.count(KIM)
     assert (counts.mine, counts.mine_overdue, counts.teams, counts.teams_overdue) == (1, 0, 4, 1)
 

@@ -43,6 +43,7 @@ def test_stored_cases_get_their_teams_and_tokens_their_role(database_url, tmp_pa
         old.execute("UPDATE waits SET assignee = 'Kim' WHERE element = 'check_site'")
         sql = "UPDATE events SET participant = 'Ann' WHERE kind = 'start' AND case_id = ?"
         old.execute(sql, (newest,))
+        old.execute("UPDATE cases SET priority = 9 WHERE id = ?", (damaged,))
         for name, password in (("erp", None), ("kim", "a hash")):
             user = {"name": name, "folded_name": name, "role": "worker", "created_at": 0}
             old.insert("users", user | {"password_hash": password})
@@ -61,6 +62,7 @@ def test_stored_cases_get_their_teams_and_tokens_their_role(database_url, tmp_pa
         assert [task.element for task in tasks("lee", "site")] == ["check_site"]
         assert "case-29" in {task.key for task in tasks("kim", view="mine")}
         assert tasks("sam", "south") == []
+        assert [task.priority for task in engine.tasks.list()] == [9, 9, 7, 0]
         assert len(keys("lee", "desk")) == CASES
         # The review names nobody, so a case that has come that far was open to all.
         assert keys("sam", "south") == {f"case-{number}" for number in range(26)}
