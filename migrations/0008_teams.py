@@ -140,7 +140,7 @@ def past_candidates(diagram, element, participant, variables):
     for part in ("users", "groups"):
         if setting := getattr(getattr(spec, "assignment", None), part, None):
             with suppress(EngineError):
-                names[part] = evaluate(part, setting, variables, EPOCH)
+                names[part] = evaluate(part, setting, variables, EPOCH, None)
     doer = [Candidates(users=(participant,))] if participant not in (None, lane) else []
     return [Candidates(**names), *doer]
 
@@ -154,7 +154,8 @@ def offer(db, case_id, diagram, state, variables, tasks):
         for number, *_, memory, _, _ in stored[1]:
             if number in opened:
                 memory["opened"] = opened[number]
-        host = SimpleNamespace(now=from_micros(max(opened.values())), lacks_trust=lambda: None)
+        now = from_micros(max(opened.values()))
+        host = SimpleNamespace(now=now, clocks=None, lacks_trust=lambda: None)
         execution = Execution.load(diagram, state[:1] + msgpack.encode(stored), variables, host)
         waits = {wait.token: wait for wait in execution.waits()}
         state = execution.dump()
