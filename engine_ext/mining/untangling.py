@@ -13,7 +13,9 @@ from engine_ext.mining.net import Net, build_net, choices
 from engine_ext.mining.replay import replay
 
 _NOISE_LEVELS = (0.7, 0.45, 0.3, 0.2, 0.1, 0.05, 0.02, 0.0)
-_TANGLED = 1.5  # ways on for each node; models made of nested blocks have about 1.15
+_MILD_LEVELS = _NOISE_LEVELS[4:]
+# Ways on for each task or block. Diagrams made of nested blocks have about 1.15.
+_TIDY, _TANGLED = 1.5, 2.3
 _FEWEST_CASES = 20  # with fewer, nothing can be called noise
 _EQUALLY_GOOD = 0.005  # the difference in F-score that does not justify leaving more out
 
@@ -21,12 +23,14 @@ _EQUALLY_GOOD = 0.005  # the difference in F-score that does not justify leaving
 def untangled(graph: Graph) -> Graph:
     """The fullest simplification with about the best F-score on the latest finished cases."""
     cases = Counter(graph.seen.recent)
-    if cases.total() < _FEWEST_CASES or not _is_tangled(build_net(graph)):
+    if cases.total() < _FEWEST_CASES or (ways := _ways_per_node(build_net(graph))) <= _TIDY:
         return graph
+    # A block that is no true one hides the tangle from the diagram, but not from the graph.
+    tangled = max(ways, len(graph.edges) / (len(graph.tasks) + 1)) > _TANGLED
     scored: list[tuple[float, Graph]] = []
     enough = 0.0
-    for blocks in (False, True) if graph.blocks else (True,):
-        for noise in _NOISE_LEVELS:
+    for blocks in (False, True) if tangled and graph.blocks else (True,):
+        for noise in _NOISE_LEVELS if tangled else _MILD_LEVELS:
             option = graph.simplified(noise, blocks)
             check = replay(build_net(option), cases)
             score = harmonic_mean([check.fitness or 0, check.precision or 0])
@@ -38,10 +42,10 @@ def untangled(graph: Graph) -> Graph:
     return min(good, key=lambda option: (option.thresholds.noise, not option.blocks))
 
 
-def _is_tangled(whole: Net) -> bool:
+def _ways_per_node(whole: Net) -> float:
     nets = list(_nested(whole))
     ways = sum(len(onward) for net in nets for _, onward in choices(net))
-    return ways > _TANGLED * sum(len({source for source, _ in net.flows}) for net in nets)
+    return ways / sum(len({source for source, _ in net.flows}) for net in nets)
 
 
 def _nested(net: Net) -> Iterator[Net]:
