@@ -8,12 +8,14 @@ import click
 
 from engine_ext.cli.options import OUTPUT, console, json_option, print_json, print_table, progress
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.text import number, or_dash, percent, span
+from engine_ext.core.text import listed, number, or_dash, percent, span
 from engine_ext.logs import write_log
 from engine_ext.logs.writing import check_folder
 from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation import load_scenario
 from engine_ext.simulation.rehearsal import Rehearsal, RouterResult, rehearse
+
+_FULL_LOAD = 0.97
 
 
 @click.command("simulate")
@@ -76,10 +78,26 @@ def _print(rehearsal: Rehearsal, written: list[Path]) -> None:
     if outcomes[0].router:
         columns["Verdict"] = [_verdict(each, runs) for each in outcomes]
     print_table("", columns, zip(*columns.values(), strict=True))
+    if outcomes[0].teams:
+        _print_teams(outcomes)
     if rehearsal.best:
         say(f"\nOn the same cases, {rehearsal.best} alone has the best mean.")
     for file in written:
         say(f"Wrote {file}")
+
+
+def _print_teams(outcomes: list[RouterResult]) -> None:
+    rows = [
+        [_name(each), team.team, team.people, percent(team.load), span(team.mean_wait_seconds)]
+        for each in outcomes
+        for team in each.teams
+    ]
+    print_table("", ["", "Team", "People", "Load", "Mean wait"], rows)
+    if full := sorted({t.team for each in outcomes for t in each.teams if t.load > _FULL_LOAD}):
+        console().print(
+            f"\nAt such a load, the queue of {listed(full, 5)} may grow without end, so that "
+            "the times depend on the number of cases."
+        )
 
 
 def _name(outcome: RouterResult) -> str:

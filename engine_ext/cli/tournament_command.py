@@ -10,6 +10,7 @@ from engine_ext.core.text import or_dash, span
 from engine_ext.logs import LogOptions
 from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation.replay import TimedLog, options_for
+from engine_ext.simulation.scenario import load_staffing
 from engine_ext.simulation.simulator import part_of
 from engine_ext.simulation.tournament import PHASE, Round, Tournament, run_tournament
 
@@ -25,10 +26,16 @@ from engine_ext.simulation.tournament import PHASE, Round, Tournament, run_tourn
 @click.option("--seed", default=1, show_default=True)
 @click.option("--cases", type=int, help="End each round after this many. By default, all.")
 @click.option("--every", default="P1D", show_default=True, help="The time between two requests.")
+@click.option("--teams", type=PATH, help="Let cases queue for the teams in this TOML file.")
 @log_options
 @json_option
 def command(
-    logs: tuple[Path, ...], every: str, options: LogOptions, as_json: bool, **settings: Any
+    logs: tuple[Path, ...],
+    every: str,
+    teams: Path | None,
+    options: LogOptions,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Let the processes behind several logs compete for the shortest cases.
 
@@ -37,14 +44,15 @@ def command(
     2015 logs are cut down to their phases, as in the AB-BPM paper.
     """
     gap = parse_duration(every)
+    staffing = load_staffing(teams) if teams else None
     chosen = options_for(logs, options)
     with progress("Reading") as report:
         timed = [
-            TimedLog.read(log, chosen, part_of(report, number, len(logs)))
+            TimedLog.read(log, chosen, part_of(report, number, len(logs)), with_work=bool(teams))
             for number, log in enumerate(logs)
         ]
     with progress("Replaying") as report:
-        result = run_tournament(timed, every=gap, progress=report, **settings)
+        result = run_tournament(timed, every=gap, staffing=staffing, progress=report, **settings)
     if as_json:
         print_json(result)
         return

@@ -1,17 +1,20 @@
 """Plays a scenario's cases on a simulator."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import Any
 
-from engine_ext.core.model import Wait
-from engine_ext.core.text import suggestion
+from engine_ext.core.model import Element, Wait
+from engine_ext.core.text import one_of, suggestion
 from engine_ext.runtime.records import TASK_KINDS, Case
 from engine_ext.simulation.draws import LONGEST_SPAN, Draw, Situation, luck
-from engine_ext.simulation.scenario import Behaviour, Scenario, TaskTable
+from engine_ext.simulation.queues import work_for
+from engine_ext.simulation.scenario import Behaviour, Scenario, covers, is_task
 from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator
+from engine_ext.simulation.teams import Team
+from engine_ext.simulation.toml_entries import Entry
 
 
 def arrival_times(scenario: Scenario, seed: int, numbers: range) -> list[timedelta]:
@@ -39,6 +42,8 @@ class Play:
         }
         self._behaviour = cache(self._look_up)
         self.process = self._check()
+        self._teams_doing = cache(self._look_up_teams)
+        self._hire()
         for label in scenario.side_by_side:
             self._engine.deploy(*scenario.versions[label].files, label=label)
 
@@ -71,17 +76,34 @@ class Play:
                 f"all must have one process id, but there are {', '.join(processes)}."
             )
         for rule in scenario.rules:
-            self._check_rule(rule, list(definitions))
+            self._check_pattern(rule.pattern, rule.entry, definitions)
         for label, variant in scenario.versions.items():
             for rule in variant.rules:
-                self._check_rule(rule, [label])
+                self._check_pattern(rule.pattern, rule.entry, [label])
         return processes[0]
 
-    def _check_rule(self, rule: TaskTable, labels: list[str]) -> None:
+    def _check_pattern(self, pattern: str, entry: Entry, labels: Iterable[str]) -> list[Element]:
+        """Returns the elements that it covers."""
         elements = [e for label in labels for e in self._definitions[label].elements.values()]
-        if not any(map(rule.covers, elements)):
-            known = dict.fromkeys(element.id for element in elements)
-            raise rule.entry.error(f"no such element. {suggestion(rule.pattern, known)}")
+        if covered := [element for element in elements if covers(element, pattern)]:
+            return covered
+        known = dict.fromkeys(element.id for element in elements)
+        raise entry.error(f"no such element. {suggestion(pattern, known)}")
+
+    def _hire(self) -> None:
+        staffing, activities = self.scenario.staffing, defaultdict(set)
+        for label, team in staffing.teams.items():
+            for pattern in team.tasks:
+                listed = team.entry.require("tasks")
+                for element in self._check_pattern(pattern, listed, self._definitions):
+                    if not (is_task(element) or element.type.endswith("Gateway")):
+                        raise listed.error(f"{pattern!r} is no task, but a {element.type}.")
+                    activities[label].add(element.name)
+        self.simulator.office.hire(staffing.seats(self.simulator.clock.now(), activities))
+
+    def _look_up_teams(self, version: str, element: str) -> list[Team]:
+        definition = self._engine.versions.definition(self.process, version)
+        return self.scenario.staffing.doing(partial(covers, definition.elements[element]))
 
     def _look_up(self, version: str, element: str) -> Behaviour | None:
         definition = self._engine.versions.definition(self.process, version)
@@ -119,13 +141,24 @@ class Play:
         if path is None and wait.options:
             path = wait.options[int(luck(self.seed, *purpose) * len(wait.options))].id
         participant = drawn("participant", wait.assignee)
-        return Answer(
-            drawn("duration", timedelta(0)),
-            written,
-            None if path is None else str(path),
-            None if participant in (None, "") else str(participant),
-            drawn("cost", None),
-        )
+        by = None if participant in (None, "") else str(participant)
+        delay, duration = drawn("delay", timedelta(0)), drawn("duration", timedelta(0))
+        work = None
+        if wait.kind in TASK_KINDS and (teams := self._teams(case, wait, drawn("team", None), by)):
+            work = work_for(teams, duration, drawn("priority", 0), by)
+        choice = None if path is None else str(path)
+        after = delay if work else delay + duration
+        return Answer(after, written, choice, by, drawn("cost", None), work)
+
+    def _teams(self, case: Case, wait: Wait, named: object, by: str | None) -> list[Team]:
+        """The participant's, else the one that the task names, else those that list the task."""
+        teams = self.scenario.staffing.teams
+        if own := [team for team in teams.values() if by in team.people]:
+            return own
+        if named is None:
+            return self._teams_doing(case.version, wait.element)
+        with self.scenario.source.get("teams", {}).blamed():
+            return [teams[one_of("team", named, teams)]] if named != "" else []
 
     def _write(
         self, draws: Mapping[str, Draw], known: Mapping[str, Any], purpose: tuple[object, ...]

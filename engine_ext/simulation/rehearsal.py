@@ -8,7 +8,7 @@ from statistics import fmean, median
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
@@ -20,6 +20,7 @@ from engine_ext.routing.plan import ROUTERS
 from engine_ext.simulation.playing import Play
 from engine_ext.simulation.scenario import MAX_CASES, Scenario
 from engine_ext.simulation.simulator import Progress, Simulator, part_of
+from engine_ext.simulation.teams import TeamLoad
 
 USUAL_ROUTERS = ("survival", "ltavgr", "thompson", "split")
 MAX_RUNS = 1000
@@ -39,7 +40,7 @@ class Stretch(Struct):
     shares: dict[str, float]
 
 
-class RouterResult(Struct):
+class RouterResult(Struct, omit_defaults=True):
     """One way to send cases to versions, over all runs. Times are in seconds."""
 
     router: str | None
@@ -51,6 +52,7 @@ class RouterResult(Struct):
     missed_share: float | None
     verdicts: list[Verdict]  # of the runs that reached one
     traffic: list[Stretch]
+    teams: list[TeamLoad] = []
 
 
 class Rehearsal(Struct):
@@ -83,6 +85,7 @@ class Run(Struct, frozen=True):
     process: str
     traces: list[Trace]  # in order of arrival, without the history
     report: Report | None
+    teams: list[TeamLoad] = []  # with their loads until the last arrival
 
 
 def ppi_of(scenario: Scenario) -> Ppi:
@@ -132,10 +135,13 @@ def run_once(
             play.schedule(range(-history, 0))
             simulator.run()
             start_experiment(play, **experiment)
+        began = simulator.clock.now()
         play.schedule(range(1, cases + 1), version=version, progress=progress)
         simulator.run()
         report = engine.experiments.report(play.process) if experiment else None
-        return Run(play.process, list(engine.log.traces(play.process))[history:], report)
+        traces = list(engine.log.traces(play.process))[history:]
+        teams = scenario.staffing.loads(simulator.office, began, traces[-1].started or began)
+        return Run(play.process, traces, report, teams)
 
 
 def rehearse(
@@ -209,8 +215,9 @@ def _plans(
 
 
 def _result(ppi: Ppi, labels: list[str], plan: dict[str, Any], runs: Iterable[Run]) -> RouterResult:
-    versions, measured, verdicts, unfinished = [], [], [], 0
+    versions, measured, verdicts, loads, unfinished = [], [], [], [], 0
     for run in runs:
+        loads.append(run.teams)
         versions.append([trace.version for trace in run.traces])
         for trace in run.traces:
             measured.append(found := ppi.read(trace))
@@ -231,4 +238,10 @@ def _result(ppi: Ppi, labels: list[str], plan: dict[str, Any], runs: Iterable[Ru
         fmean(missed) if missed else None,
         verdicts,
         traffic_of(versions, labels),
+        list(map(_averaged, zip(*loads, strict=True))),
     )
+
+
+def _averaged(runs: Sequence[TeamLoad]) -> TeamLoad:
+    load, wait = fmean(run.load for run in runs), fmean(run.mean_wait_seconds for run in runs)
+    return replace(runs[0], load=load, mean_wait_seconds=wait)

@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, timedelta, tzinfo
 from itertools import pairwise
 from pathlib import Path
 from random import Random
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from engine_ext.core.events import Trace
 from engine_ext.diagrams import Diagram
 from engine_ext.logs import LogOptions, preview_log, read_log
 from engine_ext.simulation.simulator import Progress
+from engine_ext.staff import StaffModel
 
 Variant = tuple[str, ...]
 
@@ -33,6 +35,23 @@ def options_for(files: Sequence[Path], given: LogOptions) -> LogOptions:
     return given
 
 
+class Effort(NamedTuple):
+    """What one task took, apart from its queueing."""
+
+    delay: timedelta  # before anyone could begin it
+    work: timedelta
+
+
+def _efforts(model: StaffModel) -> dict[str, list[Effort]]:
+    """Of the activities whose work the log shows."""
+    table, efforts = model.table, defaultdict(list)
+    shown = table.has_start | model.work.queues
+    columns = table.activity, (model.available - table.ready).clip(0), model.work.seconds
+    for activity, delay, work in zip(*(column[shown].tolist() for column in columns), strict=True):
+        efforts[table.activities[activity]].append(Effort(timedelta(0, delay), timedelta(0, work)))
+    return dict(efforts)
+
+
 class _Prefix(Struct):
     """A node of the prefix tree: the times that its last activity took, and what came next."""
 
@@ -43,8 +62,12 @@ class _Prefix(Struct):
 class TimedLog:
     """As in Satyal et al. (2017), an activity lasts from the event before it to its own."""
 
-    def __init__(self, name: str, traces: Iterable[Trace]) -> None:
+    def __init__(
+        self, name: str, traces: Iterable[Trace], *, with_work: bool = False, zone: tzinfo = UTC
+    ) -> None:
+        """`with_work` lets the staff model tell each task's work from its waiting."""
         self.name = name
+        traces = list(traces) if with_work else traces
         self.paths: list[Variant] = []
         self.durations: list[float] = []  # of each case, in seconds
         self._tree = _Prefix()
@@ -59,10 +82,23 @@ class TimedLog:
                 f"{name} has {len(self._table):,} different transitions, and a version can have "
                 f"{MAX_TRANSITIONS:,}. Keep only the main activities, with a filter."
             )
+        self.efforts = _efforts(StaffModel(traces, zone)) if with_work else {}
 
     @classmethod
-    def read(cls, file: Path, options: LogOptions, progress: Progress | None = None) -> Self:
-        return cls(file.name, read_log(file, replace(options, attributes=False), progress=progress))
+    def read(
+        cls,
+        file: Path,
+        options: LogOptions,
+        progress: Progress | None = None,
+        *,
+        with_work: bool = False,
+    ) -> Self:
+        traces = read_log(file, replace(options, attributes=False), progress=progress)
+        return cls(file.name, traces, with_work=with_work, zone=options.zone())
+
+    @property
+    def activities(self) -> set[str]:
+        return {activity for _, activity in self._table}
 
     def allows(self, path: Variant) -> bool:
         """Whether each of its transitions was seen in this log."""

@@ -22,15 +22,30 @@ from engine_ext.simulation.draws import (
     read_number,
     read_span,
 )
+from engine_ext.simulation.teams import Staffing, read_staffing
 from engine_ext.simulation.toml_entries import Entry
 
 EXAMPLES = ("helicopter", "permit", "orders")
 MAX_CASES = 1_000_000
 MAX_BYTES = 2**22
 
-_KEYS = ("cases", "unit", "arrivals", "context", "versions", "tasks", "ppi", "experiment")
+_KEYS = (
+    "cases",
+    "unit",
+    "arrivals",
+    "context",
+    "versions",
+    "tasks",
+    "ppi",
+    "experiment",
+    "teams",
+    "calendar",
+)
 _READERS: dict[str, Callable[[Entry], Any]] = {
     "duration": read_span,
+    "delay": read_span,
+    "team": read_draw,
+    "priority": read_number,
     "cost": read_number,
     "participant": read_draw,
     "path": read_draw,
@@ -42,6 +57,9 @@ class Behaviour(Struct, frozen=True):
     """What the world does about one task, choice, message or signal."""
 
     duration: Callable[[Situation], timedelta] | None = None
+    delay: Callable[[Situation], timedelta] | None = None
+    team: Draw | None = None
+    priority: Callable[[Situation], float] | None = None
     cost: Callable[[Situation], float] | None = None
     participant: Draw | None = None
     path: Draw | None = None
@@ -61,9 +79,17 @@ class TaskTable(Struct, frozen=True):
         return self.pattern in (element.id, element.name)
 
     def covers(self, element: Element) -> bool:
-        """A wildcard covers only tasks, or "*" would fire every boundary message."""
-        is_task = element.type.lower().endswith("task") and element.type != "receiveTask"
-        return self.names(element) or (is_task and fnmatchcase(element.id, self.pattern))
+        return covers(element, self.pattern)
+
+
+def covers(element: Element, pattern: str) -> bool:
+    """A wildcard covers only tasks, or "*" would fire every boundary message."""
+    named = pattern in (element.id, element.name)
+    return named or (is_task(element) and fnmatchcase(element.id, pattern))
+
+
+def is_task(element: Element) -> bool:
+    return element.type.lower().endswith("task") and element.type != "receiveTask"
 
 
 class VersionTable(Struct, frozen=True):
@@ -83,6 +109,7 @@ class Scenario(Struct, frozen=True):
     ppi: Mapping[str, Any] | None  # the arguments of `engine.ppis.define`
     experiment: Mapping[str, Any]  # further arguments of `engine.experiments.start`
     history: int  # cases that the first version runs alone before an experiment
+    staffing: Staffing = Staffing()
 
     @property
     def side_by_side(self) -> list[str]:
@@ -124,7 +151,17 @@ def load_scenario(source: str | os.PathLike[str]) -> Scenario:
         ppi=_plain(table["ppi"]) if "ppi" in table else None,
         experiment={key: value for key, value in _plain(experiment).items() if key != "history"},
         history=experiment.get("history", 0).whole_number(0, MAX_CASES),
+        staffing=read_staffing(root),
     )
+
+
+def load_staffing(source: str | os.PathLike[str]) -> Staffing:
+    """Only the teams of a scenario, which then needs no versions."""
+    path = _find(source)
+    root = Entry(_parse(path), str(path))
+    root.table(_KEYS)
+    root.require("teams")
+    return read_staffing(root)
 
 
 def load_example(name: str) -> Scenario:
@@ -167,8 +204,7 @@ def _read_variables(entry: Entry) -> dict[str, Draw]:
 def _read_variant(entry: Entry, folder: Path) -> VersionTable:
     table = entry.table(("files", "from_case", "tasks"))
     listed = entry.require("files")
-    names = [listed] if isinstance(listed.value, str) else list(listed.items())
-    files = tuple(folder / name.text() for name in names)
+    files = tuple(folder / name.text() for name in listed.one_or_more())
     for file in files:
         if not file.is_file():
             raise listed.error(f"there is no file {file}.")

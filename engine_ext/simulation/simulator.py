@@ -15,6 +15,7 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.model import Wait
 from engine_ext.engine import Engine
 from engine_ext.runtime.records import TASK_KINDS, Case, task_id
+from engine_ext.simulation.queues import Queues, Work
 
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 MAX_WAITS = 10_000  # of one case
@@ -28,13 +29,14 @@ def part_of(progress: Progress | None, number: int, parts: int) -> Progress | No
 
 
 class Answer(NamedTuple):
-    """How and when a wait will end."""
+    """How and when a wait will end. With `work`, the task joins its queue `after` so long."""
 
     after: timedelta = timedelta(0)
     variables: Mapping[str, Any] = {}
     choice: str | None = None
     by: str | None = None
     cost: float | None = None  # added to the case's variable `cost`
+    work: Work | None = None
 
 
 Responder = Callable[[Case, Wait], Answer | None]  # None leaves the wait open
@@ -60,6 +62,8 @@ class Simulator:
         self._agenda: list[tuple[datetime, int, Callable[[], object]]] = []
         self._order = count()
         self._open: dict[int, _Followed] = {}
+        self._queues = Queues(self.engine, self.at, lambda case: self._refresh(self._open[case]))
+        self.office = self._queues.office  # whose people all processes and versions share
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +101,7 @@ class Simulator:
 
     def _update(self, followed: _Followed, case: Case) -> None:
         followed.case = case
+        self._queues.update(case)
         if case.ended_at is not None:
             self._open.pop(case.id, None)
             return
@@ -123,7 +128,7 @@ class Simulator:
                 due = self.clock.now() + answer.after
             except OverflowError:
                 raise InvalidInput(f"{where}, runs past the year 9999.") from None
-            self.at(due, partial(self._answer, followed, wait, answer))
+            self.at(due, partial(self._take_up, followed, wait, answer))
 
     def _wake(self, followed: _Followed, timer: Wait) -> None:
         if not _is_open(followed.case, timer):
@@ -133,6 +138,15 @@ class Simulator:
         for wait in followed.case.waits:  # a repeating timer may keep its token
             if wait.token == timer.token and wait.due != timer.due:
                 self._plan(followed, wait)
+
+    def _take_up(self, followed: _Followed, wait: Wait, answer: Answer) -> None:
+        def complete(by: str | None) -> None:
+            self._answer(followed, wait, answer._replace(by=by))
+
+        if answer.work is None:
+            self._answer(followed, wait, answer)
+        elif _is_open(followed.case, wait):
+            self._queues.add(followed.case, wait.token, wait.element, answer.work, complete)
 
     def _answer(self, followed: _Followed, wait: Wait, answer: Answer) -> None:
         case, variables = followed.case, answer.variables

@@ -54,6 +54,10 @@ class Entry(Struct, frozen=True):
             raise self.error(f"expected a list, not {self.value!r:.60}.")
         return map(self.holding, self.value)
 
+    def one_or_more(self) -> list["Entry"]:
+        """A list's items. A single value may stand without brackets."""
+        return list(self.items()) if isinstance(self.value, list) else [self]
+
     def text(self) -> str:
         if not isinstance(self.value, str):
             raise self.error(f"expected text in quotes, not {self.value!r:.60}.")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import partial
+from fnmatch import fnmatchcase
+from functools import cache, partial
 from random import Random
 from statistics import fmean, median
 
@@ -10,11 +11,12 @@ from msgspec import Struct
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
-from engine_ext.core.model import Wait
+from engine_ext.core.text import suggestion
 from engine_ext.routing.calibration import MOST_CASES
-from engine_ext.runtime.records import Case
+from engine_ext.simulation.queues import work_for
 from engine_ext.simulation.replay import NEXT, PROCESS, TimedLog, Variant
 from engine_ext.simulation.simulator import EPOCH, Answer, Progress, Simulator, part_of
+from engine_ext.simulation.teams import Staffing
 
 PHASE = 1000  # the requests that the paper's Table 7 describes
 _PPI = "cycle_time"
@@ -59,16 +61,20 @@ def run_tournament(
     seed: int = 1,
     cases: int | None = None,
     every: timedelta = timedelta(days=1),
+    staffing: Staffing | None = None,
     progress: Progress | None = None,
 ) -> Tournament:
     """`cases` limits the requests of a round, and `every` is the time between two.
 
     A round replays the logs of the versions that are not in it. With only two logs, it uses both.
+    With `staffing`, both versions' cases queue for its teams, and the logs need `with_work`.
     """
     if len(logs) < 2:
         raise InvalidInput("A tournament needs at least two logs.")
     if (cases is not None and cases < 1) or not timedelta(0) < every <= timedelta(days=366):
         raise InvalidInput("Ask for at least one case, and for up to a year between two.")
+    staffing = staffing or Staffing()
+    duties = _duties(staffing, logs)
     versions = {f"P{number}": log for number, log in enumerate(logs, 1)}
     winner, *challengers = versions
     rounds = []
@@ -85,7 +91,8 @@ def run_tournament(
         random = Random(f"{seed} {number}")
         random.shuffle(paths)
         with Simulator() as simulator:
-            contest = _Contest(simulator, pair, random, router)
+            simulator.office.hire(staffing.seats(EPOCH, duties))
+            contest = _Contest(simulator, pair, random, router, staffing)
             contest.replay(paths, cases, every, part_of(progress, number, len(challengers)))
             winner = contest.preferred()
             incumbent, newcomer = map(contest.side, pair)
@@ -97,15 +104,44 @@ def run_tournament(
     return Tournament(router, seed, entrants, rounds, winner)
 
 
+def _duties(staffing: Staffing, logs: Sequence[TimedLog]) -> dict[str, set[str]]:
+    """Each team's activities."""
+    known = sorted({activity for log in logs for activity in log.activities})
+    duties: dict[str, set[str]] = {label: set() for label in staffing.teams}
+    for label, team in staffing.teams.items():
+        listing = team.entry.require("tasks")
+        for pattern in team.tasks:
+            if not (covered := {name for name in known if _covers(name, pattern)}):
+                raise listing.error(f"no such activity. {suggestion(pattern, known)}")
+            duties[label] |= covered
+        for log in logs:
+            if hidden := sorted(duties[label] & log.activities - log.efforts.keys()):
+                raise listing.error(
+                    f"{log.name} does not show how much work {hidden[0]!r} is. That takes start "
+                    "times, or the names of people for whom cases queue."
+                )
+    return duties
+
+
+def _covers(activity: str, pattern: str) -> bool:
+    return activity == pattern or fnmatchcase(activity, pattern)
+
+
 class _Contest:
     """One experiment between two versions. The incumbent's log sets the scale of the reward."""
 
     def __init__(
-        self, simulator: Simulator, versions: dict[str, TimedLog], random: Random, router: str
+        self,
+        simulator: Simulator,
+        versions: dict[str, TimedLog],
+        random: Random,
+        router: str,
+        staffing: Staffing,
     ) -> None:
         self._simulator, self._engine = simulator, simulator.engine
         self._versions, self._random = versions, random
-        self._routed: list[tuple[str, float]] = []  # each case's version, and its seconds
+        self._teams_doing = cache(lambda activity: staffing.doing(partial(_covers, activity)))
+        self._routed: list[tuple[str, int]] = []  # each case's version, and its id
         self._learned_at = 0
         self._left_out = dict.fromkeys(versions, 0)
         for label, log in versions.items():
@@ -145,7 +181,9 @@ class _Contest:
         return max(self._versions, key=lambda label: (shares.get(label), label == report.leader))
 
     def side(self, label: str) -> Side:
-        early = [seconds for version, seconds in self._routed[:PHASE] if version == label]
+        ids = [case for version, case in self._routed[:PHASE] if version == label]
+        cases = map(self._engine.instance, ids)
+        early = [(c.ended_at - c.started_at).total_seconds() for c in cases if c.ended_at]
         return Side(
             label,
             len(early),
@@ -170,14 +208,18 @@ class _Contest:
                 engine.cases.cancel(case.id)
             engine.erasure.erase(case.id)
             return
-        seconds = list(self._versions[label].sample(path, self._random))
-        self._routed.append((label, sum(seconds)))
-        self._simulator.follow(case, partial(_answer, zip(seconds, (*path[1:], None), strict=True)))
+        answers = iter(list(self._answers(self._versions[label], path)))
+        self._routed.append((label, case.id))
+        self._simulator.follow(case, lambda case, wait: next(answers))
 
-
-def _answer(steps: Iterator[tuple[float, str | None]], case: Case, wait: Wait) -> Answer:
-    seconds, following = next(steps)
-    return Answer(timedelta(seconds=seconds), {NEXT: following})
+    def _answers(self, log: TimedLog, path: Variant) -> Iterator[Answer]:
+        times = log.sample(path, self._random)
+        for activity, seconds, following in zip(path, times, (*path[1:], None), strict=True):
+            if teams := self._teams_doing(activity):
+                delay, work = self._random.choice(log.efforts[activity])
+                yield Answer(delay, {NEXT: following}, work=work_for(teams, work))
+            else:
+                yield Answer(timedelta(seconds=seconds), {NEXT: following})
 
 
 def _history(log: TimedLog, random: Random) -> list[Trace]:
