@@ -4,7 +4,7 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
-from engine_ext.spiff.specs.scopes import Scope
+from engine_ext.spiff.specs.scopes import EventSubprocess, Scope
 from engine_ext.spiff.tokens import Token
 from engine_ext.spiff.workflow import Workflow
 
@@ -24,9 +24,13 @@ def send_to(workflow: Workflow, definition: Definition, element: str) -> None:
             "Choose the step before it, or the one after it."
         )
     scope = _scope_of(workflow, target)
+    was_interrupted = any(_interrupts(token.task_spec) for token in scope.children)
     for token in scope.children:
-        if not token.listening:
+        if not (token.listening or _runs_beside(token.task_spec, target, definition)):
             _withdraw(token, target)
+    if was_interrupted:  # which has disarmed the scope's events
+        for handler in scope.task_spec.content.handlers:
+            workflow.listen(handler, scope)
     workflow.spawn(target, scope)
     if starved := starved_join(scope):
         source = definition.specs[starved[1].source].element.name
@@ -56,6 +60,19 @@ def _scope_of(workflow: Workflow, target: Node) -> Token:
             "Choose the subprocess itself."
         )
     return scopes[0]
+
+
+def _interrupts(spec: Node) -> bool:
+    return isinstance(spec, EventSubprocess) and any(
+        start.interrupting for start in spec.content.bpmn_start_events
+    )
+
+
+def _runs_beside(spec: Node, target: Node, definition: Definition) -> bool:
+    """Whether a non-interrupting event began its path, and not the target's too."""
+    if isinstance(spec, EventSubprocess):
+        return not _interrupts(spec)
+    return any(name in definition.specs for name in spec.branch if name not in target.branch)
 
 
 def _withdraw(token: Token, target: Node) -> None:

@@ -3,7 +3,20 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from engine_ext import Conflict, InvalidInput
-from tests.runtime.models import ENDS, at, chain, deadline, finish, flow, model, snapshot, tasks
+from tests.runtime.models import (
+    ENDS,
+    PAID,
+    at,
+    chain,
+    deadline,
+    event,
+    finish,
+    flow,
+    model,
+    snapshot,
+    tasks,
+    timer,
+)
 from tests.runtime.permits import dates, do, end_of, go, local, permit
 
 
@@ -132,3 +145,31 @@ def test_a_deadline_pauses_and_resumes_by_where_a_repair_puts_the_case(engine):
     go(engine, "01-10")
     engine.repairs.send_to(case.id, "check")
     assert at(engine.instance(case.id)) == ["advise", "check", "late"]
+    engine.repairs.send_to(case.id, "split")
+    assert at(engine.instance(case.id)) == ["advise", "check", "late"]
+
+
+def test_a_reminder_stays_and_an_interruption_is_undone(engine, clock):
+    engine.deploy(
+        model(
+            ENDS,
+            tasks("a", "b", "remind"),
+            f"""<boundaryEvent id="slow" attachedToRef="a" cancelActivity="false">{timer("P1D")}
+                </boundaryEvent>""",
+            f"""<subProcess id="abort" triggeredByEvent="true">{tasks("close")}
+                {event("startEvent", "signal", "stop")}{flow("stop", "close")}</subProcess>""",
+            "start > a > b > end",
+            "slow > remind",
+            roots=PAID,
+        )
+    )
+    case = engine.start("p")
+    clock.advance(timedelta(days=1))
+    engine.run_due()
+    engine.repairs.send_to(case.id, "b")
+    assert at(engine.instance(case.id)) == ["b", "remind"]
+    for _ in range(2):
+        engine.messages.signal("paid")
+        assert at(engine.instance(case.id)) == ["close"]
+        engine.repairs.send_to(case.id, "b")
+        assert at(engine.instance(case.id)) == ["b"]
