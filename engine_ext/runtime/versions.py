@@ -63,6 +63,7 @@ class Versions:
         self._uncommitted: set[tuple[str, str]] = set()
         self._checks: list[Check] = []
         self._listeners: list[ActivationListener] = []
+        self._start_forms: dict[str, tuple[int, Form | None]] = {}  # with the stamp
         self._experiments: list[Experiment] = []
         self._processes.on_replaced(self._forget)
         # For a query on `cases`: those that this node may step.
@@ -155,9 +156,14 @@ class Versions:
     def start_form(self, process: str, label: str | None = None) -> Form | None:
         """Without a label, one that suits every version on which a new case may start."""
         stamp = self._processes.settings(process).stamp
-        labels = self._routing(process).labels if label is None else [label]
-        forms = (self.definition(process, each, stamp).start_form for each in labels)
-        return joined(form for form in forms if form)
+        if label is not None:
+            return self.definition(process, label, stamp).start_form
+        known = self._start_forms.get(process)
+        if known is None or known[0] != stamp:
+            labels = self._routing(process).labels
+            forms = (self.definition(process, each).start_form for each in labels)
+            known = self._start_forms[process] = stamp, joined(form for form in forms if form)
+        return known[1]
 
     def get(self, process: str, label: str) -> Version:
         versions = self.list(process)

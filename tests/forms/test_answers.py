@@ -9,6 +9,7 @@ from tests.forms.support import (
     LINK,
     camunda,
     component,
+    filled,
     form_file,
     one_task,
     options,
@@ -97,6 +98,15 @@ def test_a_sent_value_cannot_unlock_a_field():
     assert written(files, sent, {"senior": True, "fee": 120}) == {"fee": 0}
 
 
+def test_a_remark_is_hidden_while_the_case_has_none():
+    files = camunda(
+        component("textfield", "remark", disabled=True, conditional={"hide": '=remark = ""'})
+    )
+    for known, is_hidden in (({}, True), ({"remark": "Late"}, False)):
+        form = filled(files, {}, known)
+        assert (form.slots[0].hidden, form.problems) == (is_hidden, [])
+
+
 def test_a_field_that_hides_itself_is_reported():
     files = camunda(component("number", "x", conditional={"hide": "=x > 1"}))
     assert "contradict" in refused(files, {"x": 2})[None]
@@ -169,6 +179,11 @@ def test_an_earlier_answer_never_steers_in_place_of_one_that_is_left_out():
     bpmn = diagram(task, paths("s a"), flow("a", "e", 'approved and verdict == "grant"'))
     files = {"p.bpmn": bpmn, "f.form": DECISIONS}
     assert written(files, {}, EARLIER) == {"approved": False, "verdict": None}
+
+
+def test_an_earlier_yes_is_reset_though_only_another_system_reads_it():
+    files = {"p.bpmn": one_task(LINK), "f.form": DECISIONS}
+    assert (written(files, {}, EARLIER), written(files, {})) == ({"approved": False}, {})
 
 
 def test_a_required_decision_is_asked_again_unless_the_task_maps_it_in():

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import pytest
 
@@ -43,6 +44,8 @@ RULES = [
     (seven(field("x", "boolean", required="")), False, "yes", "be true or false"),
     (only("checkbox", validate={"required": True}), True, False, "be ticked"),
     (only("number"), 2.5, float("nan"), "be a number"),
+    (only("number", increment=2), Decimal(4), Decimal("sNaN"), "be a number"),
+    (only("number", increment=2), 2, 2**20_000, "be a number"),
     (only("number"), 2, "2", "be a number"),
     (only("number", increment="0.1"), 0.3, 0.35, "multiple of 0.1"),
     (only("number", decimalDigits=2), 19.99, 19.999, "at most 2 decimals"),
@@ -77,7 +80,7 @@ RULES = [
 # fmt: on
 
 
-@pytest.mark.parametrize(("files", "good", "bad", "message"), RULES)
+@pytest.mark.parametrize(("files", "good", "bad", "message"), RULES, ids=range(len(RULES)))
 def test_a_rule_takes_one_answer_and_refuses_another(files, good, bad, message):
     known = {"limit": 7, "sizes": [{"value": "s", "label": "Small"}]}
     assert written(files, {"x": good}, known) == {"x": good}

@@ -122,6 +122,7 @@ def test_a_start_form_holds_on_the_page_and_over_rest(scratch_engine, host, cler
     assert message_at(page, "height") == "Height must be at least 0."
     page.submit("Start the case", typed(height="5"))
     assert scratch_engine.cases.by_key("p", "A-1").variables == {"height": 5}
+    assert api.start(key="A-1")["variables"] == {"height": 5}
     more = {"variables": {"height": 5, "deadline": 2099}}
     token = host.extensions["engine_ext"].accounts.tokens.create("worker", "tests").secret
     as_clerk = {"Authorization": f"Bearer {token}"}

@@ -1,6 +1,5 @@
 """Between what is typed or sent, and the value that a case stores."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,8 +10,9 @@ from typing import Any
 from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.forms.model import FieldType, Input
-from engine_ext.core.forms.settings import Option, as_text, is_empty
+from engine_ext.core.forms.settings import Option, as_json, as_text, is_empty
 
+_LARGEST = 1e100
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
 _READERS: dict[str, Callable[[str], Any]] = {
     "date": lambda text: parse_moment(text).date(),
@@ -60,8 +60,8 @@ def normalised(part: Input, value: Any) -> Any:
         return [] if part.type in ("checklist", "files") else None
     if part.as_text and part.type in ("integer", "number"):
         value = from_text(part.type, value, {})
-    if isinstance(value, float | Decimal) and not math.isfinite(value):
-        return str(value)
+    if isinstance(value, int | float | Decimal) and not abs(as_json(value)) < _LARGEST:
+        return "not a number"  # which also catches NaN
     if part.type == "integer" and isinstance(value, float | Decimal) and value == int(value):
         return int(value)
     if part.type == "date" and isinstance(value, datetime):

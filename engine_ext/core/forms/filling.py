@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any
 
 from engine_ext.core.errors import Problem
@@ -29,6 +30,7 @@ from engine_ext.core.text import counted
 
 MAX_PASSES = 25  # and so the longest chain of conditions that depend on each other
 MAX_SLOTS = 20_000
+MAX_PROBLEMS = 100  # that are looked for
 
 
 def fill(form: Form, known: Mapping[str, Any], answers: Answers, now: datetime) -> Filled:
@@ -47,15 +49,17 @@ def fill(form: Form, known: Mapping[str, Any], answers: Answers, now: datetime) 
     for _ in range(MAX_PASSES):
         walk, record = _Pass(form, {**known, **seen}, now), Record(answers, given, current)
         slots = walk.parts(form.parts, _Position(record, seen))
-        seen, before = overlaid(current, record.shown), seen
+        seen, before = record.seen(), seen
         if not form.reads or seen == before:
             break
     else:
         unsettled.append(Problem("The form's conditions contradict each other for these answers."))
-    problems = [*unsettled, *walk.problems(answers), *record.strays()]
+    problems = islice(chain(unsettled, walk.problems(answers), record.strays()), MAX_PROBLEMS)
+    found = list(dict.fromkeys(problems))
     result = record.result()
-    written = result if form.variable else {path[0]: result[path[0]] for path in record.written}
-    return Filled(slots, list(dict.fromkeys(problems)), written)
+    is_whole = form.variable and not answers.partial
+    written = result if is_whole else {path[0]: result[path[0]] for path in record.written}
+    return Filled(slots, found, written)
 
 
 def _nested(form: Form, values: Mapping[str, Any]) -> Any:
@@ -134,6 +138,9 @@ class _Pass:
         answers, current = record.answers, value_at(record.current, path)
         slot.options = options_of(slot.scope.value(part.options))
         default = from_text(part.type, slot.scope.value(part.default), slot.options)
+        is_decision = not slot.read_only and self._is_decision(part, record, path)
+        if slot.hidden:
+            record.unasked[path] = _or_blank(part, None if is_decision else current)
         if slot.read_only:
             formula = part.formula
             shown = default if current is MISSING else current
@@ -144,7 +151,7 @@ class _Pass:
                 if is_new and not answers.partial:
                     record.written.setdefault(path, to_store(part, normalised(part, slot.value)))
             return
-        is_asked_afresh = record.whole or self._is_decision(part, record, path)
+        is_asked_afresh = record.whole or is_decision
         slot.value = default if is_asked_afresh or current is MISSING else current
         if is_asked_afresh and not is_empty(current):
             slot.earlier = current
@@ -172,8 +179,8 @@ class _Pass:
         """An earlier answer must never make it by default."""
         if record.path or path[0] in self.form.handed_in:
             return False
-        steers = (self.form.variable or path[0]) in self.form.steering
-        return part.type == "boolean" or (part.type == "choice" and (part.required or steers))
+        decides = part.required or self._steers(path)
+        return part.type == "boolean" or (part.type == "choice" and decides)
 
     def _is_implied(self, part: Input, record: Record, path: Path, is_asked_afresh: bool) -> bool:
         """Whether a field that was left out is answered all the same, with what it opens with."""
@@ -181,9 +188,13 @@ class _Pass:
             return False
         if part.required or record.whole or record.answers.typed:
             return True
-        if is_asked_afresh and (self.form.variable or path[0]) in self.form.steering:
+        current = value_at(record.current, path)
+        if is_asked_afresh and (current is not MISSING or self._steers(path)):
             return True
-        return part.default is not None and value_at(record.current, path) is MISSING
+        return part.default is not None and current is MISSING
+
+    def _steers(self, path: Path) -> bool:
+        return (self.form.variable or path[0]) in self.form.steering
 
     def _rows(self, part: Rows, slot: Slot, at: _Position) -> None:
         record, answers = at.record, at.record.answers
@@ -205,9 +216,10 @@ class _Pass:
         whole = is_sent and not answers.typed
         records = [self._row(part, slot, at, row, before, whole) for row in rows]
         if not slot.hidden:
-            record.shown[at.path] = [overlaid(each.current, each.shown) for each in records]
+            record.shown[at.path] = [each.seen() for each in records]
         if is_open:
-            self._found += [problem for each in records for problem in each.strays()]
+            strays = chain.from_iterable(each.strays() for each in records)
+            self._found += islice(strays, max(MAX_PROBLEMS - len(self._found), 0))
             results = [each.result() for each in records]
             slot.value = record.written[at.path] = [row for row in results if row not in (None, {})]
             self._to_check.append(slot)

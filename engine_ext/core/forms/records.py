@@ -19,7 +19,8 @@ class Record:
     current: Any
     path: Path = ()  # of a row
     whole: bool = False  # whether a field that is left out is thereby emptied
-    shown: dict[Path, Any] = field(default_factory=dict)  # the values that conditions see
+    shown: dict[Path, Any] = field(default_factory=dict)
+    unasked: dict[Path, Any] = field(default_factory=dict)  # what stands for the hidden fields
     written: dict[Path, Any] = field(default_factory=dict)
     open: set[Path] = field(default_factory=set)  # fields that take an answer
     closed: dict[Path, Slot] = field(default_factory=dict)  # hidden and read-only ones
@@ -46,6 +47,10 @@ class Record:
             else:
                 hint = suggestion(".".join(path), sorted(".".join(own) for own in self.open))
                 yield Problem(f"The form has no field {name!r:.80}. {hint}", name[:200])
+
+    def seen(self) -> Any:
+        """As conditions see it."""
+        return overlaid(self.current, self.unasked | self.shown)
 
     def result(self) -> Any:
         return overlaid(self.current, self.written)

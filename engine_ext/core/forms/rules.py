@@ -14,7 +14,8 @@ from engine_ext.core.forms.model import Input, Schema
 from engine_ext.core.forms.settings import Option, as_json, as_text
 from engine_ext.core.text import counted, listed
 
-MAX_FILE_BYTES = 5 * 2**20
+MAX_FILES = 100  # in one field
+MAX_FILE_BYTES = 5 * 2**20  # of those together
 
 _FILE = {"type": "string", "format": "data-url"}
 _TYPES: dict[str, tuple[Schema, str]] = {
@@ -83,6 +84,8 @@ def complaint_about(
 ) -> str | None:
     """The end of a sentence that begins with the field's label, if the answer is wrong."""
     schema, wrong_type = _TYPES[part.type]
+    if part.type == "files" and isinstance(value, list) and len(value) > MAX_FILES:
+        return f"must not have more than {MAX_FILES} files"
     if not has_type(part.type, value) or not satisfies(value, schema):
         return wrong_type
     entries = value if part.type in ("checklist", "files") else [value]
@@ -92,12 +95,12 @@ def complaint_about(
         return "must not hold a NUL character"
     if part.type in ("choice", "checklist"):
         texts = [as_text(entry) for entry in entries]
+        if len(set(texts)) < len(texts):
+            return _WORDING["uniqueItems"]
         for text, entry in zip(texts, entries, strict=True):
             if text not in options or not satisfies(entry, {"const": as_json(options[text].value)}):
                 offered = listed([repr(option.value) for option in options.values()], 10)
                 return f"has no choice {entry!r:.40}. It has {offered or 'none'}"
-        if len(set(texts)) < len(texts):
-            return _WORDING["uniqueItems"]
     return broken_rule(value, rules, part.mismatch)
 
 

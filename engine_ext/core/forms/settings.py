@@ -1,5 +1,6 @@
 """A form's settings: plain values, or computed from the case and the answers so far."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -101,7 +102,9 @@ def as_json(value: Any) -> Any:
             return [as_json(item) for item in value]
         case date() | time():
             return value.isoformat()
-    return float(value) if isinstance(value, Decimal) else value
+        case Decimal():
+            return math.nan if value.is_nan() else float(value)
+    return value
 
 
 def as_text(value: Any) -> str:

@@ -122,6 +122,8 @@ class SpiffFormReader(SchemaReader):
         for name in dict.fromkeys(str(name) for layer in layers for name in layer.required):
             if name not in names:
                 self.note(name, "It is required but is no property, so it is not asked for.")
+        if _object(node.schema.get("additionalProperties")):
+            self.note(node.name, "Only its named properties are asked for, no additional ones.")
         rules = self._rules(node, _GROUP_RULES)
         if rules or any(layer.conditions for layer in layers):
             self.reads.update(names)

@@ -29,6 +29,9 @@ def fields_of(node: Xml) -> list[Xml]:
 
 class FormFieldReader(FormReader):
     def read(self, fields: list[Xml]) -> Form:
+        for holder in fields[0].iterancestors(CAMUNDA + "formData"):
+            if name := holder.get("businessKey"):
+                self.note(name, "It does not become the case's key. Give the key with the start.")
         nodes = [node for field in fields for node in field.iter("*")]
         source = repr([(node.tag, sorted(node.items())) for node in nodes]).encode()
         return self.form([self._input(field) for field in fields], source)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from engine_ext.core.forms import Form
-from engine_ext.core.forms.answers import Answers
+from engine_ext.core.forms.answers import Answers, InvalidAnswers
 from engine_ext.core.forms.filling import fill
 from engine_ext.core.values import own_copy
 from engine_ext.engine import Engine
@@ -27,8 +27,13 @@ def start(
 
     Where the diagram has a start form, the variables must satisfy it.
     """
-    written = _checked(engine, variables)(engine.versions.start_form(process, version), {})
-    return engine.start(process, written, key=key, version=version, by=by)
+    try:
+        variables = _checked(engine, variables)(engine.versions.start_form(process, version), {})
+    except InvalidAnswers:
+        # A repeat writes nothing, and the form may have changed since the first call.
+        if key is None or not engine.cases.search(process=process, key=key, limit=1):
+            raise
+    return engine.start(process, variables, key=key, version=version, by=by)
 
 
 def complete(

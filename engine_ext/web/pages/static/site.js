@@ -79,30 +79,34 @@ async function sendKeepingFiles(form, button) {
 
 // The server alone knows a form's conditions. Only parts that look different now are replaced,
 // so that nothing is lost that was typed while it answered.
-let latestRedraw;
-async function redraw(form) {
-  const body = new FormData(form);
-  for (const input of form.querySelectorAll("[type=file]")) body.delete(input.name);
-  body.set("redraw", "");
-  latestRedraw = body;
-  const answer = await load(form.action, { method: "POST", body }).catch(() => null);
-  if (latestRedraw !== body || !answer?.response.ok) return;
+async function redraw(form, button) {
+  if (button && !button.isConnected) return; // its rows have changed since it was pressed
+  const sent = new URLSearchParams([...new FormData(form)].filter(([, value]) => typeof value === "string"));
+  sent.set("redraw", button?.value ?? "");
+  const answer = await load(form.action, { method: "POST", body: sent }).catch(() => null);
+  if (!answer?.response.ok || answer.response.redirected) {
+    return complain(form, "The form could not be updated. The task may be gone, or the server out of reach.");
+  }
   const focused = document.activeElement.id;
+  if (button?.value.startsWith("remove:")) button.closest("[role=group]").remove();
   for (const fresh of answer.page.querySelectorAll("[data-look]")) {
     const part = document.getElementById(fresh.id);
     if (!part || part === fresh) continue;
     if (part.dataset.look === fresh.dataset.look) part.hidden = fresh.hidden;
-    else replacePart(part, fresh, body);
+    else replacePart(part, fresh, sent);
   }
   document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
+let redrawing = Promise.resolve();
+const redrawInTurn = (form, button) => (redrawing = redrawing.finally(() => redraw(form, button)));
+
 function replacePart(part, fresh, sent) {
-  for (const input of part.querySelectorAll("input:not([type=checkbox], [type=radio], [type=hidden]), textarea")) {
-    const twin = fresh.querySelector(`#${input.id}:enabled`);
-    if (!twin || input.disabled || twin.name !== input.name) continue;
-    if (input.type === "file") twin.files = input.files;
-    else if (input.value !== sent.get(input.name)) twin.value = input.value;
+  const uploads = fresh.querySelectorAll("[type=file]");
+  part.querySelectorAll("[type=file]").forEach((input, place) => uploads[place] && (uploads[place].files = input.files));
+  for (const input of part.querySelectorAll("input:enabled:not([type=checkbox], [type=radio], [type=file], [type=hidden]), textarea:enabled")) {
+    const twin = fresh.querySelector(`[name="${CSS.escape(input.name)}"]:enabled`);
+    if (twin && input.value !== sent.get(input.name)) twin.value = input.value;
   }
   part.replaceWith(fresh);
 }
@@ -124,6 +128,10 @@ let agreed;
 document.addEventListener("submit", async (event) => {
   const { target: form, submitter: button } = event;
   if (form.method !== "post") return;
+  if (button?.name === "redraw") {
+    event.preventDefault();
+    return redrawInTurn(form, button);
+  }
   if (form.ariaBusy) return event.preventDefault(); // a double click must not act twice
   const question = button?.dataset.confirm ?? form.dataset.confirm;
   if (question && agreed !== form) {
@@ -148,7 +156,7 @@ addEventListener("pageshow", () => {
 
 document.addEventListener("change", ({ target }) => {
   showFittingFields();
-  if (target.closest("[data-watched]")) redraw(target.form);
+  if (target.closest("[data-watched]")) redrawInTurn(target.form);
   if (target.matches("[data-live] :is(select, [type=range])")) applyFilter(target.form);
 });
 
