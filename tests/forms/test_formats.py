@@ -67,6 +67,7 @@ RULES = [
     (only("datetime", subtype="datetime"), datetime(2030, 1, 1, tzinfo=UTC), 5, "date and time"),
     (only("datetime", subtype="time"), "09:30", "25:00", "be a time"),
     (schema(type="number", exclusiveMinimum=0), 0.1, 0, "more than 0"),
+    (schema(type="number", maximum="12.5"), 12.5, 13, "at most 12.5"),
     (schema(type=["integer", "null"]), 3, 3.5, "whole number"),
     (schema(format="date", maximumDate="today"), "2030-01-01", "2030-01-02", "after"),
     (schema(type="string", anyOf=["options_from_task_data_var:sizes"]), "s", "Small", "no choice"),
@@ -190,7 +191,7 @@ NAMED = [
     (schema(**{"$ref": "#"}), "refers to itself"),
     (schema(**{"$ref": "#/definitions/none"}), "the schema has no"),
     (schema(type="object", patternProperties={"(a+)+$": {}}), "patternProperties is not enforced"),
-    (schema(minimum="5"), "minimum is not enforced"),
+    (schema(minimum="five"), "minimum is not enforced"),
     (schema({"ui:widget": "typeahead"}), "'typeahead' is not known"),
     (schema(description="{% for x in y %}"), "Loops and conditions"),
     (spiff({"required": ["x"]}), "required but is no property"),
@@ -221,7 +222,9 @@ def doubling(levels):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (camunda() | {"f.form": b'{"components": ['}, "cannot be read"),
+        (camunda() | {"f.form": b'{\n"components": [,'}, "line 2 column 16"),
+        (only("number", validate={"max": float("inf")}), "Infinity is no finite number"),
+        (only("text", text="\ud800"), "broken character"),
         (camunda() | {"f.form": b""}, "cannot be read"),
         (camunda() | {"f.form": '{"id": "é"}'.encode("cp1252")}, "UTF-8"),
         (camunda() | {"copy.form": form_file()}, "same id"),

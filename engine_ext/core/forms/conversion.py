@@ -1,5 +1,6 @@
 """Between what is typed or sent, and the value that a case stores."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -38,7 +39,8 @@ def from_text(kind: FieldType, typed: Any, options: Mapping[str, Option]) -> Any
         return {"true": True, "false": False}.get(typed.lower(), typed)
     if kind in ("integer", "number"):
         with suppress(ValueError):
-            return int(typed) if _WHOLE.fullmatch(typed) else float(typed)
+            if math.isfinite(number := float(typed)):
+                return int(typed) if _WHOLE.fullmatch(typed) else number
     return typed
 
 

@@ -135,35 +135,35 @@ class _Pass:
         return {k: v for k, v in values.items() if k in self.form.reads and not is_empty(v)}
 
     def _input(self, part: Input, slot: Slot, record: Record, path: Path) -> None:
-        answers, current = record.answers, value_at(record.current, path)
+        current = value_at(record.current, path)
         slot.options = options_of(slot.scope.value(part.options))
         default = from_text(part.type, slot.scope.value(part.default), slot.options)
         is_decision = not slot.read_only and self._is_decision(part, record, path)
-        if slot.hidden:
-            record.unasked[path] = _or_blank(part, None if is_decision else current)
-        if slot.read_only:
-            formula = part.formula
-            shown = default if current is MISSING else current
-            slot.value = slot.scope.value(formula) if formula else shown
-            is_new = formula is not None or (current is MISSING and default is not None)
-            if not slot.hidden:
-                record.shown.setdefault(path, _or_blank(part, slot.value))
-                if is_new and not answers.partial:
-                    record.written.setdefault(path, to_store(part, normalised(part, slot.value)))
-            return
-        is_asked_afresh = record.whole or is_decision
+        is_asked_afresh = is_decision or (record.whole and not slot.read_only)
         slot.value = default if is_asked_afresh or current is MISSING else current
         if is_asked_afresh and not is_empty(current):
             slot.earlier = current
         if slot.hidden:
-            return
+            record.unasked[path] = _or_blank(part, None if is_decision else current)
+        elif slot.read_only:
+            if part.formula:
+                slot.value = slot.scope.value(part.formula)
+            record.shown.setdefault(path, _or_blank(part, slot.value))
+            is_new = part.formula or (current is MISSING and default is not None)
+            if is_new and not record.answers.partial:
+                stored = slot.value if part.formula else to_store(part, normalised(part, default))
+                record.written.setdefault(path, stored)
+        elif slot.given is not MISSING or self._is_implied(part, record, path, is_asked_afresh):
+            self._take(part, slot, record, path)
+        else:
+            record.shown[path] = _or_blank(part, current)
+
+    def _take(self, part: Input, slot: Slot, record: Record, path: Path) -> None:
+        answers, current = record.answers, value_at(record.current, path)
         if slot.given is not MISSING:
             slot.value = slot.given
             if answers.typed:
                 slot.value = from_text(part.type, slot.given, slot.options)
-        elif not self._is_implied(part, record, path, is_asked_afresh):
-            record.shown[path] = _or_blank(part, current)
-            return
         value = slot.value = normalised(part, slot.value)
         if value is None and part.type == "boolean" and not _needs_yes_or_no(part):
             value = slot.value = False

@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
+from engine_ext.core import values
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.core.forms.conversion import from_text
@@ -80,7 +79,7 @@ class FormReader:
 
     def number(self, name: str, what: str, stated: Any) -> int | float | None:
         number = from_text("number", stated, {})
-        if type(number) is int or (type(number) is float and math.isfinite(number)):
+        if isinstance(number, int | float) and not isinstance(number, bool):
             return number
         self.note(name, f"Its {what} is not enforced: {stated!r:.40} is no number.")
         return None
@@ -98,8 +97,19 @@ def read_json(content: bytes) -> Any:
     if len(content) > MAX_BYTES:
         raise InvalidInput(f"The form is larger than {MAX_BYTES >> 20} MB.")
     try:
-        return msgspec.json.decode(content.decode(json.detect_encoding(content)))
+        document = json.loads(content, parse_constant=_finite, parse_float=_finite)
+        values.pack({"form": document})  # which bounds its depth, and refuses broken characters
     except UnicodeError:
         raise InvalidInput("The form cannot be read: save it as UTF-8, as JSON must be.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidInput(f"The form cannot be read: {error}.") from None
+    except ValueError as error:
+        raise InvalidInput(f"The form cannot be read as JSON: {error}.") from None
+    except (InvalidInput, RecursionError):
+        message = f"It is nested more than {values.MAX_DEPTH} deep, or holds a broken character."
+        raise InvalidInput(f"The form cannot be read. {message}") from None
+    return document
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is no finite number")
+    return number

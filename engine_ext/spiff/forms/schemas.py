@@ -3,14 +3,15 @@
 from typing import Any
 from urllib.parse import unquote
 
+from engine_ext.core.forms.conversion import from_text
 from engine_ext.core.forms.model import Schema
 from engine_ext.core.forms.rules import faults_of
 from engine_ext.spiff.forms.reader import FormReader
 
-_PLAIN = frozenset(
-    {"type", "enum", "const", "required", "format", "multipleOf", "uniqueItems"}
-    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
-    | {"minItems", "maxItems", "minProperties", "maxProperties"}
+_PLAIN = frozenset({"type", "enum", "const", "required", "format", "uniqueItems"})
+_NUMBERS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
+    | {"minItems", "maxItems", "minProperties", "maxProperties", "multipleOf"}
 )
 _HOLD_SCHEMAS = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
@@ -59,8 +60,8 @@ class SchemaReader(FormReader):
 
         rules = {}
         for keyword, value in schema.items():
-            if keyword in _PLAIN:
-                rules[keyword] = value
+            if keyword in _PLAIN or keyword in _NUMBERS:
+                rules[keyword] = from_text("number", value, {}) if keyword in _NUMBERS else value
             elif keyword in _HOLD_SCHEMAS:
                 rules[keyword] = inner(value)
             elif keyword in ("properties", "dependencies") and isinstance(value, dict):
