@@ -107,7 +107,7 @@ class Engine:
         timers = Timers(db, clock, versions, store, incidents, watchdog)
         triggers = Triggers(db, clock, versions, calendars, cases, store, jobs, watchdog)
         courier = Courier(db, clock, versions, store, cases, triggers, mailbox, incidents)
-        senders = Senders(db, teams, triggers, mailbox.addresses)
+        senders = Senders(db, versions, teams, triggers, mailbox.addresses)
         messages = self.messages = Messages(
             db, clock, processes, cases, mailbox, courier, senders, jobs
         )

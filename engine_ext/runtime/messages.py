@@ -102,6 +102,9 @@ class Messages:
             correlations = self._courier.correlations_in(name, variables)
             if sender:
                 self._senders.confine(message, correlations, sender)
+            if sender and variables:
+                starts = [] if message.case_id else [message.process]
+                self._senders.require_right_to_write(sender, [message.case_id], starts)
             if case_id is not None:
                 self._require_open(case_id, wait, name, process)
             case = self._accept(message, correlations)
@@ -131,6 +134,8 @@ class Messages:
         with self._db.transaction(queue=case_id):
             if (sender := _limited_sender(by)) and case_id is not None:
                 self._senders.require_case(sender, case_id)
+                if variables:
+                    self._senders.require_right_to_write(sender, [case_id], [])
             if case_id is not None and wait is not None:
                 self._require_open(case_id, wait, name)
             elif case_id is not None:
@@ -196,10 +201,12 @@ class Messages:
     def _broadcast_from(self, sender: User, signal: MessageRow) -> tuple[dict[int, int], list[int]]:
         """Only to the cases and processes that are open to the sender."""
         case_ids, processes = self._senders.audience(signal.name, sender)
+        if variables := values.loads(signal.variables):
+            self._senders.require_right_to_write(sender, case_ids, processes)
         copies: dict[int, int] = {}
         for case_id in case_ids:
             copies |= self._courier.broadcast(replace(signal, case_id=case_id))[0]
-        trigger, variables = Trigger("", "signal", signal.name), values.loads(signal.variables)
+        trigger = Trigger("", "signal", signal.name)
         return copies, [
             self._cases.start(process, variables, by=sender.name, trigger=trigger).id
             for process in processes

@@ -1,11 +1,11 @@
 """Keeps the messages and signals of a user who does not see every case away from the others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from engine_ext.core import values
 from engine_ext.core.errors import InvalidInput, NotFound
-from engine_ext.core.users import User
+from engine_ext.core.users import Forbidden, User
 from engine_ext.db import Database
 from engine_ext.runtime.addressing import Addresses
 from engine_ext.runtime.candidates import Condition, cases_seen_by, rows_seen_by
@@ -13,11 +13,13 @@ from engine_ext.runtime.message_store import MessageRow
 from engine_ext.runtime.records import check_case_id, no_such_case
 from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.triggers import Triggers
+from engine_ext.runtime.versions import Versions
 
 
 @dataclass
 class Senders:
     _db: Database
+    _versions: Versions
     _teams: Teams
     _triggers: Triggers
     _addresses: Addresses
@@ -62,6 +64,24 @@ class Senders:
         if len(options) > 1:
             raise InvalidInput(f"Name the message's process: {' or '.join(options)}.")
         message.process = options[0]
+
+    def require_right_to_write(
+        self, sender: User, case_ids: Iterable[int | None], processes: Iterable[str | None]
+    ) -> None:
+        """For variables in a message or a signal, which no form checks as it does a task's."""
+        if sender.can("system"):
+            return
+        of_case = "SELECT process, version FROM cases WHERE id = ? AND origin = 'engine'"
+        active = "SELECT id, active FROM processes WHERE id = ? AND active IS NOT NULL"
+        versions = {row for case_id in case_ids for row in self._db.rows(of_case, (case_id,))}
+        versions |= {row for process in processes for row in self._db.rows(active, (process,))}
+        for process, label in sorted(versions):
+            has_forms = self._versions.definition(process, label).forms
+            if has_forms and not self._teams.serves(sender, process):
+                raise Forbidden(
+                    f"{process!r} has forms, so a worker sets its variables only through those. "
+                    "Send this without variables, or as a system."
+                )
 
     def audience(self, signal: str, sender: User) -> tuple[list[int], list[str]]:
         """The waiting cases that the sender's signal reaches, and the processes that it starts."""

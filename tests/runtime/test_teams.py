@@ -326,6 +326,21 @@ def test_a_signal_reaches_only_the_senders_own_cases(engine):
     assert do(User("erp", "system", processes=["p"]), engine.messages.signal, "paid") == [south]
 
 
+@pytest.mark.parametrize("kind", ["message", "signal"])
+def test_a_worker_cannot_write_past_a_form_by_sending_variables(engine, kind):
+    form = """<extensionElements><camunda:formData><camunda:formField id="note" type="string"/>
+              </camunda:formData></extensionElements>"""
+    parts = task("a", form, candidateGroups="north"), event("intermediateCatchEvent", kind, "b")
+    engine.deploy(office(*parts, steps="a > b", roots=PAID))
+    case = engine.complete(engine.start("p", key="N").tasks[0].id)
+    send = engine.messages.submit if kind == "message" else engine.messages.signal
+    for address in ({"case_id": case.id}, {"key": "N"} if kind == "message" else {}):
+        with pytest.raises(Forbidden, match="has forms"):
+            do(KIM, send, "paid", {"fee": 0}, **address)
+    do(KIM, send, "paid", case_id=case.id)
+    assert engine.instance(case.id).status == "completed"
+
+
 def test_service_tasks_are_for_systems_once_there_are_teams(engine):
     engine.deploy(service())
     paying = element("serviceTask", "a", topic="payments"), task("b", candidateGroups="north")

@@ -35,7 +35,9 @@ def test_no_request_is_a_server_error_and_answers_fit_the_description(engine):
         def send(case, roll):
             # Random ids would end nearly every call at 404. Token 2 is the caller's own.
             if roll < 4 or "token_id" in case.path_parameters:
-                case.path_parameters = {name: existing[name] for name in case.path_parameters or {}}
+                case.path_parameters = {
+                    name: existing.get(name, 1) for name in case.path_parameters or {}
+                }
             for fields in (case.query, case.body):
                 if roll % 2 and isinstance(fields, dict):
                     fields.update({name: valid[name] for name in fields.keys() & valid.keys()})
