@@ -216,9 +216,11 @@ def _node_label(node: Xml, box: Box, ends: set[Point]) -> Box:
 
 
 def _flow_label(name: str, points: list[Point]) -> Box:
-    """Above the first level stretch that the flow does not share with its siblings."""
+    """Above the first level stretch that the flow does not share with its siblings, if any."""
     width, height = text_size(name)
     level = [(a, b) for a, b in pairwise(points) if a[1] == b[1]]
     own = [(a, b) for a, b in level if a != points[0] and abs(a[0] - b[0]) > width]
-    (x, y), (toward, _) = (own or level or [(points[0], points[0])])[0]
+    if not level:
+        return Box(points[0][0] + 8, (points[0][1] + points[-1][1] - height) / 2, width, height)
+    (x, y), (toward, _) = (own or level)[0]
     return Box(x + 8 if toward >= x else x - width - 8, y - height - 4, width, height)

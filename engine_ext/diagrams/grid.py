@@ -4,8 +4,8 @@ Graphviz ranks the nodes into columns. Rows follow the habit of people who draw 
 runs straight, and each branch runs straight below the path that it leaves.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import count
 
 from engine_ext.diagrams.dot import graphviz
@@ -21,6 +21,7 @@ def place(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, Cell]:
     for source, target in flows:
         if columns[target] > columns[source]:
             ahead[source].append(target)
+    _hang_dead_ends(columns, ahead, flows)
     rows: dict[str, int] = {}
     taken: dict[int, set[int]] = defaultdict(set)
     pending: list[tuple[str | None, str]] = [(None, node) for node in reversed(nodes)]
@@ -32,7 +33,7 @@ def place(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, Cell]:
         while (options := ahead[path[-1]]) and options[0] not in rows:
             path.append(options[0])
         # The row is also kept free for the flows that lead to the path and away from it.
-        left = columns[first] if parent is None else columns[parent] + 1
+        left = columns[first] if parent is None else min(columns[parent] + 1, columns[first])
         right = columns[options[0]] if options else columns[path[-1]] + 1
         top = 0 if parent is None else rows[parent]
         row = next(row for row in count(top) if taken[row].isdisjoint(range(left, right)))
@@ -40,6 +41,18 @@ def place(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, Cell]:
         rows |= dict.fromkeys(path, row)
         pending += [(node, branch) for node in path for branch in reversed(ahead[node])]
     return {node: (columns[node], rows[node]) for node in nodes}
+
+
+def _hang_dead_ends(
+    columns: dict[str, int], ahead: Mapping[str, list[str]], flows: Sequence[Link]
+) -> None:
+    """A branch that just ends goes below its node, where it would bar the way to a join."""
+    touching = Counter(node for flow in flows for node in flow)
+    entering = Counter(target for _, target in flows)
+    for node, options in ahead.items():
+        for branch in options[1:] if options and entering[options[0]] > 1 else ():
+            if touching[branch] == 1 and columns[branch] <= columns[options[0]]:
+                columns[branch] = columns[node]
 
 
 def _columns(nodes: Sequence[str], flows: Sequence[Link]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Edited diagrams run on the engine, and must end as the original does for every set of answers."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 from lxml import etree
@@ -105,6 +105,21 @@ def test_forms_and_settings_are_kept_and_everything_is_drawn():
     assert drawn == {
         flow.get(key) for flow in flows for key in ("id", "sourceRef", "targetRef")
     } | {node.get("id") for node in root.iter("{*}subProcess")}
+
+
+def test_no_flow_of_the_parallel_checks_crosses_another():
+    root = etree.fromstring(challenger(loan()).in_parallel())
+    level, upright = [], []
+    for edge in root.iter("{*}BPMNEdge"):
+        points = [(float(p.get("x")), float(p.get("y"))) for p in edge.iter("{*}waypoint")]
+        for (x1, y1), (x2, y2) in map(sorted, pairwise(points)):
+            (level if y1 == y2 else upright).append((x1, y1, x2, y2))
+    assert level
+    assert not [
+        (x, y)
+        for (left, y, right, _), (x, top, _, bottom) in product(level, upright)
+        if left < x < right and top < y < bottom
+    ]
 
 
 def test_a_gateway_that_reads_another_checks_result_fixes_the_order():
