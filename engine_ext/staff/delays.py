@@ -9,13 +9,12 @@ import numpy as np
 from numpy.random import Generator
 
 from engine_ext.staff.arrays import Floats, Ints, groups, share
-from engine_ext.staff.queueing import FEWEST_TASKS, HANDOVER
+from engine_ext.staff.queueing import EXCEPTIONS, FEWEST_TASKS, HANDOVER
 from engine_ext.staff.table import TaskTable
 from engine_ext.staff.timetables import Timetable
 from engine_ext.staff.work import WorkTimes
 
 _ROUNDS = 60
-_EXCEPTIONS = 0.03  # the share of tasks that may break a rule which still holds
 
 
 def available_times(table: TaskTable, work: WorkTimes, random: Generator) -> Floats:
@@ -75,10 +74,10 @@ def _narrow(table: TaskTable, rows: Ints, earliest: Floats, latest: Floats) -> N
     prompt, others = np.zeros(0, np.int64), [rows[table.opens_case[rows]]]
     edges = [own for _, own in groups(table.edge, rows[~table.opens_case[rows]])]
     for own in sorted(edges, key=len, reverse=True):
-        delayed = share(earliest[own] - table.enabled[own] >= HANDOVER) > _EXCEPTIONS
-        if delayed or _overtaken(table, own, own) > _EXCEPTIONS:
+        delayed = share(earliest[own] - table.enabled[own] >= HANDOVER) > EXCEPTIONS
+        if delayed or _overtaken(table, own, own) > EXCEPTIONS:
             others.append(own)
-        elif _overtaken(table, own, prompt) + _overtaken(table, prompt, own) <= _EXCEPTIONS:
+        elif _overtaken(table, own, prompt) + _overtaken(table, prompt, own) <= EXCEPTIONS:
             prompt = np.append(prompt, own)
     if len(prompt) < FEWEST_TASKS:
         return

@@ -69,7 +69,7 @@ class StaffModel:
     def hides_arrivals(self) -> bool:
         """Whether many cases had been queueing when the log first shows them."""
         rows = np.flatnonzero(self.table.opens_case)
-        handed_over = self.work.idle[rows] < self.table.start[rows] - 1
+        handed_over = self.work.idle[rows] < self.work.start[rows] - 1
         return share(self.work.queues[rows] & handed_over) > 0.2
 
     @cached_property

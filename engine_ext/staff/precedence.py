@@ -38,7 +38,7 @@ def partial_orders(
 def concurrent_steps(
     case: Ints, step: Ints, person: Ints, begin: Floats, end: Floats
 ) -> Mapping[int, set[int]]:
-    """Steps that often overlap in different hands, or come in either order without a loop."""
+    """Steps that, in different hands, often overlap or come in either order without a loop."""
     size = int(step.max()) + 1
     visits = np.unique_all(case * size + step)
     once = visits.counts[visits.inverse_indices] == 1
@@ -54,7 +54,7 @@ def concurrent_steps(
     other_hands = (person[first] != person[second]) | (person[first] < 0)
     overlaps = tally((begin[second] < end[first]) & other_hands)
     single = once[first] & once[second]
-    ordered, rising = single & (end[first] < end[second]), step[first] < step[second]
+    ordered, rising = single & other_hands & (end[first] < end[second]), step[first] < step[second]
     rarer_order = np.minimum(tally(ordered & rising), tally(ordered & ~rising))
     # In a loop, each round of one step meets every round of the other, but overlaps only one.
     meetings = np.bincount(step)[np.array(np.divmod(pairs, size))].min(axis=0)

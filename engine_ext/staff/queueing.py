@@ -8,7 +8,9 @@ from engine_ext.staff.arrays import Flags, Floats, Ints, share
 
 HANDOVER = 1.0  # seconds; a start so soon after an end came straight from the queue
 
+EXCEPTIONS = 0.03  # the share of tasks that may break a rule which still holds
 FEWEST_TASKS = 50
+FEWEST_EXAMPLES = 20
 _LEAST_Z = 4.0
 
 
@@ -30,6 +32,12 @@ def seats(start: Floats, end: Floats, waited: Flags) -> int | None:
     most = int(running.max())
     handovers = (np.abs(starts[most:] - ends[:-most]) <= HANDOVER) & waited[most:]
     return most if handovers.sum() >= max(10, 0.2 * (running == most).sum()) else None
+
+
+def in_turn(rows: Ints, end: Floats) -> tuple[Ints, Floats]:
+    """One person's tasks in the order of their ends, each with the end of the one before."""
+    rows = rows[end[rows].argsort(kind="stable")]
+    return rows, np.append(-np.inf, end[rows])[:-1]
 
 
 def last_idle(start: Floats, end: Floats, seats: int) -> Floats:

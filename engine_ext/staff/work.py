@@ -7,12 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from engine_ext.staff import queueing
-from engine_ext.staff.arrays import Flags, Floats, Ints, groups, share
+from engine_ext.staff.arrays import Floats, Ints, groups, share
+from engine_ext.staff.hidden_work import estimate_work, works_in_turn
+from engine_ext.staff.queueing import FEWEST_EXAMPLES, in_turn
 from engine_ext.staff.roster import Member, Roster, Team
 
 Capacity = Literal[
     "recorded",  # the log shows its people doing one task at a time
-    "estimated",  # its waits grow with its backlog, so work is read off the gaps between ends
+    "estimated",  # its tasks wait for each other, so work is read off the gaps between ends
     "unlimited",  # the log shows its tasks running side by side, as for a role or a system
     "unknown",  # the log shows neither its work nor a queue
 ]
@@ -21,7 +23,6 @@ _LEAST_RECORDED = 0.25  # the share of tasks with a start, for their work to cou
 _LEAST_EFFECT = 0.2  # the share of its tasks' time that a team's backlog must account for
 _LEAST_CORRELATION = 0.3  # of backlog and wait, for a plain queue to describe the team
 _OCCASIONAL = 0.15  # who takes under this share of a colleague's tasks an hour only helps out
-_FEWEST_EXAMPLES = 20
 
 
 class WorkTimes:
@@ -70,7 +71,11 @@ class WorkTimes:
             return
         if seats == 1:
             rows = self._one_at_a_time(member)
-            start, end = hours.elapsed(self.start[rows]), hours.elapsed(table.end[rows])
+        self._take_seats(member, rows, seats)
+
+    def _take_seats(self, member: Member, rows: Ints, seats: int) -> None:
+        hours = member.past_hours
+        start, end = hours.elapsed(self.start[rows]), hours.elapsed(self._table.end[rows])
         self.seats[member] = seats
         self.seconds[rows], self.queues[rows] = end - start, True
         idle = hours.earliest_moments(queueing.last_idle(start, end, seats))
@@ -80,7 +85,7 @@ class WorkTimes:
         """Gives time that two tasks share to one, and a start to the odd task that lacks it."""
         table, hours = self._table, member.past_hours
         timed = np.isfinite(self._longest_work[table.activity[member.rows]])
-        rows, free = _in_turn(member.rows[timed], table.end)
+        rows, free = in_turn(member.rows[timed], table.end)
         longest = self._longest_work[table.activity[rows]]
         earliest = hours.moments(hours.elapsed(table.end[rows]) - longest)
         guess = np.clip(earliest, table.enabled[rows], table.end[rows])
@@ -106,8 +111,10 @@ class WorkTimes:
             if effect >= _LEAST_EFFECT:
                 self.crowded.append(team)
                 hidden |= team.duties & (correlation >= _LEAST_CORRELATION)
+            if self.capacity[team] in ("unknown", "unlimited"):
+                hidden |= team.duties & works_in_turn(team, self._random)
         for team in teams:
-            if share(hidden[self._table.activity[team.rows]]) >= 0.2 and self._can_estimate(team):
+            if share(hidden[self._table.activity[team.rows]]) >= 0.2:
                 self._estimate(team)
         self.crowded = [team for team in self.crowded if self.capacity[team] != "estimated"]
 
@@ -126,40 +133,16 @@ class WorkTimes:
         unexplained = team.hours.between(enabled, explained_from)
         backlog = queueing.backlog_at(enabled, table.enabled[rivals], table.end[rivals])
         effect, correlation = queueing.backlog_effect(backlog, unexplained, table.activity[rows])
-        return effect * unexplained.sum() / (
-            team.hours.between(enabled, end).sum() + 1
-        ), correlation
-
-    def _can_estimate(self, team: Team) -> bool:
-        """Not for tasks that only ever open a case, nor for a role of unknown size."""
-        table = self._table
-        known = team.rows[~self._blind[team.rows]]
-        examples = np.bincount(table.activity[known], minlength=len(table.activities))
-        lacking = self._blind[team.rows] & (examples[table.activity[team.rows]] < _FEWEST_EXAMPLES)
-        overtaking = np.diff(table.enabled[_in_turn(known, table.end)[0]]) < 0
-        is_role = len(team.members) == 1 and share(overtaking) > 0.3
-        return share(lacking) <= 0.1 and not is_role
+        whole = team.hours.between(enabled, end).sum() + 1
+        return effect * unexplained.sum() / whole, correlation
 
     def _estimate(self, team: Team) -> None:
-        """Work begins when the task is possible and its worker has ended the one before."""
-        table = self._table
+        if (estimates := estimate_work(team)) is None:
+            return
+        self.start[team.rows], self.seconds[team.rows] = estimates
         for member in team.members:
-            hours, (rows, free) = member.past_hours, _in_turn(member.rows, table.end)
-            begun = hours.elapsed(np.maximum(free, table.enabled[rows]))
-            self.start[rows] = np.clip(hours.moments(begun), table.enabled[rows], table.end[rows])
-            self.seconds[rows] = hours.elapsed(table.end[rows]) - begun
-            self.seats[member] = 1
-        for _, rows in groups(table.activity, team.rows):
-            blind, known = rows[self._blind[rows]], rows[~self._blind[rows]]
-            if len(known):
-                self.seconds[blind] = self._random.choice(self.seconds[known], len(blind))
-        self.queues[team.rows], self.idle[team.rows] = True, table.enabled[team.rows]
+            self._take_seats(member, member.rows, 1)
         self.capacity[team] = "estimated"
-
-    @cached_property
-    def _blind(self) -> Flags:
-        """Tasks of which the log shows neither when they came nor when they began."""
-        return self._table.opens_case & ~self._table.has_start
 
     def _release_overtime(self, team: Team) -> None:
         table = self._table
@@ -189,15 +172,9 @@ class WorkTimes:
         paces = dict.fromkeys(self.seats, 1.0)
         for member in paces:
             rows = member.rows[self.queues[member.rows]]
-            if len(rows) >= _FEWEST_EXAMPLES and (done := self.seconds[rows].sum()):
+            if len(rows) >= FEWEST_EXAMPLES and (done := self.seconds[rows].sum()):
                 pace = done / usual[rows].sum()
                 noise = np.linalg.norm(self.seconds[rows] - pace * usual[rows])
                 if abs(done - usual[rows].sum()) > 3 * noise:
                     paces[member] = float(pace)
         return paces
-
-
-def _in_turn(rows: Ints, end: Floats) -> tuple[Ints, Floats]:
-    """One person's tasks in the order of their ends, each with the end of the one before."""
-    rows = rows[end[rows].argsort(kind="stable")]
-    return rows, np.append(-np.inf, end[rows])[:-1]

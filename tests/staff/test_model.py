@@ -57,8 +57,8 @@ def test_a_part_timer_keeps_other_hours_and_a_slow_colleague_another_pace():
 
 
 def test_hours_are_those_of_the_offices_zone():
-    teams = teams_of(LOG, zone=ZoneInfo("Asia/Tokyo"))
-    assert teams["Ann Bob"].hours.startswith(("Mon 18:00–24:00", "irregular, 40 hours"))
+    teams = teams_of(LOG, zone=ZoneInfo("Asia/Kolkata"))
+    assert teams["Ann Bob"].hours == "Mon–Fri 14:30–22:30"
 
 
 def test_a_night_inside_a_task_is_no_work():
@@ -119,7 +119,33 @@ def test_without_start_times_the_work_of_a_busy_team_is_estimated_and_that_is_sa
     log = edited(LOG, started=None)
     clerks = teams_of(log)["Ann Bob"]
     assert (clerks.capacity, clerks.load) == ("estimated", pytest.approx(0.85, rel=0.08))
-    assert "The work of (Ann, Bob) is estimated" in notes_of(log)
+    assert "The work of (Ann, Bob), (Cas, Dee, Eve) is estimated" in notes_of(log)
+
+
+def test_without_start_times_people_who_work_in_turn_are_told_from_a_role_without_a_limit():
+    process = ("sequence", "Register", "Check", ("delay", 5 * HOUR), "Decide")
+    staff = people("Ann Bob Cas Dee", "Register", "Check", "Decide")
+    log = permit_office(process=process, people=staff).log(800, 6)
+    [team] = teams_of([replace(t, started=None) for t in edited(log, started=None)]).values()
+    assert (team.capacity, team.load) == ("estimated", pytest.approx(2.8 / 4, rel=0.1))
+
+    # Daily arrivals keep completions apart too, although nobody waits for anybody.
+    ends = 24 * np.arange(300) + np.random.default_rng(6).uniform(12, 36, 300)
+    log = [case(n, ("In", None, 24 * n), ("Exam", None, end, "X")) for n, end in enumerate(ends)]
+    assert teams_of(log)["X"].capacity == "unknown"
+
+
+def test_one_person_who_does_two_tasks_in_either_order_does_not_do_them_side_by_side():
+    def log(first_hands, second_hands):
+        tasks = [("A", first_hands), ("B", second_hands)]
+        turns = ((tasks if n % 2 else tasks[::-1]) for n in range(20))
+        return [
+            case(n, *((task, None, at, who) for at, (task, who) in enumerate(own)))
+            for n, own in enumerate(turns)
+        ]
+
+    assert set(StaffModel(log("Ann", "Ann")).table.orders) == {((), (0,))}
+    assert set(StaffModel(log("Ann", "Bob")).table.orders) == {((), ())}
 
 
 def test_without_names_there_are_no_teams_and_the_log_is_still_reproduced():
