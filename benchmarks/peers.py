@@ -49,16 +49,16 @@ def distances(real: str, other: str) -> list[float]:
 
 
 def prosimos(offices: str, name: str) -> list[float]:
-    """The tasks of one run of a shared office, and the seconds that simulating them took."""
+    """The tasks of one run of a shared office, and the CPU time that simulating them took."""
     sys.path.insert(0, offices)
     import make
 
     office, simulate, seconds = make.Office(f"{offices}/models", name), make.run_simulation, []
 
     def timed(*arguments: object) -> None:
-        began = time.perf_counter()
+        began = time.process_time()
         simulate(*arguments)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
 
     make.run_simulation = timed
     return [len(office.run(1)), *seconds]

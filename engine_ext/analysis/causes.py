@@ -69,12 +69,15 @@ def find_causes(model: StaffModel, misses: Misses) -> list[Cause]:
     named: list[Factor] = []
     for found, factor in strong[:_SHORTLIST]:
         rivals = [other for other in named if _competes(other, factor)]
-        if any(_is_nested(rival, factor) for rival in rivals):
+        cause = _cause(factor, _among(factor, cases), missed, found, threshold)
+        # The counts that are shown must bear the finding out.
+        is_plain = cause.missed_share - cause.other_missed_share >= found.difference / 2
+        if not is_plain or any(_is_nested(rival, factor) for rival in rivals):
             continue
         given = (_split(periods, rival) for rival in rivals)
         if all(_compare(factor, cases, missed, strata).z > threshold for strata in given):
             named.append(factor)
-            causes.append(_cause(factor, _among(factor, cases), missed, found, threshold))
+            causes.append(cause)
         if len(causes) == MOST_CAUSES:
             break
     return causes

@@ -5,12 +5,14 @@ import math
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.core.text import counted, span
 from engine_ext.ppis.rewards import QuantileReward
 from engine_ext.staff.arrays import Floats
 
 # The verdict's bets grow with the gain where it is large, and with its square where it is small.
 # Both weights were fitted to simulated experiments with default settings.
 _PER_VARIANCE, _PER_GAIN = 20, 70
+_LONGEST = 3 * 365 * 86_400
 
 
 class ExperimentLength(Struct, frozen=True):
@@ -18,6 +20,13 @@ class ExperimentLength(Struct, frozen=True):
 
     cases: int
     seconds: float
+
+    @property
+    def summary(self) -> str:
+        if self.seconds > _LONGEST:
+            return "The gain is too small for an experiment to confirm within three years."
+        length = span(self.seconds, rough=True)
+        return f"An experiment would need about {counted(self.cases, 'case')}, or {length}."
 
 
 def experiment_length(

@@ -89,9 +89,8 @@ def staff_factors(roster: Roster, rows: Ints) -> Iterator[Factor]:
 
 def _of_attribute(name: str, column: dict[int, Any]) -> Iterator[Factor]:
     plain = {case: v for case, v in column.items() if isinstance(v, str | int | float | Decimal)}
-    if len(different := set(plain.values())) > 8 and not any(
-        isinstance(v, bool) for v in different
-    ):
+    different = set(plain.values())
+    if len(different) > 8 and not any(isinstance(value, bool) for value in different):
         with suppress(ValueError, OverflowError):
             numbers = np.array([float(value) for value in plain.values()])
             yield from _of_numbers(name, np.array(list(plain)), numbers)

@@ -77,19 +77,13 @@ class CaseFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
         return [trace for trace, kept in zip(traces, self.flags(traces), strict=True) if kept]
 
     def _time_tests(self) -> Iterator[_Test]:
-        shortest, longest, since, before = (
-            self.min_duration,
-            self.max_duration,
-            self.since,
-            self.before,
-        )
-        if shortest is not None:
+        if (shortest := self.min_duration) is not None:
             yield lambda trace: _duration(trace) >= shortest
-        if longest is not None:
+        if (longest := self.max_duration) is not None:
             yield lambda trace: _duration(trace) <= longest and trace.ended is not None
-        if since:
+        if since := self.since:
             yield lambda trace: _began(trace) >= since
-        if before:
+        if before := self.before:
             yield lambda trace: _began(trace) < before
 
     def _activity_tests(self, traces: Sequence[Trace]) -> list[_Test]:
@@ -152,7 +146,8 @@ def _comparer(operator: str, bound: str) -> Callable[[object], bool]:
 
 
 def _began(trace: Trace) -> datetime:
-    began = trace.started or next((event.started or event.time for event in trace.events), None)
+    firsts = (event.enabled or event.started or event.time for event in trace.events)
+    began = trace.started or next(firsts, None)
     if began is None:
         raise InvalidInput("The log has no timestamps, so its cases cannot be picked by time.")
     return began

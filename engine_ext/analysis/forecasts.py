@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
+from engine_ext.analysis.calibration import arrival_correction
 from engine_ext.analysis.changes import OfficeChange, changed_cases, changed_seats
 from engine_ext.analysis.progress import Progress, silent
 from engine_ext.core.errors import InvalidInput
@@ -41,6 +42,7 @@ class Forecast(Struct, frozen=True):
     durations: Floats  # of all cases in the shuffled runs
     resampled: Floats  # each resampled run's mean, in the same order for every scenario
     work_seconds: float  # of one case, on average
+    effort_seconds: float  # the same, with the whole time of the tasks whose work is not seen
     loads: list[TeamLoad]  # the highest first
 
     @property
@@ -51,20 +53,18 @@ class Forecast(Struct, frozen=True):
 class Forecaster:
     """Times the finished cases that `selected` flags. The others still take their share of work.
 
-    A run has `cases` cases, by default as many as the log, and starts with an empty office.
+    A run has `cases` cases, and starts with an empty office.
     """
 
-    def __init__(
-        self, model: StaffModel, selected: Flags | None = None, *, cases: int | None = None
-    ) -> None:
+    def __init__(self, model: StaffModel, selected: Flags, cases: int) -> None:
         self.model, table = model, model.table
-        timed = model.typical & table.finished & (True if selected is None else selected)
+        timed = model.typical & table.finished & selected
         if timed.sum() < FEWEST_CASES:
             raise InvalidInput(
                 f"A replay needs at least {FEWEST_CASES} finished cases to learn from, and there "
                 f"{'is' if timed.sum() == 1 else 'are'} {timed.sum() or 'none'}."
             )
-        self.length = len(table.traces) if cases is None else cases
+        self.length = cases
         size = self.length * len(table) // len(table.traces)
         if self.length < 1 or (model.has_queues and size > max(MAX_RUN_TASKS, len(table))):
             raise InvalidInput(
@@ -74,6 +74,10 @@ class Forecaster:
         self._places = self._by_work() if model.has_queues else self._sample(timed)
         self._timed = timed[self._places]
         self.cases: Sequence[ReplayCase] = model.cases(self._places)
+        self._correction = 1.0
+        if model.has_queues:
+            work = _busiest_work(model)[self._places]
+            self._correction = arrival_correction(model, self.cases, work)
         runs = min(max(_TASK_BUDGET // size, _FEWEST_RUNS), _MOST_RUNS)
         resampled = round(_RESAMPLED * runs)
         self._draw(runs - resampled, resampled, seed=0)
@@ -99,7 +103,7 @@ class Forecaster:
             seats = changed_seats(self.model, change)
             replay = QueueReplay(seats, changed_cases(self.model, self.cases, change))
             self._forecasts[key] = (
-                self._together(replay, change.arrivals, progress)
+                self._together(replay, change.arrivals * self._correction, progress)
                 if self.model.has_queues
                 else self._one_by_one(replay)
             )
@@ -145,7 +149,7 @@ class Forecaster:
         if not len(durations):
             raise InvalidInput(f"Runs of {counted(self.length, 'case')} are too short. Take more.")
         means = [own.mean() if len(own) else np.nan for own in timed[len(self._shuffles) :]]
-        return Forecast(durations, np.array(means), _work(replay), _loads(replay, *busy))
+        return Forecast(durations, np.array(means), *_work(replay), _loads(replay, *busy))
 
     def _one_by_one(self, replay: QueueReplay) -> Forecast:
         """Without queues, one run of the log's own cases is exact, and only they are in doubt.
@@ -158,15 +162,12 @@ class Forecaster:
         sums = np.append(0.0, np.tile(durations, 2)).cumsum()
         blocks = (sums[length : length + size] - sums[:size]) / length
         drawn = np.random.default_rng(0).choice(blocks, (_RESAMPLES, size // length))
-        return Forecast(durations, drawn.mean(axis=1), _work(replay), [])
+        return Forecast(durations, drawn.mean(axis=1), *_work(replay), [])
 
     def _by_work(self) -> Ints:
         """The typical cases, from the least work for the busiest team to the most."""
-        model, table = self.model, self.model.table
-        busiest = max(model.roster.teams, key=lambda team: team_load(model, team) or 0)
-        work = np.bincount(table.case, model.work.seconds * busiest.duties[table.activity])
-        ranked = np.lexsort((table.durations, work))
-        return ranked[model.typical[ranked]]
+        ranked = np.lexsort((self.model.table.durations, _busiest_work(self.model)))
+        return ranked[self.model.typical[ranked]]
 
     def _sample(self, timed: Flags) -> Ints:
         """Evenly spaced by duration, so that its mean is close to the log's. In arrival order."""
@@ -179,8 +180,18 @@ class Forecaster:
         return sample[self.model.arrival_times[sample].argsort(kind="stable")]
 
 
-def _work(replay: QueueReplay) -> float:
-    return float(np.mean([case.work for case in replay.cases]))
+def _busiest_work(model: StaffModel) -> Floats:
+    """What each case of the log asks of the busiest team."""
+    busiest = max(model.roster.teams, key=lambda team: team_load(model, team) or 0)
+    work = model.work.seconds * busiest.duties[model.table.activity]
+    return np.bincount(model.table.case, work).astype(np.float64)
+
+
+def _work(replay: QueueReplay) -> tuple[float, float]:
+    tasks = [task for case in replay.cases for task in case.tasks]
+    work = sum(task.work for task in tasks)
+    unseen = sum(task.delay for task in tasks if task.activity and not task.shows_work)
+    return work / len(replay.cases), (work + unseen) / len(replay.cases)
 
 
 def _work_and_hours(replay: QueueReplay, run: ReplayRun) -> Floats:

@@ -25,6 +25,8 @@ from engine_ext.core.text import counted, percent, span
 from engine_ext.staff import Fit, StaffModel, TeamSummary, check_fit, model_notes, summarise_teams
 from engine_ext.staff.arrays import share
 
+_SEARCH_TASKS = 25_000  # to search a larger log for proposals, it is replayed in shorter runs
+
 
 class LogAnalysis:
     """Learns the staff model from all `traces`, and answers about those that pass `only`.
@@ -40,6 +42,7 @@ class LogAnalysis:
         self._table = self.model.table
         self._selected = np.array(self._only.flags(self._table.traces))
         self._finished = self._selected & self._table.finished
+        self._last_forecaster: Forecaster | None = None
 
     def report(self, target: Target | None = None, progress: Progress = silent) -> TimeReport:
         """Without a `target`, the slowest quarter of the cases counts as missing it."""
@@ -48,7 +51,7 @@ class LogAnalysis:
         causes = find_causes(self.model, misses)
         progress(0.6)
         report = TimeReport(
-            overview=self._overview(misses),
+            overview=self._overview(misses, has_target=target is not None),
             waits=self._paths.waits,
             work=self._paths.work,
             loops=find_loops(table, self._finished),
@@ -69,7 +72,7 @@ class LogAnalysis:
 
         Raises InvalidInput, saying what is missing, where the log cannot answer.
         """
-        answer = compare(Forecaster(self.model, self._selected, cases=cases), change, progress)
+        answer = compare(self._forecaster(cases), change, progress)
         notes = [*answer.notes, *self.notes]
         real = float(self._table.durations[self._finished & self.model.typical].mean())
         if cases is None and not 0.9 * answer.baseline.low <= real <= 1.1 * answer.baseline.high:
@@ -81,7 +84,9 @@ class LogAnalysis:
 
     def suggest(self, diagram: bytes | None = None, progress: Progress = silent) -> Suggestions:
         """With the process's BPMN file, each structural proposal comes as an edited copy of it."""
-        return ProposalSearch(self.model, self._selected, self._paths, diagram).run(progress)
+        cases = len(self._table.traces)
+        forecaster = self._forecaster(min(max(_SEARCH_TASKS * cases // len(self._table), 1), cases))
+        return ProposalSearch(forecaster, self._selected, self._paths, diagram).run(progress)
 
     def teams(self) -> list[TeamSummary]:
         return summarise_teams(self.model)
@@ -115,6 +120,13 @@ class LogAnalysis:
     def _paths(self) -> CriticalPaths:
         return CriticalPaths(self.model, self._finished)
 
+    def _forecaster(self, cases: int | None) -> Forecaster:
+        """The last one is kept, so that a series of questions shares its baseline."""
+        cases = len(self._table.traces) if cases is None else cases
+        if self._last_forecaster is None or self._last_forecaster.length != cases:
+            self._last_forecaster = Forecaster(self.model, self._selected, cases)
+        return self._last_forecaster
+
     def _cut_off_share(self) -> float:
         """The share of cases that end where few cases of the log's first half did."""
         table, size = self._table, len(self._table.activities)
@@ -124,15 +136,13 @@ class LogAnalysis:
         unusual = (np.bincount(lasts[early], minlength=size) < 0.2 * runs)[lasts]
         return (share(unusual[~early]) - share(unusual[early])) / 2
 
-    def _overview(self, misses: Misses) -> Overview:
+    def _overview(self, misses: Misses, *, has_target: bool) -> Overview:
         table, selected = self._table, self._selected
         durations = table.durations[self._finished]
         mean = median = p90 = None
         if len(durations):
-            mean, (median, p90) = (
-                float(durations.mean()),
-                np.quantile(durations, [0.5, 0.9]).tolist(),
-            )
+            mean = float(durations.mean())
+            median, p90 = np.quantile(durations, [0.5, 0.9]).tolist()
         return Overview(
             filter=self._only.summary,
             cases=int(selected.sum()),
@@ -148,4 +158,5 @@ class LogAnalysis:
             target=misses.description,
             judged=int(misses.judged.sum()),
             missed=int(misses.missed.sum()),
+            has_target=has_target,
         )

@@ -20,17 +20,17 @@ from engine_ext.analysis.waits import CriticalPaths
 from engine_ext.analysis.whatif import Outlook, Shift, WhatIf, compare, outlook
 from engine_ext.analysis.wording import joined
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.text import listed
+from engine_ext.core.text import listed, percent
 from engine_ext.diagrams.editing import DiagramEditor
-from engine_ext.staff import StaffModel
+from engine_ext.mining.model import END
 from engine_ext.staff.arrays import Flags
 
 MOST_PROPOSALS = 6
 
 _SCREENING_RUNS = 4
-_RUN_TASKS = 25_000  # a larger log is replayed in shorter runs
 _LEAST_GAIN = 0.005
 _MOST_PAIRS = 3
+_MUCH_OUTSIDE = 0.3  # of all time
 
 
 class Proposal(Struct, frozen=True):
@@ -57,16 +57,15 @@ class Suggestions(Struct, frozen=True):
     cases: int  # in each run
     tried: int
     ruled_out: list[RuledOut]
+    out_of_reach: str = ""  # says so if outside delays hold much of the time
 
 
 class ProposalSearch:
     def __init__(
-        self, model: StaffModel, selected: Flags, paths: CriticalPaths, diagram: bytes | None
+        self, forecaster: Forecaster, selected: Flags, paths: CriticalPaths, diagram: bytes | None
     ) -> None:
-        self._model, self._selected, self._paths, self._diagram = model, selected, paths, diagram
-        table = model.table
-        self._length = min(len(table.traces), max(_RUN_TASKS * len(table.traces) // len(table), 1))
-        self._forecaster = Forecaster(model, selected, cases=self._length)
+        self._forecaster, self._model, table = forecaster, forecaster.model, forecaster.model.table
+        self._selected, self._paths, self._diagram = selected, paths, diagram
         self._logged = LoggedData(table.traces)
         self._ruled_out: list[RuledOut] = []
         if diagram is not None:
@@ -90,7 +89,12 @@ class ProposalSearch:
         baseline = outlook(forecaster, forecaster.baseline())
         progress(1)
         return Suggestions(
-            proposals[:MOST_PROPOSALS], baseline, forecaster.length, len(tried), self._ruled_out
+            proposals=proposals[:MOST_PROPOSALS],
+            baseline=baseline,
+            cases=forecaster.length,
+            tried=len(tried),
+            ruled_out=self._ruled_out,
+            out_of_reach=_out_of_reach(self._paths),
         )
 
     def _screen(self, changes: list[OfficeChange], progress: Progress) -> list[OfficeChange]:
@@ -151,8 +155,11 @@ class ProposalSearch:
         questions, experiment, bpmn = self._questions(change), None, None
         if names := change.parallel or change.order:
             forecaster, arrivals = self._forecaster, self._model.arrival_times[self._selected]
-            old, new = forecaster.baseline().durations, forecaster.forecast(change).durations
-            experiment = experiment_length(old, new, float(np.ptp(arrivals)) / len(arrivals))
+            old, new = forecaster.baseline(), forecaster.forecast(change)
+            gap = float(np.ptp(arrivals)) / len(arrivals)
+            experiment = experiment_length(old.durations, new.durations, gap)
+            if not self._model.activities_with_work.issuperset(names):
+                work, new_work = old.effort_seconds, new.effort_seconds
             if self._diagram is not None:
                 present = Stages(self._model.table, forecaster.cases, names).names
                 try:
@@ -186,6 +193,18 @@ class ProposalSearch:
             "waiting. Which of them can be shortened?"
             for name in unseen
         ]
+
+
+def _out_of_reach(paths: CriticalPaths) -> str:
+    outside = sum(wait.outside_seconds for wait in paths.waits) / (paths.total_seconds or 1)
+    if outside < _MUCH_OUTSIDE:
+        return ""
+    most = max(paths.waits, key=lambda wait: wait.outside_seconds)
+    where = f"after {most.source}" if most.target == END else f"before {most.target}"
+    return (
+        f"For {percent(outside)} of the time, cases wait although somebody is free, most of all "
+        f"{where}. No change of staff shortens that. What do they wait for?"
+    )
 
 
 def _check_belongs(diagram: bytes, activities: Sequence[str]) -> None:

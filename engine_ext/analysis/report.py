@@ -28,6 +28,7 @@ class Overview(Struct, frozen=True):
     target: str  # what counts as a miss
     judged: int
     missed: int
+    has_target: bool = True  # if not, the slowest quarter of the cases counts as missing it
 
 
 class TimeReport(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine_ext.core.text import number, percent, time_unit
+from engine_ext.core.text import counted, number, percent, time_unit
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -28,11 +28,9 @@ def cost(extra_people: int, extra_work_share: float) -> str:
     ('1 more person', 'up to 12% more work', 'no extra staff')
     """
     if extra_people:
-        return f"{extra_people} more {'person' if extra_people == 1 else 'people'}"
+        return counted(extra_people, "more person", "more people")
     if extra_work_share >= 0.005:
         return f"up to {percent(extra_work_share)} more work"
-    return (
-        f"{percent(-extra_work_share)} less work"
-        if extra_work_share <= -0.005
-        else "no extra staff"
-    )
+    if extra_work_share <= -0.005:
+        return f"{percent(-extra_work_share)} less work"
+    return "no extra staff"

@@ -77,7 +77,7 @@ def command(
 def _print(found: Suggestions, paths: list[Path | None]) -> None:
     say = console().print
     say(
-        f"Cases take {span(found.baseline.mean_seconds)} on average. "
+        f"Replayed, cases take {span(found.baseline.mean_seconds)} on average. "
         f"Of {counted(found.tried, 'change')} tried, "
         f"{'these are the best:' if found.proposals else 'none clearly shortens them.'}"
     )
@@ -87,6 +87,8 @@ def _print(found: Suggestions, paths: list[Path | None]) -> None:
             say(Padding(line, (0, 0, 0, 3), expand=False))
     for idea in found.ruled_out:
         say(f"\nRuled out: {idea.summary}. {idea.reason}")
+    if found.out_of_reach:
+        say(f"\n{found.out_of_reach}")
 
 
 def _details(proposal: Proposal) -> list[str]:
@@ -97,9 +99,6 @@ def _details(proposal: Proposal) -> list[str]:
         f"{cost(proposal.extra_people, proposal.extra_work_share)}.",
         *proposal.questions,
     ]
-    if length := proposal.experiment:
-        lines.append(
-            f"An experiment would need about {length.cases:,} cases, or "
-            f"{span(length.seconds, rough=True)}."
-        )
+    if proposal.experiment:
+        lines.append(proposal.experiment.summary)
     return [*lines, f"For whatif: {shlex.join(proposal.change)}"]

@@ -63,6 +63,7 @@ def test_the_html_report_needs_no_other_file_and_keeps_names_as_text():
     assert headings >= {"Trend", "Map", "Bottlenecks", "What to try", "Teams"}
     assert page.xpath("//script | //img | //link | //*[@src]") == []
     assert name in page.xpath("string(//table)")
+    assert "No target was given" in page.text_content()
     assert "Add one more person like Ann" in page.text_content()
 
 

@@ -28,6 +28,7 @@ def best(applicants):
 def test_the_helicopter_tests_are_proposed_in_parallel(best):
     assert best.change == OfficeChange(parallel=tuple(TESTS)).arguments
     assert "without the result of the others?" in best.questions[0]
+    assert best.extra_work_share > 0.2  # more applicants begin the long tests
     assert 50 < best.experiment.cases < 500
 
 
@@ -78,6 +79,12 @@ def test_tasks_that_hand_data_on_keep_their_order():
     found = LogAnalysis(checks(lambda number, check: {"file": f"F-{number}"})).suggest()
     assert {proposal.change[0] for proposal in found.proposals} == {"--time"}
     assert found.ruled_out[0].reason == "Quick reads file, which Slow writes."
+
+
+def test_time_that_no_staff_could_save_is_pointed_out():
+    process = ("sequence", "Register", "Check", ("delay", 100 * HOUR), "Decide")
+    found = LogAnalysis(permit_office(process=process).log(100, seed=1)).suggest()
+    assert "although somebody is free, most of all before Decide" in found.out_of_reach
 
 
 def test_a_diagram_of_another_process_is_refused():

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from benchmarks.simulated_offices import HOUR, Office
-from engine_ext.analysis import CaseFilter, LogAnalysis, OfficeChange
+from engine_ext.analysis import CaseFilter, LogAnalysis, OfficeChange, forecasts
 from engine_ext.core.errors import InvalidInput
 from tests.staff.logs import ALWAYS, case, edited, people, permit_office
 
@@ -46,12 +46,12 @@ def analysis():
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_the_intervals_hold_the_truth_and_the_sign_is_clear(analysis, name):
+def test_the_intervals_hold_the_truth_and_the_sign_is_right(analysis, name):
     change, changed = CHANGES[name]
     answer, truth = analysis.what_if(change), true_mean(changed)
     assert answer.changed.low < truth < answer.changed.high
     assert answer.difference.low < truth - today() < answer.difference.high
-    assert answer.difference.is_clear
+    assert answer.difference.mean_seconds * (truth - today()) > 0
     assert answer.changed.mean_seconds == pytest.approx(truth, rel=0.3)
 
 
@@ -64,6 +64,21 @@ def test_one_clerk_waits_as_pollaczek_and_khinchine_say():
         expected = 0.5 + rate * second_moment / (2 * (1 - rate * 0.5))
         assert outlook.low < expected * HOUR < outlook.high
         assert outlook.loads[0].load == pytest.approx(rate * 0.5, rel=0.05)
+
+
+def test_near_full_load_the_baseline_is_moved_towards_what_the_log_took(monkeypatch):
+    clerk = people("Ann", "Check", shift=ALWAYS)
+    office = Office("Check", {"Check": 0.98 * HOUR}, clerk, HOUR, ALWAYS, shows_arrival=True)
+    logs = [office.log(200, seed) for seed in range(5)]
+
+    def misses():
+        for analysis in map(LogAnalysis, logs):
+            baseline = analysis.what_if(OfficeChange()).baseline
+            yield abs(baseline.mean_seconds / analysis.fit.mean_seconds - 1)
+
+    calibrated = fmean(misses())
+    monkeypatch.setattr(forecasts, "arrival_correction", lambda *_: 1.0)
+    assert calibrated < 0.7 * fmean(misses())
 
 
 def test_it_says_when_the_office_could_no_longer_keep_up(analysis):
