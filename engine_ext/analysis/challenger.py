@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from engine_ext.analysis.data_use import LoggedData, label
-from engine_ext.analysis.dependencies import Dependencies, check_independent
+from engine_ext.analysis.dependencies import Dependencies, PassesData, check_independent
 from engine_ext.analysis.sections import (
     CannotEdit,
     Segment,
@@ -42,6 +42,11 @@ class Challenger:
             questions.append(
                 f"Several of these steps write {joined(self._contested)}, and the last to finish "
                 "wins. Nothing in the diagram reads that later. Does anybody?"
+            )
+        leading = [label(node) for check in self._checks for node in check.steps[:-1]]
+        if leading:
+            questions.append(
+                f"May {joined(leading)} also be done for a case that another check rejects?"
             )
         nodes = (node for segment in self._segments for node in segment.steps)
         if services := [label(n) for n in nodes if local_name(n) in ("serviceTask", "sendTask")]:
@@ -129,11 +134,11 @@ class Challenger:
         checks = [segment for segment in earlier if segment.choices]
         if last.choices or not checks:
             return
+        model = checks[-1]
         if not all(self._data.tested(check, check.task) for check in checks):
             raise CannotEdit("Neither forms nor events show which variable each check sets.")
         if not any(self._data.tested(check, last.task) for check in checks):
-            return
-        model = checks[-1]
+            raise PassesData(f"{label(last.task)} is done only once {label(model.task)} is passed.")
         if len({check.rule for check in checks}) > 1 or not self._leads_on(model):
             raise CannotEdit(
                 f"{label(last.task)} has no gateway, and the others' cannot be copied."

@@ -1,6 +1,7 @@
 """What to try: candidates are screened, and the best are confirmed on fresh random draws."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -115,7 +116,7 @@ class ProposalSearch:
     def _structural_changes(self) -> Iterator[OfficeChange]:
         table = self._model.table
         successions = candidates.Successions(table, self._selected & table.finished)
-        chains = successions.check_chains()
+        chains = list(map(self._only_checks, successions.check_chains()))
         for names in (part for chain in chains[:_MOST_PAIRS] for part in self._free_parts(chain)):
             try:
                 order = Stages(table, self._forecaster.cases, names).best_order()
@@ -127,6 +128,16 @@ class ProposalSearch:
         pairs = candidates.parallel_pairs(successions, self._paths, checks)
         for pair in islice(filter(self._is_free, pairs), _MOST_PAIRS):
             yield OfficeChange(parallel=pair)
+
+    def _only_checks(self, chain: tuple[str, ...]) -> tuple[str, ...]:
+        """By its path alone, what the checks allow, such as a payment, looks like a last check."""
+        with suppress(InvalidInput):
+            if Stages(self._model.table, self._forecaster.cases, chain).last_rejects:
+                return chain
+            if self._diagram is not None:
+                Challenger(self._diagram, chain[-2:], self._logged)
+                return chain
+        return chain[:-1]
 
     def _free_parts(self, chain: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         """The longest stretches of the chain in which no task needs another's data."""

@@ -54,6 +54,11 @@ class Stages:
             )
         self._judge_last_stage()
 
+    @property
+    def last_rejects(self) -> bool:
+        """Whether the last task is seen to reject cases."""
+        return any(stage.rejects for stage in self._seen[-1])
+
     def best_order(self) -> tuple[str, ...]:
         """By time spent for each rejection, which is optimal if outcomes are independent."""
         rejections = {

@@ -72,6 +72,8 @@ def find_section(editor: DiagramEditor, names: Sequence[str]) -> list[Segment]:
         segments.append(Segment(steps, onward, gateway, rejections[0]))
     else:
         segments.append(Segment(steps, editor.outgoing(tasks[-1])[0]))
+    if ways_out & {node for segment in segments for node in segment.nodes}:
+        raise CannotEdit(f"The gateway after {label(tasks[0])} repeats work instead of rejecting.")
     _check_movable(editor, segments)
     return segments
 

@@ -133,6 +133,17 @@ def test_a_refusal_that_reads_a_checks_result_fixes_the_order():
         Challenger(bpmn, CHECKS, LoggedData([]))
 
 
+def test_what_a_check_allows_stays_behind_it():
+    with pytest.raises(PassesData, match="Grant is done only once Identity is passed"):
+        challenger(loan(), ["Identity", "Grant"])
+
+
+def test_a_gateway_that_repeats_a_task_is_left_to_the_owner():
+    bpmn = loan().to_xml().replace(b'targetRef="refuse"', b'targetRef="income"')
+    with pytest.raises(CannotEdit, match="repeats work"):
+        Challenger(bpmn, CHECKS, LoggedData([]))
+
+
 def test_checks_with_different_refusals_are_left_to_the_owner():
     with pytest.raises(CannotEdit, match="lead to different places"):
         challenger(loan(refusals=("Refuse", "Warn", "Refuse")))

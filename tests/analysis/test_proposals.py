@@ -10,7 +10,7 @@ from benchmarks.challenger_quality import (
 from benchmarks.simulated_offices import HOUR
 from engine_ext.analysis import LogAnalysis, OfficeChange
 from engine_ext.core.errors import InvalidInput
-from tests.staff.logs import case, permit_office
+from tests.staff.logs import case, edited, permit_office
 
 TESTS = ["Eligibility Test", "Medical Exam", "Theory Test", "Practical Test"]
 
@@ -79,6 +79,19 @@ def test_tasks_that_hand_data_on_keep_their_order():
     found = LogAnalysis(checks(lambda number, check: {"file": f"F-{number}"})).suggest()
     assert {proposal.change[0] for proposal in found.proposals} == {"--time"}
     assert found.ruled_out[0].reason == "Quick reads file, which Slow writes."
+
+
+def test_what_a_check_allows_is_not_proposed_beside_the_check():
+    check, pay = ("Check", 0, 5), ("Pay", 5, 9)
+    log = [case(n, check, *[pay] * (n % 2), ("File", 9, 9)) for n in range(60)]
+    assert {proposal.change[0] for proposal in LogAnalysis(log).suggest().proposals} == {"--time"}
+
+
+def test_without_results_in_the_log_the_diagram_shows_that_the_last_test_is_one(applicants):
+    analysis = LogAnalysis(edited(applicants, data={}))
+    for diagram, tests in ((None, TESTS[:3]), ((HELICOPTER / "a.bpmn").read_bytes(), TESTS)):
+        changes = [proposal.change for proposal in analysis.suggest(diagram).proposals]
+        assert OfficeChange(parallel=tuple(tests)).arguments in changes
 
 
 def test_time_that_no_staff_could_save_is_pointed_out():
