@@ -90,4 +90,5 @@ def _is_role(team: Team, rows: Ints) -> bool:
 def _like(examples: Floats, gaps: Floats) -> Floats:
     """For each gap, the example of the same rank, if it fits into the gap."""
     ranks = (gaps.argsort().argsort() + 0.5) / max(len(gaps), 1)
-    return np.minimum(np.quantile(examples, ranks), gaps)
+    work: Floats = np.minimum(np.quantile(examples, ranks), gaps)
+    return work
