@@ -14,6 +14,13 @@ from engine_ext.diagrams.grid import Cell
 from engine_ext.diagrams.layout import add_layout
 from engine_ext.diagrams.markup import NAMESPACES, Xml, append, qualified
 
+_CONSTRAINTS = {
+    "minimum": "min",
+    "maximum": "max",
+    "minLength": "minlength",
+    "maxLength": "maxlength",
+    "pattern": "pattern",
+}
 _FIELD_TYPES = {"text": "string", "integer": "long", "number": "double", "choice": "enum"}
 
 
@@ -123,8 +130,16 @@ def _add_form(task: Xml, fields: Sequence[Field]) -> None:
         node = append(
             form, "camunda:formField", {"id": field.name, "label": field.label, "type": kind}
         )
-        if field.required:
-            append(append(node, "camunda:validation"), "camunda:constraint", {"name": "required"})
+        switches = {"required": field.required, "readonly": field.read_only}
+        constraints = [{"name": name} for name, is_on in switches.items() if is_on]
+        constraints += [
+            {"name": _CONSTRAINTS[rule], "config": str(limit)}
+            for rule, limit in field.rules.items()
+        ]
+        if constraints:
+            validation = append(node, "camunda:validation")
+            for constraint in constraints:
+                append(validation, "camunda:constraint", constraint)
         for value, label in field.choices:
             append(node, "camunda:value", {"id": value, "name": label})
 

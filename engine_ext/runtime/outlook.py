@@ -60,9 +60,8 @@ class Draft:
         if label in earlier:
             yield "It was made from the same files before, so nothing new was stored."
         elif self.base:
-            yield f"Its other files are those of {self.base}."
-            if later := earlier[earlier.index(self.base) + 1 :]:
-                yield f"It has none of the changes in {listed(later, 10)}."
+            later = listed(earlier[earlier.index(self.base) + 1 :], 10)
+            yield f"Its other files are those of {self.base}{later and f', not the later {later}'}."
 
     def elsewhere(
         self, others: Sequence[tuple[Process, Sequence[str]]], is_first: bool

@@ -55,7 +55,7 @@ def test_a_table_or_form_alone_makes_a_version_with_the_other_files(engine):
 
     third = engine.deploy(form("reasons"), activate=True)
     assert (third.new_cases, new_case(engine)) == ("all", (100, ["reasons"]))
-    assert "those of v1. It has none of the changes in v2." in third.outlook
+    assert "those of v1, not the later v2." in third.outlook
     engine.deploy(form("reasons"), base="v2", activate=True)
     assert new_case(engine) == (150, ["reasons"])
     assert engine.instance(running.id).tasks[0].form[0].name == "remarks"

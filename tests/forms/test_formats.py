@@ -8,6 +8,7 @@ import pytest
 
 from engine_ext.core.errors import InvalidModel
 from engine_ext.core.forms import Field
+from engine_ext.diagrams.builder import Diagram
 from engine_ext.spiff import parse
 from tests.forms.support import (
     LINK,
@@ -104,6 +105,16 @@ def test_a_form_file_is_found_by_its_id_or_name(link, encoding):
     definition = parse({"p.bpmn": link, "review.form": text.encode(encoding)})
     fee = Field("fee", "Fee", "number", read_only=True, rules={"minimum": 1})
     assert (definition.elements["a"].form, definition.notes) == ((fee,), [])
+
+
+def test_a_built_diagram_reads_back_with_the_same_fields():
+    form = (
+        Field("height", "Height", "number", required=True, rules={"minimum": 0, "maximum": 12.5}),
+        Field("plot", "Plot", read_only=True, rules={"maxLength": 8, "pattern": "^P"}),
+    )
+    built = Diagram("p", "P")
+    built.chain(built.add("startEvent"), built.add("userTask", "A", id="a", form=form))
+    assert parse({"p.bpmn": built.to_xml()}).elements["a"].form == form
 
 
 def test_defaults_fill_only_what_the_case_lacks():

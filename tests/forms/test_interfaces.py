@@ -7,6 +7,7 @@ import pytest
 
 from tests.forms.support import (
     LINK,
+    SPIFF_LINK,
     camunda,
     component,
     field,
@@ -246,6 +247,51 @@ def test_the_authors_and_the_applicants_text_stays_text(opened):
     assert form.xpath(".//a/@href") == ["https://example.com"]
     assert form.xpath(".//i | .//img") == []
     assert form.xpath(".//td/text()") == [markup] == [page.typed(COMPLETE)["field:name"]]
+
+
+def test_a_variable_is_a_link_only_where_the_author_made_it_one(opened):
+    text = "[plan]({{plan}}) [trap]({{trap}}) [plot](https://example.org/plots/{{trap}})"
+    variables = {"plan": "https://example.org/?a=1&b", "trap": "javascript:a/b"}
+    form = opened(camunda(component("text", text=text)), **variables).form(COMPLETE)[1]
+    plot = "https://example.org/plots/javascript%3Aa%2Fb"
+    assert form.xpath(".//a/@href") == [variables["plan"], "#", plot]
+
+
+def test_each_item_of_a_loop_has_the_form_with_its_own_values(scratch_engine, clerk, api):
+    loop = node(
+        "multiInstanceLoopCharacteristics",
+        "m",
+        camunda__collection="plots",
+        camunda__elementVariable="plot",
+    )
+    fields = form_data(field("plot", "long", readonly=""), field("area", "long", max="${plot}"))
+    scratch_engine.deploy(
+        ("p.bpmn", diagram(node("userTask", "a", extended(fields), loop), paths("s a e")))
+    )
+    small, large = scratch_engine.start("p", {"plots": [1, 9]}).tasks
+    assert clerk.open(f"/tasks/{large.id}").root.xpath("//*[@name='field:plot']/@value") == ["9"]
+    assert "at most 1" in api.refusal(
+        f"POST /tasks/{small.id}/complete", {"variables": {"area": 5}}
+    )
+    api(f"POST /tasks/{large.id}/complete", {"variables": {"area": 5}})
+
+
+def test_spiffs_variable_name_holds_the_answers_and_opens_the_form(scratch_engine, opened):
+    files = spiff({"properties": {"name": {}, "city": {}}})
+    named = "<spiffworkflow:variableName>who</spiffworkflow:variableName>"
+    page = opened(files | {"p.bpmn": one_task(SPIFF_LINK, named)}, who={"name": "Kim"}, city="Oslo")
+    assert page.typed(COMPLETE).items() >= typed(name="Kim", city="").items()
+    page.submit(COMPLETE, typed(city="Bergen"))
+    who = {"name": "Kim", "city": "Bergen"}
+    assert scratch_engine.instance(1).variables == {"who": who, "city": "Oslo"}
+
+
+def test_a_task_that_another_holds_is_refused_before_its_form_is_checked(scratch_engine, host):
+    scratch_engine.deploy(*seven(HEIGHT).items())
+    [task] = scratch_engine.start("p").tasks
+    scratch_engine.tasks.claim(task.id, by="lee")
+    response = Api(host, "worker").send(f"POST /tasks/{task.id}/complete", {})
+    assert "held by lee" in response.json["message"]
 
 
 def test_two_tasks_write_their_own_keys_of_one_object(engine):

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from markupsafe import Markup, escape
 
@@ -18,7 +18,10 @@ from engine_ext.core.forms.model import MAX_ROWS, Display, Input, Rows
 from engine_ext.core.forms.rules import date_limit
 from engine_ext.core.forms.settings import Template, Text, as_text, value_at
 
-_MARK = re.compile("\ue000([0-9]+)\ue001")  # private characters, which Markdown leaves alone
+# Private characters, which Markdown leaves alone in a text and encodes in a link's address.
+_MARK = re.compile(
+    '\ue000(?P<text>[0-9]+)\ue001|(?P<opening>href=")?%EE%80%80(?P<address>[0-9]+)%EE%80%81'
+)
 _FILE = re.compile(r"data:[^,]*?(?:;name=([^;,]*))?;base64,")
 _FITTING = {
     **dict.fromkeys(("integer", "number"), re.compile(r"-?(\d+|\d*\.\d+)([eE][-+]?\d+)?")),
@@ -143,7 +146,7 @@ class FormView:
         return [as_text(column.get("label")) for column in columns], cells, len(rows) - len(cells)
 
     def markdown(self, slot: Slot, text: Text) -> Markup:
-        """The author's Markdown. What a case's variables add to it never becomes a link."""
+        """A variable is part of a link only where the author put it in one."""
         if isinstance(text, Expression):
             return Markup(_markdown(links=False).render(slot.scope.text(text)[:100_000]))
         pieces = text.pieces if isinstance(text, Template) else (text,)
@@ -151,9 +154,16 @@ class FormView:
             piece if isinstance(piece, str) else f"\ue000{place}\ue001"
             for place, piece in enumerate(pieces)
         )
-        values = {str(place): piece for place, piece in enumerate(pieces)}
-        page = _markdown(links=True).render(source)
-        return Markup(_MARK.sub(lambda at: escape(slot.scope.text(values.get(at[1]))), page))
+        values = {str(place): slot.scope.text(piece) for place, piece in enumerate(pieces)}
+
+        def inserted(mark: re.Match[str]) -> str:
+            value = values.get(mark["text"] or mark["address"], "")
+            if mark["opening"]:
+                is_address = value.lower().startswith(("https://", "http://"))
+                return f'href="{escape(value) if is_address else "#"}'
+            return escape(value) if mark["text"] else quote(value, safe="")
+
+        return Markup(_MARK.sub(inserted, _markdown(links=True).render(source)))
 
 
 @cache
