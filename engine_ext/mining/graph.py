@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from functools import cached_property
 from itertools import combinations
@@ -60,9 +60,9 @@ class Graph:
             weights = dict.fromkeys(self.live, 0) | counts
             simpler.edges = connect(without_noise(counts, noise), weights)
         elif noise:
-            weights = {pair: self._frequency(pair) for pair in self.live}
-            usual = without_noise({pair: weights[pair] for pair in self.edges}, noise)
-            simpler.edges = connect(usual, {pair: weights[pair] for pair in self.edges})
+            weights = {pair: self._frequency(pair) for pair in self.edges}
+            simpler.edges = connect(without_noise(weights, noise), weights)
+            simpler.edges |= self._other_branches(simpler.edges, weights)
         return simpler
 
     def gone(self, pair: Pair) -> Absence | None:
@@ -141,6 +141,19 @@ class Graph:
     def _linked(self, source: str, target: str) -> int:
         cases = self._links.get((source, target))
         return cases.total() if cases else 0
+
+    def _other_branches(self, kept: set[Pair], weights: Mapping[Pair, int]) -> set[Pair]:
+        """A split or join that keeps one parallel branch keeps the commonest edge of each other."""
+        added = set()
+        commonest = sorted(weights.keys() - kept, key=lambda pair: (-weights[pair], pair))
+        for side in ("split", "join"):
+            ends = neighbours((a, b) if side == "split" else (b, a) for a, b in kept)
+            for pair in commonest:
+                task, other = pair if side == "split" else pair[::-1]
+                if ends[task] and all((other, end) in self.concurrent for end in ends[task]):
+                    ends[task].add(other)
+                    added.add(pair)
+        return added
 
     def _frequency(self, pair: Pair) -> int:
         """How often the edge was taken, also where parallel work came between its tasks."""

@@ -73,6 +73,14 @@ def test_any_simplification_is_sound_and_keeps_every_task(variants, noise, block
     assert found.net.places.keys() == set(" ".join(cases).split())
 
 
+def test_a_join_keeps_an_edge_from_each_parallel_branch():
+    """B and its alternative X run beside C. After them, D is much rarer than F."""
+    orders = ["A B C", "A C B", "A X C", "A C X"]
+    cases = [f"{order} {last}" for last in "FFFFFFFFD" * 3 for order in orders]
+    edges = discover(cases, noise=0.5, retirement="never").graph.edges
+    assert {source for source, target in edges if target == "D"} == {"B", "C"}
+
+
 def test_without_blocks_parallel_work_appears_in_the_orders_seen():
     found = discover(["A B C D", "A C B D"] * 10, blocks=False)
     assert pairs(found.model.edges) == {"A B", "A C", "B C", "C B", "B D", "C D"}
