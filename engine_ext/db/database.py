@@ -67,7 +67,8 @@ class Database(ABC):
         if self._thread.connection is None:
             with self.transaction():  # so that it waits its turn like every other writer
                 return self.execute(sql, params)
-        return int(self._use(_execute, self._translate(sql), params))
+        changed: int = self._use(_execute, self._translate(sql), params)
+        return changed
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if len(rows) == 1:
@@ -255,7 +256,7 @@ class _Transaction:
         thread.after_commit = []
         try:
             if not failed:
-                db._use(lambda link: link.execute("COMMIT"))
+                db._use(_execute, "COMMIT", ())
         except BaseException:
             failed = True
             raise

@@ -26,7 +26,7 @@ MAX_REBUILT_BYTES = 32 * 2**20  # writers wait for it
 _WAL_HEADERS = 32 + 24  # bytes: the file's and one frame's
 
 # Otherwise sqlite3 raises and drops two AttributeErrors for each NULL that it binds.
-sqlite3.register_adapter(type(None), lambda nothing: nothing)
+sqlite3.register_adapter(type(None), {None: None}.get)
 
 _open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
 _connecting = threading.RLock()  # held across a fork
@@ -236,8 +236,12 @@ class SQLite(Database):
         self._turns.leave()
 
     def _connect(self, idle: deque[sqlite3.Connection], timeout: float) -> sqlite3.Connection:
-        with suppress(IndexError):
+        try:
             return idle.pop()
+        except IndexError:
+            return self._connect_anew(timeout)
+
+    def _connect_anew(self, timeout: float) -> sqlite3.Connection:
         with _connecting:
             connection = sqlite3.connect(
                 self._uri,
@@ -258,10 +262,14 @@ class SQLite(Database):
         return connection
 
     def _put_away(self, connection: sqlite3.Connection, idle: deque[sqlite3.Connection]) -> None:
-        with suppress(sqlite3.ProgrammingError):  # closed after a failure
-            if not (connection.in_transaction or self._closed):
-                return idle.append(connection)
-        return self._close(connection)
+        try:
+            reusable = not (connection.in_transaction or self._closed)
+        except sqlite3.ProgrammingError:  # closed after a failure
+            reusable = False
+        if reusable:
+            idle.append(connection)
+        else:
+            self._close(connection)
 
     def _close(self, connection: sqlite3.Connection) -> None:
         connection.close()

@@ -26,10 +26,10 @@ class Turns:
 
     def enter(self, timeout: float) -> bool:
         """Among this process's threads. With one lock, its holder could take it straight back."""
-        if not self._next.acquire(timeout=timeout):
+        if not (self._next.acquire(False) or self._next.acquire(timeout=timeout)):
             return False
         try:
-            return self._writer.acquire(timeout=timeout)
+            return self._writer.acquire(False) or self._writer.acquire(timeout=timeout)
         finally:
             self._next.release()
 

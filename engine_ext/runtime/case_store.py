@@ -180,5 +180,7 @@ class CaseStore:
 
 
 def _has_overdue_timer(step: Step) -> bool:
-    dues = [wait.due for wait in step.stored_waits.values() if wait.kind == "timer" and wait.due]
-    return bool(dues) and min(dues) <= to_micros(step.now) and step.can_move
+    for wait in step.stored_waits.values():
+        if wait.kind == "timer" and wait.due and wait.due <= to_micros(step.now):
+            return step.can_move
+    return False

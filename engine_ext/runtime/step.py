@@ -178,7 +178,7 @@ class Step:
                 participant,
                 to_micros(at or self.now),
                 started,
-                values.dumps(dict(data)) if data else None,
+                values.dumps(data) if data else None,
                 enabled,
             )
         )

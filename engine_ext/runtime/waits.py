@@ -19,6 +19,8 @@ MAX_INCIDENTS = 20
 _VALUES = placeholders(WaitRow.__struct_fields__)
 _INSERT = f"INSERT INTO waits (case_id, {WAIT_COLUMNS}) VALUES (?, {_VALUES})"
 _DELETE = "DELETE FROM waits WHERE case_id = ? AND token = ?"
+_REPLACE = f"""UPDATE waits SET ({WAIT_COLUMNS}, failures) = ({_VALUES}, 0)
+               WHERE case_id = ? AND token = ?"""
 _OFFER = "INSERT INTO task_parties (case_id, token, party) VALUES (?, ?, ?)"
 _WITHDRAW = "DELETE FROM task_parties WHERE case_id = ? AND token = ?"
 # The source of the incident that a wait of this kind may have.
@@ -34,7 +36,7 @@ class WaitStore:
         self, case: CaseRow, before: dict[int, WaitRow], waits: list[Wait], now: int, by: str | None
     ) -> dict[int, WaitRow]:
         """Writes only what differs, so a task keeps its assignee and a service its lease."""
-        after, opened = {}, []
+        after, opened, failed = {}, [], []
         for wait in waits:
             stored = before.get(wait.token)
             if stored is None or not is_stored(wait, stored):
@@ -47,25 +49,34 @@ class WaitStore:
                     self._update_task(case, stored, wait)
             if wait.candidates is None and wait.kind in PEOPLES_KINDS:
                 case.open_to_all = 1
+            elif wait.kind == "incident":
+                failed.append(wait)
             after[wait.token] = stored
         closed = [row for token, row in before.items() if after.get(token) is not row]
-        self._db.execute_many(_DELETE, [(case.id, row.token) for row in closed])
-        self._db.execute_many(_INSERT, [(case.id, *astuple(row)) for row in opened])
-        for row in closed:
-            if row.candidates:
-                self._db.execute(_WITHDRAW, (case.id, row.token))
-            if source := _INCIDENT_SOURCES.get(row.kind):
-                self._incidents.resolve(source, task_id(case.id, row.token), by)
-        for row in opened:
-            if row.candidates:
-                self._offer(case.id, row)
-        failed = [wait for wait in waits if wait.kind == "incident"]
+        self._exchange(case.id, closed, opened, by)
         for wait in failed[:MAX_INCIDENTS]:
             subject, place = task_id(case.id, wait.token), wait.element
             self._incidents.open(
                 "element", subject, wait.subject or "", case.process, case.id, place
             )
         return after
+
+    def _exchange(
+        self, case_id: int, closed: list[WaitRow], opened: list[WaitRow], by: str | None
+    ) -> None:
+        if len(closed) == len(opened) == 1:  # the usual step, in one statement
+            self._db.execute(_REPLACE, (*astuple(opened[0]), case_id, closed[0].token))
+        else:
+            self._db.execute_many(_DELETE, [(case_id, row.token) for row in closed])
+            self._db.execute_many(_INSERT, [(case_id, *astuple(row)) for row in opened])
+        for row in closed:
+            if row.candidates:
+                self._db.execute(_WITHDRAW, (case_id, row.token))
+            if source := _INCIDENT_SOURCES.get(row.kind):
+                self._incidents.resolve(source, task_id(case_id, row.token), by)
+        for row in opened:
+            if row.candidates:
+                self._offer(case_id, row)
 
     def _update_task(self, case: CaseRow, row: WaitRow, wait: Wait) -> None:
         """Its due date or its case's priority may have changed, or its diagram by a migration."""

@@ -116,6 +116,10 @@ class Workflow(BpmnWorkflow):
     script_engine = _SCRIPT_ENGINE
     task_tree: Token
     tasks: dict[int, Token]
+    # What one call has used of its allowance.
+    steps = output = 0
+    cpu_limit = 0.0
+    runaway: str | None = None
 
     def __init__(self, spec: Any, variables: Variables, host: Host) -> None:
         super().__init__(spec, script_engine=_SCRIPT_ENGINE, deserializing=True)
@@ -128,13 +132,12 @@ class Workflow(BpmnWorkflow):
         self.task_tree = Token(self, spec.start, None, TaskState.STARTED, 0)
         self.task_tree.data = variables
         self.deadlines = DeadlineKeeper(self, host.clocks) if host.clocks else None
-        self.renew_allowance()
 
     def renew_allowance(self) -> None:
         self.steps = 0
         self.output = 0
-        self.deadline = 0.0
-        self.runaway: str | None = None
+        self.cpu_limit = 0.0
+        self.runaway = None
 
     @property
     def calendar(self) -> Calendar | None:
@@ -237,8 +240,8 @@ class Workflow(BpmnWorkflow):
     def check_time(self) -> None:
         """Also before each expression, since one alone may take seconds."""
         used = time.thread_time()
-        self.deadline = self.deadline or used + MAX_SECONDS
-        if used > self.deadline:
+        self.cpu_limit = self.cpu_limit or used + MAX_SECONDS
+        if used > self.cpu_limit:
             self.runaway = f"computed for {MAX_SECONDS} seconds without waiting"
             self._check_allowance()
 

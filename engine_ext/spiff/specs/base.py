@@ -87,7 +87,7 @@ class Node(BpmnSpecMixin):
             token.workflow.script_engine.execute(token, self.pre_script)
             token.internal_data["prepared"] = True
             self.record_writes(token)
-        if self.input_mappings:
+        if self.input_mappings.targets:
             self._map_inputs(token)
         return self.begin(token)
 
@@ -152,7 +152,7 @@ class Node(BpmnSpecMixin):
 
     def deliver_outputs(self, token: Token) -> None:
         engine = token.workflow.script_engine
-        if self.output_mappings and "mapped" not in token.internal_data:
+        if self.output_mappings.targets and "mapped" not in token.internal_data:
             outputs = token.storable(engine.evaluate(token, self.output_mappings))
             if token.data:
                 token.keep(outputs)
