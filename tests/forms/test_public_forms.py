@@ -26,7 +26,6 @@ REASONS = {
     "picture from another address": 2,
     "HTML is not shown": 2,
     "Files are kept in the variable": 4,
-    "no function after()": 1,
     "required but is no property": 1,
     "has no properties": 2,
 }
@@ -80,7 +79,7 @@ def test_every_form_can_be_completed_and_what_it_cannot_show_is_named(
                 break
         assert scratch_engine.instance(task.case_id).status == "completed", (path, page.text)
     assert {reason: sum(reason in text for text in named.values()) for reason in REASONS} == REASONS
-    assert (count, len(named)) == (54, 12)
+    assert (count, len(named)) == (54, 11)
 
 
 def test_a_real_diagram_has_each_of_its_forms_or_names_it(shared_data):
