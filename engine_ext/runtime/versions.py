@@ -16,7 +16,7 @@ from engine_ext.core.errors import Conflict, InvalidInput, InvalidModel, NotFoun
 from engine_ext.core.forms.model import Form, joined
 from engine_ext.core.model import Element
 from engine_ext.core.text import check_name
-from engine_ext.core.users import acting_user
+from engine_ext.core.users import Forbidden, acting_user
 from engine_ext.db import Database
 from engine_ext.runtime.outlook import Draft, NewCases, Routing
 from engine_ext.runtime.processes import Process, Processes
@@ -88,10 +88,14 @@ class Versions:
         self._experiments.append(experiment)
 
     def check(
-        self, *sources: Source, process: str | None = None, base: str | None = None
+        self,
+        *sources: Source,
+        process: str | None = None,
+        base: str | None = None,
+        by: str | None = None,
     ) -> Definition:
         """Raises InvalidModel, with every problem, if the files could not be deployed."""
-        return self._draft(_read(sources), process, base).definition
+        return self._draft(_read(sources), process, base, by).definition
 
     def deploy(
         self,
@@ -214,13 +218,15 @@ class Versions:
             known = [each for each in self._processes.list() if _may_know(by, each.id)]
             active = [self.definition(each.id, each.active) for each in known if each.active]
             process = process or replacements.only_user(active).process
+            _require_role(by, process)
             if (base := base or self._processes.get(process).active) is None:
                 raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
             files = replacements.applied_to(self.definition(process, base), base)
             others = replacements.users(each for each in active if each.process != process)
         elif base is not None:
             raise InvalidInput("Only decision tables and forms without a diagram have a base.")
-        definition, problems = self._parse(files, process, self._trust_scripts), []
+        definition, problems = self._parse(files, process, self._trust_scripts, by=by), []
+        _require_role(by, definition.process)
         for check in self._checks:
             try:
                 check(definition)
@@ -264,11 +270,17 @@ class Versions:
             self._definitions.pop(key, None)
 
     def _parse(
-        self, files: Mapping[str, bytes], process: str | None, trusted: bool, stored: bool = False
+        self,
+        files: Mapping[str, bytes],
+        process: str | None,
+        trusted: bool,
+        stored: bool = False,
+        by: str | None = None,
     ) -> Definition:
-        return parse(
-            files, process=process, trusted=trusted, library=self._active_files, stored=stored
-        )
+        def library(called: str) -> dict[str, bytes] | None:
+            return self._active_files(called) if _may_know(by, called) else None
+
+        return parse(files, process=process, trusted=trusted, library=library, stored=stored)
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -333,6 +345,11 @@ class Versions:
 def _may_know(by: str | None, process: str) -> bool:
     user = acting_user(by)
     return user is None or user.has_process(process)
+
+
+def _require_role(by: str | None, process: str) -> None:
+    if not _may_know(by, process):
+        raise Forbidden(f"{by} has no role in {process!r}.")
 
 
 def _read(sources: Iterable[Source]) -> dict[str, bytes]:

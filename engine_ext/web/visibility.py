@@ -27,8 +27,11 @@ _OPEN = frozenset({
     "api.list_people_tasks", "api.count_own_tasks", "api.list_incidents", "api.list_messages",
     "api.send_message", "api.send_signal", "api.lease_service_tasks", "api.preview_log",
 })  # fmt: skip
-# These show all cases of the user's processes,
-_NARROWED_BY_PROCESS = frozenset({"overview.changes"})
+# These keep to the user's processes, but not to their cases,
+_NARROWED_BY_PROCESS = frozenset({
+    "overview.changes", "versions.upload", "versions.deploy",
+    "api.deploy_bpmn_and_dmn_files", "api.check_bpmn_and_dmn_files",
+})  # fmt: skip
 # and these do once the query names one.
 _FILTERED_BY_PROCESS = frozenset({"api.list_audit_trail", "api.list_alarms"})
 

@@ -8,7 +8,7 @@ import pytest
 from engine_ext import Conflict, InvalidInput, InvalidModel, NotFound
 from engine_ext.core.users import Forbidden, User, acting_as
 from engine_ext.spiff import parse
-from tests.runtime.models import ENDS, PAID, chain, event, model, service, snapshot
+from tests.runtime.models import ENDS, PAID, chain, event, model, path, service, snapshot
 from tests.runtime.offices import ADA, KIM, LEE, SAM, each, element, four_eyes, lanes, office, task
 
 ZEEBE = """<extensionElements><zeebe:assignmentDefinition {}/>
@@ -208,6 +208,15 @@ def test_each_item_is_told_apart_and_has_its_own_team(engine):
     engine.start("p", {"bodies": bodies})
     assert [t.item for t in engine.tasks.list(user=KIM)] == ["1 of 2: Fire brigade"]
     assert [t.item for t in engine.tasks.list(user=SAM)] == ["2 of 2: Water"]
+
+
+def test_tasks_and_choices_inside_an_item_are_told_apart_too(engine):
+    inner = '<startEvent id="in"/><exclusiveGateway id="which"/>' + task("x") + task("y")
+    flows = path("in > which > x") + path("which > y")
+    engine.deploy(office(element("subProcess", "a", each("bodies") + inner + flows)))
+    first, second = engine.start("p", {"bodies": ["Fire", "Water"]}).tasks
+    assert (first.item, second.item) == ("1 of 2: Fire", "2 of 2: Water")
+    assert engine.complete(first.id, choice="x").tasks[-1].item == "1 of 2: Fire"
 
 
 def test_a_migration_gives_open_tasks_the_new_candidates(engine):

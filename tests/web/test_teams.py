@@ -8,7 +8,7 @@ from engine_ext import Conflict, InvalidInput
 from engine_ext.web import User
 from tests.runtime.models import PAID, catching, chain, service
 from tests.runtime.offices import each, element, four_eyes, lanes, office, task
-from tests.web.clients import Api, Browser, accounts_of, mount
+from tests.web.clients import Api, Browser, accounts_of, mount, upload
 from tests.web.visitors import Visitor
 
 REVIEWED = office(
@@ -135,6 +135,12 @@ def test_an_owner_of_one_process_runs_that_one(host, engine):
     assert [each["id"] for each in owner("GET /processes")["items"]] == ["q"]
     owner(f"POST /cases/{owner.start('q')['id']}/cancel")
     owner.refusal("POST /processes/p/cases", status=404)
+    assert owner.deploy(chain("b", process="q"))["process"] == "q"
+    calling = office('<callActivity id="a" calledElement="p"/>', process="q")
+    for address in ("POST /deployments", "POST /deployments/check"):
+        for other in ("p", "new"):
+            owner.refusal(address, data={"files": upload(chain("b", process=other))}, status=403)
+        assert "'p' is missing" in owner.send(address, data={"files": upload(calling)}).text
     assert "Name a process" in owner.refusal("GET /audit", status=403)
     assert {each["process"] for each in owner("GET /audit?process=q")["items"]} == {"q"}
 

@@ -7,6 +7,7 @@ from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.model import Candidates, Flow, Wait
+from engine_ext.spiff.specs.assignment import item_of
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.tokens import Token, Variables
 
@@ -61,6 +62,7 @@ class Choice(ExclusiveGateway):
             options=self.options,
             inputs=token.inputs,
             candidates=Candidates(lane=lane) if lane else None,
+            item=item_of(token) if token.parent.parent else None,
         )
 
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:

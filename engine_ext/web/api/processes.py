@@ -67,11 +67,15 @@ def deploy(
 
 
 def check(
-    versions: Versions, files: Files, process: str | None = None, base: str | None = None
+    versions: Versions,
+    files: Files,
+    process: str | None = None,
+    base: str | None = None,
+    by: str | None = None,
 ) -> Check:
     """Lists what would keep the files from being deployed, and stores nothing."""
     try:
-        definition = versions.check(*files, process=process, base=base)
+        definition = versions.check(*files, process=process, base=base, by=by)
     except InvalidModel as error:
         return Check(None, error.problems)
     return Check(definition.process, [], definition.notes)

@@ -39,7 +39,9 @@ def deploy() -> ResponseReturnValue:
     try:
         if "check" not in request.form:
             return _deploy(files)
-        checked = engine.versions.check(*files, process=forms.text("pool"), base=forms.text("base"))
+        checked = engine.versions.check(
+            *files, process=forms.text("pool"), base=forms.text("base"), by=user_name()
+        )
         main = [(checked.diagram, checked.files[checked.diagram])]
         return upload(checked=checked, **_marked(main, checked.notes))
     except InvalidModel as error:
