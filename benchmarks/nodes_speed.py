@@ -37,11 +37,13 @@ def cpu_seconds(parent):
 def client(url, token, seconds):
     """Starts and completes cases for a while. Returns each call's seconds."""
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    body, latencies, tasks = json.dumps({"variables": {"passed": True}}), [], []
+    latencies, tasks = [], []
     end = time.perf_counter() + seconds
     with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
         while (began := time.perf_counter()) < end:
             path = f"tasks/{tasks[0]['id']}/complete" if tasks else "processes/helicopter/cases"
+            asked = [field["name"] for task in tasks[:1] for field in task["form"]]
+            body = json.dumps({"variables": {"passed": True} if "passed" in asked else {}})
             connection.request("POST", f"/api/{path}", body, headers)
             tasks = json.load(connection.getresponse())["tasks"]
             latencies.append(time.perf_counter() - began)

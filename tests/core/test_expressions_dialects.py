@@ -80,6 +80,7 @@ FEEL = {
     'substring before("foobar", "xyz")': "",
     'substring after("foobar", "ob")': "ar",
     'string length("foo")': 3,
+    "[before(1, 10), before(10, 1), after(10, 5), after(5, 5)]": [True, False, True, False],
     "upper case(nothing)": None,
     'contains("foobar", "of")': False,
     'starts with("foobar", "fo") and ends with("foobar", "r")': True,

@@ -225,6 +225,8 @@ FUNCTIONS: dict[str, Function] = {
     "string": _string,
     "number": _number,
     # Time
+    "before": feel.COMPARISONS["<"],
+    "after": feel.COMPARISONS[">"],
     "date": _date,
     "time": _time,
     "date and time": _date_and_time,

@@ -63,8 +63,7 @@ def take_up(process: str, analysis_id: int, rank: int) -> Response:
         version = engine.analysis.deploy(
             process, analysis_id, rank, confirmed=confirmed, label=label, by=by
         )
-        message = f"The proposal is deployed as version {version.label}."
-        return forms.done(message, "versions.show", process=process, version=version.label)
+        return forms.done(version.outlook, "versions.show", process=process, version=version.label)
     report = engine.analysis.start_experiment(
         process,
         analysis_id,

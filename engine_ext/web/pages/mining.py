@@ -94,8 +94,7 @@ def deploy(process: str) -> Response:
     version = engine.mining.deploy(
         process, forms.chosen("version"), label=forms.text("label"), by=user_name()
     )
-    message = f"The mined model is deployed as version {version.label}."
-    return forms.done(message, "versions.show", process=process, version=version.label)
+    return forms.done(version.outlook, "versions.show", process=process, version=version.label)
 
 
 @pages.change(f"{PROCESS}/mining/retirement", "owner", show)
