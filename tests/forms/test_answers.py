@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from engine_ext.core.forms.answers import Row
 from tests.forms.support import (
     LINK,
     camunda,
@@ -164,6 +165,15 @@ def test_a_row_keeps_what_the_form_cannot_write(sent, stored):
 )
 def test_each_row_is_checked(sent, name):
     assert list(refused(ROOMS, {"rooms": sent}, {"rooms": [HALL, DEN]})) == [name]
+
+
+def test_a_fixed_list_keeps_its_rows():
+    parts = [component("checkbox", "seen"), component("number", "rate", readonly=True)]
+    files = camunda(component("dynamiclist", path="r", allowAddRemove=False, components=parts))
+    known = {"r": [{"rate": 1, "seen": True}]}
+    assert written(files, {"r": [Row({}, 0)]}, known, typed=True) == known
+    for rows in ([], [Row({})], [Row({}, 0), Row({}, 0)]):
+        assert refused(files, {"r": rows}, known, typed=True) == {"r": "r must keep its 1 row."}
 
 
 DECISIONS = form_file(

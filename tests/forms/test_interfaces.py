@@ -213,6 +213,27 @@ def test_rows_are_added_and_removed_without_a_script(scratch_engine, opened):
     assert scratch_engine.instance(1).variables == {"rooms": stored}
 
 
+def test_a_list_that_is_too_long_to_show_is_not_lost(scratch_engine, opened):
+    rooms = component("dynamiclist", path="rooms", components=[component("number", "area")])
+    many = [{"area": area} for area in range(501)]
+    opened(camunda(rooms), rooms=many).submit(COMPLETE)
+    case = scratch_engine.instance(1)
+    assert (case.status, case.variables) == ("completed", {"rooms": many})
+
+
+def test_no_kind_of_yes_is_answered_in_advance(opened):
+    files = camunda(
+        component("radio", "fit", values=options("yes", "no")),
+        component(
+            "checklist", "checks", values=options("fire", "noise"), validate={"required": True}
+        ),
+        component("select", "region", values=options("north", "south")),
+    )
+    page = opened(files, fit="yes", checks=["fire", "noise"], region="north")
+    assert [name for name in page.typed(COMPLETE) if "field" in name] == ["field:region"]
+    assert "“Fire, Noise” from an earlier step" in message_at(page, "checks")
+
+
 def test_an_upload_reaches_the_next_task_as_a_download(scratch_engine, opened, clerk):
     files = camunda(component("filepicker", "plan", validate={"required": True}))
     tasks = (node("userTask", name, extended(LINK)) for name in "ab")

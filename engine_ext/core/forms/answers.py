@@ -37,6 +37,7 @@ class Slot:
     earlier: Any = None  # the case's value, where the field does not open with it
     options: dict[str, Option] = field(default_factory=dict)
     origin: int | None = None  # of a row
+    is_too_long: bool = False  # of a list, whose rows are then left out
     slots: list["Slot"] = field(default_factory=list)  # a group's parts, or a list's rows
 
     @property

@@ -138,7 +138,7 @@ class _Pass:
         current = value_at(record.current, path)
         slot.options = options_of(slot.scope.value(part.options))
         default = from_text(part.type, slot.scope.value(part.default), slot.options)
-        is_decision = not slot.read_only and self._is_decision(part, record, path)
+        is_decision = not slot.read_only and self._is_decision(part, slot, record, path)
         is_asked_afresh = is_decision or (record.whole and not slot.read_only)
         slot.value = default if is_asked_afresh or current is MISSING else current
         if is_asked_afresh and not is_empty(current):
@@ -175,12 +175,14 @@ class _Pass:
         if stored is not None or current is not MISSING:
             record.written[path] = stored
 
-    def _is_decision(self, part: Input, record: Record, path: Path) -> bool:
+    def _is_decision(self, part: Input, slot: Slot, record: Record, path: Path) -> bool:
         """An earlier answer must never make it by default."""
         if record.path or path[0] in self.form.handed_in:
             return False
-        decides = part.required or self._steers(path)
-        return part.type == "boolean" or (part.type == "choice" and decides)
+        if part.type not in ("choice", "checklist"):
+            return part.type == "boolean"
+        offers_yes = any(text.lower() in ("yes", "true") for text in slot.options)
+        return part.required or offers_yes or self._steers(path)
 
     def _is_implied(self, part: Input, record: Record, path: Path, is_asked_afresh: bool) -> bool:
         """Whether a field that was left out is answered all the same, with what it opens with."""
@@ -208,10 +210,12 @@ class _Pass:
         if is_open and not (is_sent or answers.typed or (part.required and not answers.partial)):
             return
         if len(rows) > MAX_ROWS or self._size + len(rows) * len(part.parts) > MAX_SLOTS:
-            if is_open:
-                self._found.append(slot.problem(f"has too many rows. The limit is {MAX_ROWS}"))
+            slot.read_only = slot.is_too_long = True  # or a page would send it back empty
+            if is_open and is_sent:
+                self._found.append(slot.problem("has more rows than a form can take"))
             return
-        if is_sent and part.fixed and len(rows) != len(before) and before:
+        kept = sum(row.origin is not None for row in rows)
+        if part.fixed and before and not len(rows) == kept == len(before):
             self._found.append(slot.problem(f"must keep its {counted(len(before), 'row')}"))
         whole = is_sent and not answers.typed
         records = [self._row(part, slot, at, row, before, whole) for row in rows]

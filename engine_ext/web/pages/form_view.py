@@ -99,10 +99,11 @@ class FormView:
         return choices
 
     def earlier(self, slot: Slot) -> str:
-        text = as_text(slot.earlier)
         if isinstance(slot.earlier, bool):
             return "Yes" if slot.earlier else ""
-        return slot.options[text].label if text in slot.options else text[:200]
+        texts = map(as_text, slot.earlier if isinstance(slot.earlier, list) else [slot.earlier])
+        labels = (slot.options[text].label if text in slot.options else text for text in texts)
+        return ", ".join(labels)[:200]
 
     def limits(self, slot: Slot) -> dict[str, Any]:
         """For the browser's own pickers. A hidden input must not hold the form back."""
