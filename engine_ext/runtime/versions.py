@@ -1,12 +1,9 @@
 """Deploying diagrams as versions that run side by side."""
 
 import dataclasses
-import hashlib
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -21,10 +18,10 @@ from engine_ext.db import Database
 from engine_ext.runtime.outlook import Draft, NewCases, Routing
 from engine_ext.runtime.processes import Process, Processes
 from engine_ext.runtime.replacements import Replacements
-from engine_ext.spiff import LIBRARY, Definition, base_name, is_form_file, needs_trust, parse
+from engine_ext.runtime.sources import Source, digest_of, own_digest_of, read_sources
+from engine_ext.spiff import Definition, needs_trust, parse
 from engine_ext.work.audit import Audit
 
-Source = str | os.PathLike[str] | tuple[str, bytes]  # a path, or a file's name and content
 _NEEDS_NO_TRUST = """NOT EXISTS (SELECT 1 FROM versions
     WHERE versions.process = cases.process AND label = cases.version AND needs_trust = 1)"""
 
@@ -95,7 +92,7 @@ class Versions:
         by: str | None = None,
     ) -> Definition:
         """Raises InvalidModel, with every problem, if the files could not be deployed."""
-        return self._draft(_read(sources), process, base, by).definition
+        return self._draft(read_sources(sources), process, base, by).definition
 
     def deploy(
         self,
@@ -112,9 +109,9 @@ class Versions:
         them. The other files are those of the version `base`, by default the active one.
         """
         check_name("A label", label)
-        draft = self._draft(_read(sources), process, base, by)
+        draft = self._draft(read_sources(sources), process, base, by)
         definition, process = draft.definition, draft.definition.process
-        digest = _digest(definition.files)
+        digest = digest_of(definition.files)
         with self._db.transaction():
             self._processes.ensure(process, definition.name)
             self._processes.lock(process)
@@ -125,7 +122,7 @@ class Versions:
                 )
             )
             label = label or _label_for(digest, digests, before.active)
-            compared = _digest if draft.base else _own_digest
+            compared = digest_of if draft.base else own_digest_of
             if label not in digests:
                 self._store(definition, label, digest, by)
             elif compared(self._files(process, label)) != compared(definition.files):
@@ -350,45 +347,6 @@ def _may_know(by: str | None, process: str) -> bool:
 def _require_role(by: str | None, process: str) -> None:
     if not _may_know(by, process):
         raise Forbidden(f"{by} has no role in {process!r}.")
-
-
-def _read(sources: Iterable[Source]) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
-    for source in sources:
-        name, content = _file(source)
-        if files.setdefault(name, content) != content:
-            raise InvalidInput(f"Two different files are named {name!r}. Rename one.")
-    if not files:
-        raise InvalidInput("Name at least one BPMN file.")
-    return files
-
-
-def _file(source: Source) -> tuple[str, bytes]:
-    match source:
-        case (str(name), bytes(content)):
-            return name, content
-        case str() | os.PathLike() if "\0" not in str(source):
-            try:
-                return Path(source).name, Path(source).read_bytes()
-            except OSError as error:
-                raise InvalidInput(f"Cannot read {source!s:.200}: {error.strerror}.") from error
-    raise InvalidInput(f"A file is a path, or a pair of its name and bytes, not {source!r:.80}.")
-
-
-def _digest(files: Mapping[str, bytes]) -> str:
-    """XML reads all line ends alike, and git changes them between machines."""
-    contents = sorted(
-        # A diagram may link to a form by its file's name.
-        (base_name(name).encode() if is_form_file(name, content) else b"")
-        + content.replace(b"\r\n", b"\n")
-        for name, content in files.items()
-    )
-    return hashlib.sha256(msgspec.msgpack.encode(contents)).hexdigest()
-
-
-def _own_digest(files: Mapping[str, bytes]) -> str:
-    """Without the called processes that were active then, and may have changed since."""
-    return _digest({name: files[name] for name in files if not name.startswith(LIBRARY)})
 
 
 def _label_for(digest: str, digests: Mapping[str, str], active: str | None) -> str:
