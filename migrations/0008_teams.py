@@ -41,6 +41,9 @@ CREATE TABLE case_parties (
     party TEXT NOT NULL,
     PRIMARY KEY (case_id, party)
 ) WITHOUT ROWID;
+CREATE INDEX case_parties_by_party ON case_parties (party, case_id);
+CREATE INDEX case_parties_of_lanes ON case_parties (party, case_id)
+    WHERE SUBSTR(party, 1, 5) = 'lane:';
 
 -- A group outlasts its last member, or its lanes would open to everybody.
 CREATE TABLE known_groups (
