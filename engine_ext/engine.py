@@ -92,7 +92,7 @@ class Engine:
         log = self.log = History(db)
         processes = self.processes = Processes(db)
         versions = self.versions = Versions(db, clock, processes, audit, trust_scripts)
-        calendars = self.calendars = Calendars(db, processes, versions, audit)
+        calendars = self.calendars = Calendars(db, clock, processes, versions, audit)
         mailbox, waits = Mailbox(db, clock, incidents, audit), WaitStore(db, incidents)
         register = HookRegister(db, processes, incidents)
         context = StepContext(

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 
 from msgspec.structs import replace
 
 from engine_ext.core.calendars import Calendar, make_calendar
+from engine_ext.core.clock import Clock
 from engine_ext.core.deadlines import calendar_in
 from engine_ext.db import Database
 from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, OwnersClocks, clock_rules
@@ -19,6 +20,7 @@ from engine_ext.work.audit import Audit
 @dataclass
 class Calendars:
     _db: Database
+    _clock: Clock
     _processes: Processes
     _versions: Versions
     _audit: Audit
@@ -34,6 +36,10 @@ class Calendars:
     def get(self, process: str) -> Calendar:
         """The owner's, or else the active diagram's, or else Monday to Friday, 9 to 17 UTC."""
         return self._of(process, None)
+
+    def now(self, process: str, version: str | None = None) -> datetime:
+        """In the process's zone."""
+        return self._clock.now().astimezone(self._of(process, version).tzinfo)
 
     def of_case(self, case: Case) -> Calendar:
         """Its version's diagram may have another than the active one."""

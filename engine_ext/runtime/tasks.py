@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from engine_ext.core.clock import Clock, to_micros
@@ -27,8 +28,9 @@ from engine_ext.runtime.records import (
 from engine_ext.runtime.step import Step
 from engine_ext.runtime.teams import Teams
 
-# Takes a task's form, if it has one, and the variables that it can read; gives those to write.
-FormAnswers = Callable[[Form | None, Mapping[str, Any]], Mapping[str, Any]]
+# Takes a task's form, if it has one, the variables that it can read, and the time in the
+# calendar's zone. Gives the variables to write.
+FormAnswers = Callable[[Form | None, Mapping[str, Any], datetime], Mapping[str, Any]]
 
 
 @dataclass
@@ -230,9 +232,11 @@ def _to_write(
         return own_copy(given)
     element = step.stored_waits[token].element
     if step.definition is None or (form := step.definition.forms.get(element)) is None:
-        return own_copy(given(None, step.variables))
+        return own_copy(given(None, step.variables, step.now))
     [wait] = [wait for wait in step.running().waits() if wait.token == token]
-    return own_copy(given(form, step.variables | wait.inputs))
+    return own_copy(
+        given(form, step.variables | wait.inputs, step.now.astimezone(step.calendar.tzinfo))
+    )
 
 
 def _task_of(case: Case, task: str) -> Task:

@@ -192,6 +192,15 @@ def test_a_page_that_is_sent_untouched_changes_nothing(scratch_engine, opened):
     assert (case.status, case.variables) == ("completed", HELD)
 
 
+def test_a_time_is_shown_and_read_in_the_calendars_zone(scratch_engine, opened):
+    page = opened(KINDS, **HELD)
+    scratch_engine.calendars.set("p", zone="Europe/Amsterdam")
+    page = page.visitor.open(f"/tasks/{scratch_engine.instance(1).tasks[0].id}")
+    assert page.typed(COMPLETE)["field:seen"] == "2030-01-01T10:30:05"
+    page.submit(COMPLETE, typed(seen="2030-07-01T09:00"))
+    assert scratch_engine.instance(1).variables["seen"] == datetime(2030, 7, 1, 7, tzinfo=UTC)
+
+
 def test_emptying_the_fields_of_a_page_clears_them(scratch_engine, opened):
     texts = typed(note="", count="", plot__area="", tags=[], region="", due="", seen="")
     opened(KINDS, **HELD).submit(COMPLETE, texts)

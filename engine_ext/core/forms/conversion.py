@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -15,10 +15,12 @@ from engine_ext.core.forms.settings import Option, as_json, as_text, is_empty
 
 _LARGEST = 1e100
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
-_READERS: dict[str, Callable[[str], Any]] = {
-    "date": lambda text: parse_moment(text).date(),
+_READERS: dict[str, Callable[[str, tzinfo], Any]] = {
+    "date": lambda text, zone: parse_moment(text, zone).date(),
     "datetime": parse_moment,
-    "time": lambda text: time.fromisoformat(text).isoformat("minutes" if len(text) < 6 else "auto"),
+    "time": lambda text, _: time.fromisoformat(text).isoformat(
+        "minutes" if len(text) < 6 else "auto"
+    ),
 }
 
 
@@ -44,19 +46,19 @@ def from_text(kind: FieldType, typed: Any, options: Mapping[str, Option]) -> Any
     return typed
 
 
-def to_text(kind: FieldType, value: Any) -> str:
+def to_text(kind: FieldType, value: Any, zone: tzinfo) -> str:
     """As the field's input takes it."""
-    value = _moment(kind, value)
+    value = _moment(kind, value, zone)
     if isinstance(value, datetime) and kind == "date":
         value = value.date()
     elif isinstance(value, datetime) and kind == "datetime":
         with suppress(OverflowError):
-            value = value.astimezone(UTC) if value.tzinfo else value
+            value = value.astimezone(zone) if value.tzinfo else value
         return str(value.replace(tzinfo=None, microsecond=0).isoformat()).removesuffix(":00")
     return as_text(value)
 
 
-def normalised(part: Input, value: Any) -> Any:
+def normalised(part: Input, value: Any, zone: tzinfo) -> Any:
     """In the field's own type, if it is one of that type's spellings. Empty is None."""
     if is_empty(value):
         return [] if part.type in ("checklist", "files") else None
@@ -68,7 +70,7 @@ def normalised(part: Input, value: Any) -> Any:
         return int(value)
     if part.type == "date" and isinstance(value, datetime):
         return value.date()
-    return _moment(part.type, value)
+    return _moment(part.type, value, zone)
 
 
 def to_store(part: Input, value: Any) -> Any:
@@ -84,8 +86,8 @@ def has_type(kind: FieldType, value: Any) -> bool:
     return isinstance(value, {"date": date, "datetime": datetime}.get(kind, object))
 
 
-def _moment(kind: FieldType, value: Any) -> Any:
+def _moment(kind: FieldType, value: Any, zone: tzinfo) -> Any:
     if isinstance(value, str) and kind in _READERS:
         with suppress(InvalidInput, ValueError):
-            return _READERS[kind](value)
+            return _READERS[kind](value, zone)
     return value

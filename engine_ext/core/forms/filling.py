@@ -6,7 +6,7 @@ The pages and the REST API both come here, so that they cannot differ.
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import chain, islice
 from typing import Any
 
@@ -151,7 +151,11 @@ class _Pass:
             record.shown.setdefault(path, _or_blank(part, slot.value))
             is_new = part.formula or (current is MISSING and default is not None)
             if is_new and not record.answers.partial:
-                stored = slot.value if part.formula else to_store(part, normalised(part, default))
+                stored = (
+                    slot.value
+                    if part.formula
+                    else to_store(part, normalised(part, default, slot.scope.zone))
+                )
                 record.written.setdefault(path, stored)
         elif slot.given is not MISSING or self._is_implied(part, record, path, is_asked_afresh):
             self._take(part, slot, record, path)
@@ -164,12 +168,12 @@ class _Pass:
             slot.value = slot.given
             if answers.typed:
                 slot.value = from_text(part.type, slot.given, slot.options)
-        value = slot.value = normalised(part, slot.value)
+        value = slot.value = normalised(part, slot.value, slot.scope.zone)
         if value is None and part.type == "boolean" and not _needs_yes_or_no(part):
             value = slot.value = False
         self._to_check.append(slot)
         stored = to_store(part, value)
-        if answers.typed and _is_untouched(part, slot.given, current):
+        if answers.typed and _is_untouched(part, slot.given, current, slot.scope.zone):
             stored = current  # the page shows it less exactly than the case holds it
         record.shown[path] = _or_blank(part, stored)
         if stored is not None or current is not MISSING:
@@ -260,11 +264,11 @@ def _needs_yes_or_no(part: Input) -> bool:
     return part.widget == "radio" or (part.required and part.widget != "tick")
 
 
-def _is_untouched(part: Input, typed: Any, current: Any) -> bool:
+def _is_untouched(part: Input, typed: Any, current: Any, zone: tzinfo) -> bool:
     return (
         part.type in ("text", "datetime", "date")
         and not (isinstance(current, str) or is_empty(current))
-        and typed == to_text(part.type, current)
+        and typed == to_text(part.type, current, zone)
     )
 
 

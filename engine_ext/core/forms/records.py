@@ -62,7 +62,7 @@ class Record:
         same = [value_at(self.current, path, None), slot.value]
         if isinstance(part := slot.part, Input):
             sent = from_text(part.type, sent, slot.options) if typed else sent
-            sent, same = normalised(part, sent), [normalised(part, value) for value in same]
+            sent, *same = (normalised(part, value, slot.scope.zone) for value in (sent, *same))
         elif typed:
             return
         if as_json(sent) not in as_json(same):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,7 +40,11 @@ class Option(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Scope:
     variables: Mapping[str, Any]
-    now: datetime
+    now: datetime  # in the zone in which times are typed and shown
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.now.tzinfo or UTC
 
     def value(self, setting: Setting) -> Any:
         """What fails counts as null, as in FEEL: a half-filled form must still open."""

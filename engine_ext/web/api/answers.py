@@ -1,6 +1,7 @@
 """Routes that take the answers to a form."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from engine_ext.core.forms import Form
@@ -27,8 +28,9 @@ def start(
 
     Where the diagram has a start form, the variables must satisfy it.
     """
+    form = engine.versions.start_form(process, version)
     try:
-        variables = _checked(engine, variables)(engine.versions.start_form(process, version), {})
+        variables = _checked(variables)(form, {}, engine.calendars.now(process))
     except InvalidAnswers:
         # A repeat writes nothing, and the form may have changed since the first call.
         if key is None or not engine.cases.search(process=process, key=key, limit=1):
@@ -47,7 +49,7 @@ def complete(
 
     Where the task has a form, the variables must satisfy it, and a worker writes only its fields.
     """
-    return engine.complete(task, _checked(engine, variables), choice=choice, by=by)
+    return engine.complete(task, _checked(variables), choice=choice, by=by)
 
 
 def throw_error(
@@ -61,15 +63,15 @@ def throw_error(
 
     The task's form holds as for completing it, except that no field is required.
     """
-    return engine.tasks.throw_error(task, code, _checked(engine, variables, partial=True), by=by)
+    return engine.tasks.throw_error(task, code, _checked(variables, partial=True), by=by)
 
 
-def _checked(engine: Engine, sent: Mapping[str, Any] | None, partial: bool = False) -> FormAnswers:
-    def variables(form: Form | None, known: Mapping[str, Any]) -> Mapping[str, Any]:
+def _checked(sent: Mapping[str, Any] | None, partial: bool = False) -> FormAnswers:
+    def variables(form: Form | None, known: Mapping[str, Any], now: datetime) -> Mapping[str, Any]:
         if form is None:
             return sent or {}
         answers = Answers(own_copy(sent), partial=partial, others_allowed=can("owner"))
-        return fill(form, known, answers, engine.clock.now()).variables()
+        return fill(form, known, answers, now).variables()
 
     return variables
 

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -24,15 +25,16 @@ from engine_ext.web.pages.form_view import FormView
 
 def shown_for_task(task: Task, known: Mapping[str, Any]) -> FormView | None:
     definition = engine.versions.definition(task.process, str(task.version))
-    return shown(definition.forms.get(task.element), known)
+    now = engine.calendars.now(task.process, task.version)
+    return shown(definition.forms.get(task.element), known, now)
 
 
-def shown(form: Form | None, known: Mapping[str, Any]) -> FormView | None:
+def shown(form: Form | None, known: Mapping[str, Any], now: datetime) -> FormView | None:
     """With what was typed, if this request sent the form."""
     if form is None:
         return None
     typed = _typed(form.parts) if g.get("form_was_sent") else {}
-    filled = fill(form, known, Answers(typed, typed=True), engine.clock.now())
+    filled = fill(form, known, Answers(typed, typed=True), now)
     refusal = g.get("problem")
     problems = refusal.problems if isinstance(refusal, InvalidAnswers) else []
     return FormView(form, filled.slots, problems)
@@ -51,7 +53,7 @@ def note_posting() -> None:
         raise forms.ShowAgain
 
 
-def posted(form: Form | None, known: Mapping[str, Any]) -> dict[str, Any]:
+def posted(form: Form | None, known: Mapping[str, Any], now: datetime) -> dict[str, Any]:
     """The variables that the request writes. Raises InvalidInput."""
     others = forms.variables()
     if form is None:
@@ -61,7 +63,7 @@ def posted(form: Form | None, known: Mapping[str, Any]) -> dict[str, Any]:
         if name.partition(".")[0] in own:
             raise InvalidInput(f"{name!r:.80} belongs to the form, so it is not set as a variable.")
     answers = Answers(others | _typed(form.parts), typed=True, others_allowed=can("owner"))
-    return fill(form, known, answers, engine.clock.now()).variables()
+    return fill(form, known, answers, now).variables()
 
 
 def _typed(parts: Iterable[Part], row: Path = ()) -> Any:

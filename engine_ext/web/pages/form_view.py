@@ -82,7 +82,7 @@ class FormView:
         if kind == "checklist":
             ticked = slot.given if was_typed else slot.value
             return [as_text(each) for each in ticked] if isinstance(ticked, list) else []
-        return [as_text(slot.given) if was_typed else to_text(kind, slot.value)]
+        return [as_text(slot.given) if was_typed else to_text(kind, slot.value, slot.scope.zone)]
 
     def input_type(self, slot: Slot) -> str:
         """Text, where the browser would drop a value that it cannot read as the field's type."""

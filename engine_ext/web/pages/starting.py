@@ -16,7 +16,8 @@ pages = Pages("starting", __name__)
 def form(process: str) -> str:
     labels, version = layout.labels_of(process), request.form.get("version")
     start_form = engine.versions.start_form(process, version if version in labels else None)
-    return process_page("start.html", process, labels=labels, form=answers.shown(start_form, {}))
+    shown = answers.shown(start_form, {}, engine.calendars.now(process))
+    return process_page("start.html", process, labels=labels, form=shown)
 
 
 @pages.change(f"{PROCESS}/start", "worker", form)
@@ -26,7 +27,8 @@ def start(process: str) -> Response:
     if key and engine.cases.search(process=process, key=key):
         raise Conflict(f"There is a case with the reference {key!r} already.")
     version = forms.chosen("version")
-    variables = answers.posted(engine.versions.start_form(process, version), {})
+    start_form = engine.versions.start_form(process, version)
+    variables = answers.posted(start_form, {}, engine.calendars.now(process))
     case = engine.start(process, variables, key=key, version=version, by=user_name())
     return forms.done(
         f"The case has started on version {case.version}.", "cases.show", case_id=case.id
