@@ -160,7 +160,7 @@ class Engine:
             db, clock, *running, log, jobs, audit, *prediction, alarms, actions
         )
         self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
-        reader = HistoryReader(processes, versions, log, self.imports, ppis)
+        reader = HistoryReader(processes, versions, log, calendars, self.imports, ppis)
         answering = AnalysisJobs(
             db, clock, processes, log, erasure, jobs, audit, reader, worker.stopping
         )

@@ -334,3 +334,12 @@ def test_the_helicopter_challenger_licenses_exactly_those_who_pass_every_test():
                     written = {"passed": passes[first]} if first in tests else {}
                     case = engine.complete(case.tasks[elements.index(first)].id, written)
                 assert case.variables["passed"] == all(results), (version, order, results)
+
+
+def test_a_large_history_gets_the_same_answer_from_a_process_of_its_own(scratch, monkeypatch):
+    scratch.calendars.set("p", zone="Asia/Tokyo")
+    here = answered(scratch, Question(ppi="time")).answer
+    assert here.report.overview.first.utcoffset() == 9 * HOUR
+    monkeypatch.setattr(jobs, "SMALL", 100)
+    monkeypatch.setattr(HistoryAnalysis, "answers", None)  # in this process
+    assert answered(scratch, Question(ppi="time")).answer == here

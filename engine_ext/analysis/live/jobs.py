@@ -3,16 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
-from engine_ext.analysis.live.questions import Answer, HistoryAnalysis, Question
+from engine_ext.analysis.live.questions import Answer, Inquiry, Question, answers
 from engine_ext.analysis.live.reading import HistoryReader
 from engine_ext.analysis.live.store import Analysis, AnalysisStore, Coverage, as_stored
-from engine_ext.analysis.progress import between
+from engine_ext.analysis.progress import Progress, between
 from engine_ext.core.clock import Clock
 from engine_ext.core.errors import Conflict, EngineError, NotFound, Unavailable
 from engine_ext.db import Database
@@ -22,11 +22,13 @@ from engine_ext.runtime.processes import Processes
 from engine_ext.work.audit import Audit
 from engine_ext.work.incidents import describe
 from engine_ext.work.jobs import Job, Jobs
+from engine_ext.work.subprocesses import run_in_subprocess
 
 logger = logging.getLogger(__name__)
 
 MAX_WAITING = 5  # of one process
 MAX_ATTEMPTS = 3
+SMALL = 2000  # tasks; answering about so few is as quick as starting a process for it
 _JOB = "analyse"
 _LEASE = timedelta(minutes=3)  # renewed with every report of progress
 _REPORT_SECONDS = 1.0
@@ -113,10 +115,9 @@ class AnalysisJobs:
                 raise EngineError(f"Its node went silent {MAX_ATTEMPTS} times. Is memory short?")
             inquiry, case_ids = self._reader.inquire(process, analysis.question, since)
             covered = [case_id for case_id in case_ids if case_id <= last]
-            traces = self._reader.traces(covered, between(ticker.tick, 0, _READING))
-            history = HistoryAnalysis(inquiry, traces)
-            for answer in history.answers(between(ticker.tick, _READING, 1)):
-                self._advance(job, ticker.progress, answer)
+            with closing(self._answers(inquiry, covered, ticker.tick)) as found:
+                for answer in found:
+                    self._advance(job, ticker.progress, answer)
         except (_Interrupted, Unavailable):
             raise
         except Exception as error:
@@ -125,6 +126,20 @@ class AnalysisJobs:
             self._end(job, ticker.progress, describe(error))
         else:
             self._end(job, 1, None)
+
+    def _answers(
+        self, inquiry: Inquiry, case_ids: list[int], tick: Progress
+    ) -> Generator[Answer, None, None]:
+        traces = self._reader.traces(case_ids, between(tick, 0, _READING))
+        if inquiry.size <= SMALL:
+            yield from answers(inquiry, list(traces), between(tick, _READING, 1))
+        else:  # the child reports no progress while it is being sent the cases
+            yield from run_in_subprocess(
+                answers,
+                inquiry,
+                traces,
+                lambda share: tick(share and _READING + share * (1 - _READING)),
+            )
 
     def _advance(self, job: Job, progress: float, answer: Answer | None = None) -> None:
         self._write(job, lambda: self._store.advance(job.payload["analysis"], progress, answer))
@@ -173,10 +188,10 @@ class _Ticker:
         self.progress = 0.0
 
     def tick(self, progress: float) -> None:
-        self.progress = progress
+        self.progress = max(self.progress, progress)
         if self._stopping.is_set():
             raise _Interrupted
         if time.monotonic() - self._reported >= _REPORT_SECONDS:
             self._reported = time.monotonic()
             with suppress(Unavailable):  # a short outage must not cost the whole run
-                self._report(progress)
+                self._report(self.progress)

@@ -73,6 +73,7 @@ class Inquiry(Struct, frozen=True):
     target: Ppi | None
     diagrams: dict[str, bytes]  # by version
     active: str | None
+    size: int  # about how many tasks there are to read, or to replay in one run
     notes: list[str] = []  # about cases that were not read
 
 
@@ -123,3 +124,7 @@ class HistoryAnalysis:
             return None
         editor = DiagramEditor(diagrams[label])
         return label if any(activities_named(editor, name) for name in table.activities) else None
+
+
+def answers(inquiry: Inquiry, traces: list[Trace], progress: Progress) -> Iterator[Answer]:
+    return HistoryAnalysis(inquiry, traces).answers(progress)

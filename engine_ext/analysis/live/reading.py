@@ -6,14 +6,16 @@ from datetime import datetime, tzinfo
 
 from engine_ext.analysis.live.questions import Inquiry, Question
 from engine_ext.analysis.progress import Progress
+from engine_ext.core.calendars import Calendar
+from engine_ext.core.durations import time_zone
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.core.text import counted
 from engine_ext.history.imports import Imports
 from engine_ext.history.log import History
-from engine_ext.logs import LogOptions
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.service import Ppis
+from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Versions
 
@@ -25,6 +27,7 @@ class HistoryReader:
     _processes: Processes
     _versions: Versions
     _log: History
+    _calendars: Calendars
     _imports: Imports
     _ppis: Ppis
 
@@ -73,7 +76,8 @@ class HistoryReader:
         labels = (version.label for version in self._versions.list(process))
         diagrams = {label: self._versions.diagram(process, label) for label in labels}
         target, active = self._target(process, question), self._processes.get(process).active
-        return Inquiry(question, zone, target, diagrams, active, notes), case_ids
+        size = kept * max((question.cases or 0) // len(case_ids), 1)
+        return Inquiry(question, zone, target, diagrams, active, size, notes), case_ids
 
     def traces(self, case_ids: Sequence[int], progress: Progress) -> Iterator[Trace]:
         for done, trace in enumerate(self._log.traces_of(case_ids)):
@@ -82,8 +86,12 @@ class HistoryReader:
             yield trace
 
     def _zone(self, process: str, question: Question) -> tzinfo:
-        name = question.timezone or self._imports.settings(process).options.timezone
-        return LogOptions(timezone=name).zone()
+        if question.timezone:
+            return time_zone(question.timezone)
+        calendar = self._calendars.get(process)
+        if calendar == Calendar():  # nobody has set one
+            return self._imports.settings(process).options.zone()
+        return calendar.tzinfo
 
     def _target(self, process: str, question: Question) -> Ppi | None:
         ppi = None if question.ppi is None else self._ppis.get(process, question.ppi)

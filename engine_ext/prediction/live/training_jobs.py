@@ -137,8 +137,6 @@ class TrainingJobs:
         )
         traces = self._log.traces(process, after=after)
         result = train_in_subprocess(given, traces, self._ticker(job))
-        if result.error:
-            raise EngineError(result.error)
         model = open_model(result.files, request.target or Target()) if result.files else None
         with self._db.transaction():
             self._processes.lock(process)

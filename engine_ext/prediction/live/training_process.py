@@ -1,37 +1,17 @@
-"""Trains in a process of its own, so that a node never holds torch or stalls on it.
+"""Trains in a process of its own, so that a node never holds torch or stalls on it."""
 
-The child never sees the database. It reads its input and the cases from a pipe, so that no case's
-data reaches the disk, and leaves its progress and its result in a folder.
-"""
-
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime
-from itertools import chain
-from pathlib import Path
-from typing import IO
 
-import msgspec
 from msgspec import Struct
 
-from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Trace
 from engine_ext.prediction import training
 from engine_ext.prediction.live.comparison import Comparison, compare, hold_out
 from engine_ext.prediction.live.registry import open_model
 from engine_ext.prediction.live.targets import Target
 from engine_ext.prediction.training.settings import Settings
-
-_POLL_SECONDS = 0.25
-_PROGRESS = "progress"
-_RESULT = "result.json"
-_LOG = "log.txt"
+from engine_ext.work.subprocesses import run_in_subprocess
 
 
 class TrainingInput(Struct):
@@ -46,58 +26,20 @@ class TrainingInput(Struct):
 class Result(Struct):
     files: dict[str, bytes] | None = None
     comparison: Comparison | None = None
-    error: str | None = None
 
 
 def train_in_subprocess(
     given: TrainingInput, traces: Iterable[Trace], tick: Callable[[float], None]
 ) -> Result:
     """Calls `tick` with the progress every moment. If that raises, the child is ended."""
-    with tempfile.TemporaryDirectory(prefix="engine-ext-training-") as name:
-        folder = Path(name)
-        with (folder / _LOG).open("wb") as log:
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, name],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # a Ctrl-C is for the node, which then ends it in order
-            )
-        assert child.stdin is not None
-        try:
-            with suppress(BrokenPipeError):  # its log says why
-                _send(child.stdin, given, traces, tick)
-            while child.poll() is None:
-                tick(_read_progress(folder))
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(_POLL_SECONDS)
-        finally:
-            child.kill()
-            child.wait()
-            with suppress(BrokenPipeError):
-                child.stdin.close()
-        if child.returncode == 0:
-            return msgspec.json.decode((folder / _RESULT).read_bytes(), type=Result)
-        last_words = (folder / _LOG).read_text(errors="replace").strip().splitlines()[-1:]
-        ending = f"The training process ended with status {child.returncode}."
-        return Result(error=" ".join([ending, *last_words]))
+    [result] = run_in_subprocess(_train, given, traces, tick)
+    return result
 
 
-def _send(
-    pipe: IO[bytes], given: TrainingInput, traces: Iterable[Trace], tick: Callable[[float], None]
-) -> None:
-    """Pickled, as `multiprocessing` would: only this process writes to the pipe."""
-    for item in chain([given], traces, [None]):
-        pickle.dump(item, pipe)
-        tick(0)
-    pipe.flush()
-
-
-def _read_progress(folder: Path) -> float:
-    """The child appends a byte per percent, which cannot be read half-written."""
-    path = folder / _PROGRESS
-    return path.stat().st_size / 100 if path.exists() else 0
+def _train(
+    given: TrainingInput, traces: list[Trace], progress: Callable[[float], None]
+) -> list[Result]:
+    return [train_and_compare(given, traces, lambda share: progress(0.99 * share))]
 
 
 def train_and_compare(
@@ -131,27 +73,3 @@ def _weighted(traces: Iterable[Trace], weights: Mapping[str, float]) -> Iterator
         owed += max(weights.get(trace.case, 1), 1)
         yield from [trace] * int(owed)
         owed %= 1
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns only when the pipe closes
-    os._exit(1)
-
-
-def _main(folder: Path) -> None:
-    given, *traces = iter(lambda: pickle.load(sys.stdin.buffer), None)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    with (folder / _PROGRESS).open("ab", buffering=0) as bar:
-
-        def progress(share: float) -> None:
-            bar.write(b"." * (int(share * 99) - bar.tell()))
-
-        try:
-            result = train_and_compare(given, traces, progress)
-        except EngineError as error:
-            result = Result(error=str(error))
-    (folder / _RESULT).write_bytes(msgspec.json.encode(result))
-
-
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
