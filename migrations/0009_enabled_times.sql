@@ -2,6 +2,9 @@
 ALTER TABLE events ADD COLUMN enabled_at BIGINT;
 ALTER TABLE waits ADD COLUMN claimed_at BIGINT NOT NULL DEFAULT 0;
 
+CREATE INDEX assignment_notes ON events (case_id, element, id)
+    WHERE kind = 'note' AND activity IN ('Assigned', 'Unassigned');
+
 -- The engine's own events, which have an element, held the opening as their start. Claims were
 -- kept only as notes. The last one counts, if it was made by whoever did or holds the task.
 UPDATE events SET enabled_at = started_at, started_at = (
@@ -22,3 +25,5 @@ UPDATE waits SET claimed_at = COALESCE((
       AND note.at >= waits.opened_at
     ORDER BY note.id DESC LIMIT 1
 ), 0) WHERE assignee IS NOT NULL;
+
+DROP INDEX assignment_notes;

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 
@@ -45,13 +45,22 @@ class DataUse(Struct, frozen=True):
         return self.reads_all or re.search(pattern, self.mentions) is not None
 
 
+class FormUse(Struct, frozen=True):
+    """The variables of a task's form, which may lie in a file that the diagram only names."""
+
+    editable: frozenset[str] = frozenset()
+    shown: frozenset[str] = frozenset()  # in locked fields, texts and conditions
+
+
 class LoggedData:
     """A task writes a variable if it ever changes it, and reads one that it mostly hands on.
 
     That says nothing where an export repeats the variable on every later event.
     """
 
-    def __init__(self, traces: Iterable[Trace]) -> None:
+    def __init__(self, traces: Iterable[Trace], forms: Mapping[str, FormUse] | None = None) -> None:
+        """`forms` go by activity."""
+        self._forms = forms or {}
         self.values: dict[str, set[str]] = defaultdict(set)
         self._changed: Counter[tuple[str, str]] = Counter()
         self._kept: Counter[tuple[str, str]] = Counter()
@@ -70,7 +79,10 @@ class LoggedData:
         writes = {name for name in self.values if self._changed[activity, name]}
         varied = (name for name in self._sparse if len(self.values.get(name, ())) > _MANY_VALUES)
         handed_on = (n for n in varied if self._kept[activity, n] > self._changed[activity, n])
-        return DataUse(frozenset(writes), "\n".join(handed_on))
+        form = self._forms.get(activity, FormUse())
+        writes |= form.editable - self.values.keys()
+        seen = (form.shown - form.editable) | (form.editable - writes)
+        return DataUse(frozenset(writes), "\n".join([*handed_on, *seen]))
 
 
 def element_use(editor: DiagramEditor, element: Xml, logged: LoggedData) -> DataUse:

@@ -1,6 +1,6 @@
 """The questions that can be put to a log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from engine_ext.analysis.causes import find_causes
 from engine_ext.analysis.changes import OfficeChange
+from engine_ext.analysis.data_use import FormUse
 from engine_ext.analysis.filters import CaseFilter
 from engine_ext.analysis.forecasts import Forecaster
 from engine_ext.analysis.paths import find_loops, find_variants
@@ -82,11 +83,19 @@ class LogAnalysis:
             )
         return replace(answer, notes=notes)
 
-    def suggest(self, diagram: bytes | None = None, progress: Progress = silent) -> Suggestions:
-        """With the process's BPMN file, each structural proposal comes as an edited copy of it."""
+    def suggest(
+        self,
+        diagram: bytes | None = None,
+        progress: Progress = silent,
+        forms: Mapping[str, FormUse] | None = None,
+    ) -> Suggestions:
+        """With the process's BPMN file, each structural proposal comes as an edited copy of it.
+
+        `forms` tells, by activity, what the forms in files of their own ask for and show.
+        """
         cases = len(self._table.traces)
         forecaster = self._forecaster(min(max(_SEARCH_TASKS * cases // len(self._table), 1), cases))
-        return ProposalSearch(forecaster, self._selected, self._paths, diagram).run(progress)
+        return ProposalSearch(forecaster, self._selected, self._paths, diagram, forms).run(progress)
 
     def teams(self) -> list[TeamSummary]:
         return summarise_teams(self.model)

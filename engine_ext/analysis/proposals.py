@@ -1,6 +1,6 @@
 """What to try: candidates are screened, and the best are confirmed on fresh random draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 from engine_ext.analysis import candidates
 from engine_ext.analysis.challenger import Challenger
 from engine_ext.analysis.changes import OfficeChange
-from engine_ext.analysis.data_use import LoggedData
+from engine_ext.analysis.data_use import FormUse, LoggedData
 from engine_ext.analysis.dependencies import PassesData, check_independent
 from engine_ext.analysis.experiment_length import ExperimentLength, experiment_length
 from engine_ext.analysis.forecasts import Forecaster
@@ -63,11 +63,16 @@ class Suggestions(Struct, frozen=True):
 
 class ProposalSearch:
     def __init__(
-        self, forecaster: Forecaster, selected: Flags, paths: CriticalPaths, diagram: bytes | None
+        self,
+        forecaster: Forecaster,
+        selected: Flags,
+        paths: CriticalPaths,
+        diagram: bytes | None,
+        forms: Mapping[str, FormUse] | None = None,
     ) -> None:
         self._forecaster, self._model, table = forecaster, forecaster.model, forecaster.model.table
         self._selected, self._paths, self._diagram = selected, paths, diagram
-        self._logged = LoggedData(table.traces)
+        self._logged = LoggedData(table.traces, forms)
         self._ruled_out: list[RuledOut] = []
         if diagram is not None:
             _check_belongs(diagram, table.activities)

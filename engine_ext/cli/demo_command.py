@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from engine_ext.analysis.wording import cost
 from engine_ext.cli.options import console, json_option, print_json, progress
 from engine_ext.core.text import percent, span
 from engine_ext.mining.model import ProcessModel
@@ -123,6 +124,7 @@ def _improvement(story: ImprovementStory) -> list[RenderableType]:
     given = f"The engine was given only version A and its first {story.history:,} cases."
     if not (wait and proposal and proposal.experiment and trial):
         return [f"{given} It has no new version to show yet."]
+    price = cost(proposal.extra_people, proposal.extra_work_share)
     means = {"On A": trial.mean_seconds_on_a, "On the proposal": trial.mean_seconds}
     verdict = "There is no verdict yet."
     if trial.winner:
@@ -134,9 +136,10 @@ def _improvement(story: ImprovementStory) -> list[RenderableType]:
         f"{given} It found {percent(wait.share)} of all time between {wait.source} and the end of "
         f"{wait.target}, and proposed:",
         Text(f"{proposal.summary}.", "bold"),
-        f"It expected cases to take {percent(-proposal.difference.share)} less time, and a verdict "
-        f"after about {proposal.experiment.cases:,} cases. It wrote that diagram. The simulated "
-        "owner confirmed that no test needs another's result, and started the experiment.",
+        f"It expected cases to take {percent(-proposal.difference.share)} less time, for {price}, "
+        f"and a verdict after about {proposal.experiment.cases:,} cases. It wrote that diagram. "
+        "The simulated owner confirmed that no test needs another's result, and started the "
+        "experiment.",
         _bars([(name, n / max(means.values()), span(n)) for name, n in means.items()], "blue"),
         Text(
             f"Both are the same {trial.cases:,} applicants, and {trial.same_outcome:,} of them got "

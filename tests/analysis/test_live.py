@@ -1,6 +1,9 @@
 """`engine.analysis`: questions about a process's own history, and from an answer to a test."""
 
+import json
+import random
 from datetime import timedelta
+from heapq import heappop, heappush
 from itertools import permutations, product
 
 import pytest
@@ -10,6 +13,7 @@ from engine_ext.analysis import CaseFilter, LogAnalysis, OfficeChange
 from engine_ext.analysis.live import jobs, reading, store
 from engine_ext.analysis.live.questions import HistoryAnalysis, Question
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.diagrams.builder import Diagram
 from engine_ext.runtime.posting import PostedEvent
 from engine_ext.simulation.demo import licensing
 from engine_ext.simulation.playing import Play
@@ -314,6 +318,59 @@ def test_the_challenger_keeps_the_called_processes_of_the_version_that_it_change
         label = engine.analysis.deploy("p", done.id, 1, confirmed=questions).label
         case = run_case(engine, label)
         assert [e.activity for e in engine.history(case.id) if e.kind == "task"][-1] == "Stamp"
+
+
+@pytest.mark.parametrize(
+    ("component", "is_free"),
+    [
+        ({"type": "textfield", "key": "advice"}, True),
+        ({"type": "checkbox", "key": "safe", "readonly": True}, False),
+        ({"type": "text", "text": "The inspector says: {{safe}}"}, False),
+        ({"type": "textfield", "key": "advice", "conditional": {"hide": "=safe"}}, False),
+    ],
+)
+def test_a_form_file_is_kept_and_shows_what_a_task_reads(clock, component, is_free):
+    name, bpmn = permit()
+    bpmn = bpmn.replace(b'name="Consult"', b'name="Consult" camunda:formRef="consult"')
+    form = json.dumps({"id": "consult", "type": "default", "components": [component]})
+    with Engine(":memory:", clock=clock) as engine:
+        engine.deploy((name, bpmn), ("consult.form", form.encode()))
+        engine.imports.add("p", cases(30))
+        done = answered(engine, Question("suggest"))
+        found = done.answer.suggestions
+        assert (PARALLEL in [each.change for each in found.proposals]) == is_free
+        if is_free:
+            new = engine.analysis.deploy("p", done.id, 1, confirmed=found.proposals[0].questions)
+            tasks = engine.start("p", version=new.label).tasks
+            assert sorted(task.form[0].name for task in tasks) == ["advice", "safe"]
+        else:
+            assert found.ruled_out[0].reason == "Consult reads safe, which Inspect writes."
+
+
+def test_claims_show_a_queue_that_behaves_as_erlangs_formula_says(clock):
+    """A case an hour, 1.6 hours of work. A third clerk leaves a mean wait of 0.31 hours."""
+    diagram, chance = Diagram("p"), random.Random(1)
+    diagram.chain(*map(diagram.add, ("startEvent", "userTask", "endEvent")))
+    with Engine(":memory:", clock=clock) as engine:
+        engine.deploy(("p.bpmn", diagram.to_xml()))
+        agenda, free, now = [], [(0, "kim"), (0, "lee")], 0
+        for number in range(600):
+            now += chance.expovariate(1)
+            since, who = heappop(free)
+            begin = max(now, since)
+            heappush(free, (end := begin + chance.expovariate(1 / 1.6), who))
+            agenda += [(now, 0, number, who), (begin, 2, number, who), (end, 1, number, who)]
+        tasks, first = {}, clock.now()
+        for hours, step, number, who in sorted(agenda):
+            clock.advance(first + hours * HOUR - clock.now())
+            if step:
+                (engine.complete if step == 1 else engine.tasks.claim)(tasks[number], by=who)
+            else:
+                tasks[number] = engine.start("p").tasks[0].id
+        [team] = engine.analysis.report("p").teams
+        assert (sorted(team.members), team.load) == (["kim", "lee"], pytest.approx(0.8, abs=0.08))
+        hired = engine.analysis.what_if("p", OfficeChange(hire=("kim",))).changed
+        assert hired.low < (1.6 + 0.313) * 3600 < hired.high < 2.6 * 3600
 
 
 def test_the_helicopter_challenger_licenses_exactly_those_who_pass_every_test():

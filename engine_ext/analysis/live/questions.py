@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from engine_ext.analysis.changes import OfficeChange
+from engine_ext.analysis.data_use import FormUse
 from engine_ext.analysis.filters import CaseFilter
 from engine_ext.analysis.log_analysis import LogAnalysis
 from engine_ext.analysis.progress import Progress, between
@@ -65,13 +66,18 @@ class VersionFilter(CaseFilter, frozen=True, kw_only=True):
         return flags
 
 
+class DeployedDiagram(Struct, frozen=True):
+    bpmn: bytes
+    forms: dict[str, FormUse]  # by the task's name
+
+
 class Inquiry(Struct, frozen=True):
     """A question, with all that the engine knows about it but the cases."""
 
     question: Question
     zone: tzinfo
     target: Ppi | None
-    diagrams: dict[str, bytes]  # by version
+    diagrams: dict[str, DeployedDiagram]  # by version
     active: str | None
     size: int  # about how many tasks there are to read, or to replay in one run
     notes: list[str] = []  # about cases that were not read
@@ -93,9 +99,10 @@ class HistoryAnalysis:
 
     def suggest(self, progress: Progress) -> tuple[Suggestions, str | None]:
         """Also returns the version whose diagram it has edited."""
-        label = self._version_behind_cases()
-        diagram = None if label is None else self._inquiry.diagrams[label]
-        return self._log.suggest(diagram, progress), label
+        if (label := self._version_behind_cases()) is None:
+            return self._log.suggest(None, progress), None
+        diagram = self._inquiry.diagrams[label]
+        return self._log.suggest(diagram.bpmn, progress, diagram.forms), label
 
     def answers(self, progress: Progress) -> Iterator[Answer]:
         """The last is the whole. A report comes early, as its proposals take much longer."""
@@ -122,7 +129,7 @@ class HistoryAnalysis:
         label, *others = labels - {None} or {self._inquiry.active}
         if others or label is None or label not in diagrams:
             return None
-        editor = DiagramEditor(diagrams[label])
+        editor = DiagramEditor(diagrams[label].bpmn)
         return label if any(activities_named(editor, name) for name in table.activities) else None
 
 

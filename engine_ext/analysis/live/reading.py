@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
-from engine_ext.analysis.live.questions import Inquiry, Question
+from engine_ext.analysis.data_use import FormUse
+from engine_ext.analysis.live.questions import DeployedDiagram, Inquiry, Question
 from engine_ext.analysis.progress import Progress
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import time_zone
@@ -18,6 +19,7 @@ from engine_ext.ppis.service import Ppis
 from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Versions
+from engine_ext.spiff import Definition
 
 MAX_EVENTS = 1_000_000  # tasks and rules, all held in memory
 
@@ -74,7 +76,7 @@ class HistoryReader:
         if not case_ids:
             raise InvalidInput(" ".join(["No case is left to analyse.", *notes]))
         labels = (version.label for version in self._versions.list(process))
-        diagrams = {label: self._versions.diagram(process, label) for label in labels}
+        diagrams = {label: _diagram(self._versions.definition(process, label)) for label in labels}
         target, active = self._target(process, question), self._processes.get(process).active
         size = kept * max((question.cases or 0) // len(case_ids), 1)
         return Inquiry(question, zone, target, diagrams, active, size, notes), case_ids
@@ -98,3 +100,13 @@ class HistoryReader:
         if ppi and ppi.target is None:
             raise InvalidInput(f"The PPI {ppi.name!r} has no target, so no case can miss it.")
         return ppi
+
+
+def _diagram(definition: Definition) -> DeployedDiagram:
+    forms = {}
+    for element in definition.elements.values():
+        if form := definition.forms.get(element.id):
+            fields = {field.name.partition(".")[0]: field.read_only for field in form.fields}
+            editable = frozenset(name for name, is_locked in fields.items() if not is_locked)
+            forms[element.name] = FormUse(editable, form.reads.union(fields))
+    return DeployedDiagram(definition.files[definition.diagram], forms)

@@ -6,7 +6,6 @@ import msgspec
 from flask import request
 from werkzeug import Response
 
-from engine_ext.analysis import Proposal
 from engine_ext.analysis.wording import cost, span_range
 from engine_ext.core.errors import Conflict, InvalidModel
 from engine_ext.diagrams import Overlays
@@ -40,7 +39,7 @@ def proposal(process: str, analysis_id: int, rank: int) -> str:
         proposal=new.proposal,
         incumbent=new.incumbent,
         interval=span_range(-gain.high, -gain.low),
-        cost=_cost(new.proposal),
+        cost=cost(new.proposal.extra_people, new.proposal.extra_work_share),
         before=diagram(old.files[old.diagram], before),
         after=diagram(new.files[old.diagram], after),
         difference=difference,
@@ -77,12 +76,6 @@ def take_up(process: str, analysis_id: int, rank: int) -> Response:
     )
     message = f"Version {report.versions[1].label} is deployed, and the experiment has started."
     return forms.done(message, "experiments.show", process=process)
-
-
-def _cost(proposal: Proposal) -> str | None:
-    """None where the history shows no work, so that extra work would not show either."""
-    shows_work = proposal.changed.work_seconds > 0
-    return cost(proposal.extra_people, proposal.extra_work_share) if shows_work else None
 
 
 def _digest(process: str, analysis_id: int, rank: int) -> str:
