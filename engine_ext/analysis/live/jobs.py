@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 MAX_WAITING = 5  # of one process
 MAX_ATTEMPTS = 3
-SMALL = 2000  # tasks; answering about so few is as quick as starting a process for it
+SMALL = 500  # tasks; answering about so few is as quick as starting a process for it
 _JOB = "analyse"
 _LEASE = timedelta(minutes=3)  # renewed with every report of progress
 _REPORT_SECONDS = 1.0
