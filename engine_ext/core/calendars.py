@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -87,7 +87,7 @@ class _Year(NamedTuple):
         return min(self.worked[begun - 1] + (moment - self.opens[begun - 1]), self.worked[begun])
 
 
-class Calendar(Struct, frozen=True):
+class Calendar(Struct, frozen=True, cache_hash=True):
     """A working day is one that has hours, and is neither a holiday nor closed.
 
     >>> office = Calendar("Europe/Amsterdam", holidays="NL")
@@ -106,6 +106,12 @@ class Calendar(Struct, frozen=True):
 
     def day_of(self, moment: datetime) -> date:
         return moment.astimezone(self.tzinfo).date()
+
+    def local(self, moment: datetime) -> datetime:
+        """With the zone's offset: `today()` is then the office's, and `now() + …` stays exact."""
+        return moment.astimezone(
+            timezone(moment.astimezone(self.tzinfo).utcoffset() or timedelta())
+        )
 
     def end_of(self, day: date) -> datetime:
         """The day's last moment, in UTC."""

@@ -65,11 +65,25 @@ class DeadlineAccount(Struct):
     started: datetime | None = None
     changes: list[Pause | Extension | NewDate] = []
     recorded: datetime | None = None  # the date in the case's history; none while it is paused
+    # With these two, a pause can be counted to its end when the rule is gone.
+    length: str = ""
+    updated: datetime | None = None
 
     @property
     def open_pause(self) -> Pause | None:
         pauses = (each for each in reversed(self.changes) if isinstance(each, Pause))
         return next((pause for pause in pauses if pause.ended is None), None)
+
+    def set_paused(self, paused: bool, now: datetime) -> None:
+        """A pause that begins as another ends, as from one step to the next, goes on with it."""
+        if pause := self.open_pause:
+            pause.ended = None if paused else now
+        elif paused:
+            last = self.changes[-1] if self.changes else None
+            if isinstance(last, Pause) and last.ended == now:
+                last.ended = None
+            else:
+                self.changes.append(Pause(now))
 
     def state(self, rule: DeadlineRule, calendar: Calendar, now: datetime) -> Deadline:
         used = sum(isinstance(change, Extension) for change in self.changes)
@@ -87,8 +101,7 @@ class DeadlineAccount(Struct):
                 case Pause(began, ended) if began <= due:  # a later one saves nothing
                     began = max(began, counted_until)
                     counted_until, paused = max(ended or now, began), ended is None
-                    lost = term.lost_between(began, counted_until, calendar)
-                    due = lost.after(due, calendar) if lost.period.span else due
+                    due = term.put_off(due, began, counted_until, calendar)
         if paused:
             return Deadline(rule.name, "paused", due, left)
         return Deadline(rule.name, "overdue" if now > due else "running", due, left)

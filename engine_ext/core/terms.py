@@ -1,7 +1,7 @@
 """A length of time as a law or a contract states it: "40 working days", "8 weeks", "4 hours"."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -39,14 +39,22 @@ class Term:
             return calendar.add_working_time(start, span)
         return self.period.after(start.astimezone(UTC))
 
-    def lost_between(self, paused: datetime, resumed: datetime, calendar: Calendar) -> "Term":
-        """What a pause takes from a term of this kind: in days, those that began during it."""
+    def put_off(
+        self, due: datetime, paused: datetime, resumed: datetime, calendar: Calendar
+    ) -> datetime:
+        """By what a pause takes from a term of this kind: in days, those that began during it."""
         first, last = calendar.day_of(paused), calendar.day_of(resumed)
         if self.in_days:
-            span = timedelta(calendar.working_days(first, last)) if self.working else last - first
+            lost = timedelta(calendar.working_days(first, last)) if self.working else last - first
         else:
-            span = calendar.working_time(paused, resumed) if self.working else resumed - paused
-        return Term(Period(span=span), self.in_days, self.working)
+            lost = calendar.working_time(paused, resumed) if self.working else resumed - paused
+        if lost:
+            due = replace(self, period=Period(span=lost)).after(due, calendar)
+        if due >= resumed or not self.in_days:
+            return max(due, resumed)
+        # It must not run out while it stands still, as from its last day into a weekend.
+        day = calendar.add_working_days(last - timedelta(1), 1) if self.working else last
+        return calendar.end_of(day)
 
 
 def is_working_term(text: str) -> bool:

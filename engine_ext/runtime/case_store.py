@@ -117,6 +117,10 @@ class CaseStore:
             step.add("start", "Started", variables, participant=by, at=started_at)
             yield from self._run(step, began)
 
+    def deliver_kept(self, step: Step) -> None:
+        """Now, for a caller who wants to see the result. Every step does so at its end."""
+        self._mailbox.deliver_kept(step)
+
     def lock(self, case_id: int) -> Origin | None:
         """Holds a case until the transaction ends. Gives its origin, or None unless it is open."""
         sql = "SELECT origin, ended_at FROM cases WHERE id = ? FOR UPDATE"

@@ -37,7 +37,10 @@ def clock_rules(definition: Definition, owners: OwnersClocks | None) -> ClockRul
 
 
 def _pausing(rule: DeadlineRule, elements: Mapping[str, Element]) -> frozenset[str]:
-    """The named elements, and those inside them or on their boundaries."""
+    """The named elements, and those inside them or on their boundaries.
+
+    Not start events: that of an event subprocess waits long before the subprocess runs.
+    """
 
     def is_within(element: Element | None) -> bool:
         return element is not None and (
@@ -46,4 +49,6 @@ def _pausing(rule: DeadlineRule, elements: Mapping[str, Element]) -> frozenset[s
             or is_within(elements.get(element.attached_to or element.parent))
         )
 
-    return frozenset(key for key, element in elements.items() if is_within(element))
+    return frozenset(
+        key for key, each in elements.items() if each.type != "startEvent" and is_within(each)
+    )

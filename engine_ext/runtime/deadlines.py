@@ -1,6 +1,6 @@
 """Defining legal deadlines, and extending or moving one case's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -47,6 +47,7 @@ class Deadlines:
 
     def __post_init__(self) -> None:
         self._versions.before_deployment(_check_diagram)
+        self._versions.advised_by(self._steps_missing_in)
         self._calendars.on_change(self._update_later)
         self._jobs.register(_ALL_CASES, self._update_all)
         self._jobs.register(_ONE_CASE, self._update_one)
@@ -146,9 +147,22 @@ class Deadlines:
             keeper.change(name, change)
             after = keeper.state(name)
             verb = "extended" if isinstance(change, Extension) else "moved"
-            step.audit(f"deadline {verb}", name=name)
+            step.audit(f"deadline {verb}", name=name, was=state.due, due=after.due)
             step.give_reason(f"Why the deadline was {verb}", reason)
         return after
+
+    def _steps_missing_in(self, definition: Definition) -> Iterator[str]:
+        """As when a step at which an owner's deadline pauses has been renamed."""
+        if not self._processes.exists(definition.process):
+            return
+        known = _names_of(definition.elements.values())
+        for rule in self.owners(definition.process).values():
+            for step in rule.paused_during:
+                if step not in known:
+                    yield (
+                        f"The owner's deadline {rule.name!r} pauses during {step!r}, which this "
+                        "version lacks. If another step takes its place, add that to the deadline."
+                    )
 
     def _put(self, process: str, name: str, rule: DeadlineRule | None, by: str | None) -> None:
         with self._db.transaction():
@@ -164,7 +178,7 @@ class Deadlines:
             self._update_later(process)
 
     def _update_later(self, process: str, after: int = 0) -> None:
-        key = f"{_ALL_CASES}:{process}"
+        key = f"{_ALL_CASES}:{after}:{process}"  # a later batch must not replace a new beginning
         self._jobs.schedule(_ALL_CASES, {"after": after}, key=key, process=process)
 
     def _update_all(self, job: Job) -> None:
@@ -203,8 +217,12 @@ def _check_diagram(definition: Definition) -> None:
         _check_steps(rule, definition.elements.values())
 
 
+def _names_of(elements: Iterable[Element]) -> dict[str, None]:
+    return dict.fromkeys(name for each in elements for name in (each.name, each.id))
+
+
 def _check_steps(rule: DeadlineRule, elements: Iterable[Element]) -> None:
-    known = dict.fromkeys(name for each in elements for name in (each.name, each.id))
+    known = _names_of(elements)
     with located(f"The deadline {rule.name!r}"):
         for name in rule.paused_during:
             one_of("step", name, known)

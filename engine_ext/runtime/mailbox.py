@@ -55,7 +55,8 @@ class Mailbox:
             execution.fire_timers(until=sent_at)
             if execution.waits() != before:
                 return True
-        if message.status == "held" or (problem := self._objection(step, message)):
+        tokens = [token for _, token in (fitting if message.kind == "signal" else fitting[:1])]
+        if message.status == "held" or (problem := self._objection(step, message, tokens)):
             self.hold(message, case, message.problem if message.status == "held" else problem)
             self._report_held(message)
             return False
@@ -64,7 +65,7 @@ class Mailbox:
             return False
         self.delivered(message, case.id)
         actor, step.by = step.by, message.sent_by
-        for _, token in fitting if message.kind == "signal" else fitting[:1]:
+        for token in tokens:
             if any(wait.token == token for wait in execution.waits()):  # unless one interrupted it
                 self._answer(step, message, token, values.loads(variables))
         step.by = actor
@@ -93,6 +94,7 @@ class Mailbox:
             return False
         if self.store.select("case_id = ? AND token = ?", (row.id, token)):
             raise Conflict(f"Task {task_id(row.id, token)} has its result already.")
+        step.running(or_suspended=True).check_answer(token, variables)
         now = to_micros(step.now)
         result = MessageRow(
             kind="result" if error is None else "error",
@@ -222,11 +224,14 @@ class Mailbox:
             ],
         )
 
-    def _objection(self, step: Step, message: MessageRow) -> str | None:
+    def _objection(self, step: Step, message: MessageRow, tokens: list[int]) -> str | None:
         if self.is_copy(message, Addressee(step.row.id, step.row.key, step.row.process)):
             return COPY
+        variables = values.loads(message.variables)
         try:
-            values.dumps(step.variables | values.loads(message.variables))
+            values.dumps(step.variables | variables)
+            for token in tokens:
+                step.running().check_answer(token, variables)
         except InvalidInput as error:
             return str(error)
         return None

@@ -92,8 +92,6 @@ class Repairs:
             name = execution.definition.elements[wait.element].name
             current.act("Timer rescheduled", timer=name, due=moment)
             execution.reschedule(timer, moment)
-            if current.can_move:
-                execution.fire_timers()
 
         return self._repair(case_id, set_due, reason, dry_run, None, by)
 
@@ -113,6 +111,11 @@ class Repairs:
             before = _positions(step, execution)
             step.give_reason("Reason for the repair", reason)
             change(step, execution)
+            # What would happen the next moment belongs to what the repair does.
+            self._store.deliver_kept(step)
+            if step.can_move:
+                execution.fire_timers()
+                self._store.deliver_kept(step)
             after = _positions(step, execution)
             events = (from_row(0, row) for row in step.event_rows)
             report = RepairReport(

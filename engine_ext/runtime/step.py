@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -101,9 +101,8 @@ class Step:
         """Comes before an execution on this definition is started, loaded or migrated."""
         self.definition = definition
         self.clocks = clock_rules(definition, self.settings.get(OWNERS_CLOCKS))
-        if self.clocks:  # for `today()`; a fixed offset keeps arithmetic with `now()` exact
-            offset = self.now.astimezone(self.clocks.calendar.tzinfo).utcoffset()
-            self.now = self.now.astimezone(timezone(offset or timedelta(0)))
+        if self.clocks:
+            self.now = self.clocks.calendar.local(self.now)
 
     @property
     def calendar(self) -> Calendar:
@@ -145,6 +144,7 @@ class Step:
 
     def edit(self, variables: dict[str, Any]) -> None:
         """Sets the variables that an operator gives."""
+        variables = self.execution.writable(variables) if self.execution else variables
         self.edited("Variables set", variables)
         if self.execution and self.execution.definition.runs_here != "never":
             self.execution.edit(variables)
@@ -185,9 +185,12 @@ class Step:
         row.activity_count += kind in ACTIVITY_KINDS
 
     def act(self, action: str, kind: Kind = "note", **data: Any) -> None:
-        """Records an operator's action, in the history and in the audit trail."""
+        """Records an operator's action, in the history and in the audit trail.
+
+        The trail outlasts an erasure, so `data` must hold nothing of the case's own.
+        """
         self.add(kind, action, data, participant=self.by)
-        self.audit(action.lower())
+        self.audit(action.lower(), **data)
 
     def give_reason(self, title: str, reason: str | None) -> None:
         """In the history alone, so that it is erased with the case."""

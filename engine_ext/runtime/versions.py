@@ -1,7 +1,7 @@
 """Deploying diagrams as versions that run side by side."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -43,6 +43,7 @@ class Version(msgspec.Struct, eq=False):
 
 
 Check = Callable[[Definition], object]
+Adviser = Callable[[Definition], Iterable[str]]
 Experiment = Callable[[str], Sequence[str]]
 ActivationListener = Callable[[Definition, str | None], object]
 
@@ -59,6 +60,7 @@ class Versions:
         self._definitions: dict[tuple[str, str], Definition] = {}
         self._uncommitted: set[tuple[str, str]] = set()
         self._checks: list[Check] = []
+        self._advisers: list[Adviser] = []
         self._listeners: list[ActivationListener] = []
         self._start_forms: dict[str, tuple[int, Form | None]] = {}  # with the stamp
         self._experiments: list[Experiment] = []
@@ -69,6 +71,10 @@ class Versions:
     def before_deployment(self, check: Check) -> None:
         """Calls `check(definition)` on each diagram. An `InvalidInput` from it refuses that."""
         self._checks.append(check)
+
+    def advised_by(self, adviser: Adviser) -> None:
+        """`adviser(definition)` gives further notes on a diagram that has passed its checks."""
+        self._advisers.append(adviser)
 
     def on_activation(self, listener: ActivationListener) -> None:
         """Calls `listener(definition, by)` in the transaction that makes a version active.
@@ -231,6 +237,9 @@ class Versions:
                 problems.append(Problem(str(error), definition.process, definition.diagram))
         if problems:
             raise InvalidModel(problems)
+        advice = [text for adviser in self._advisers for text in adviser(definition)]
+        notes = [Problem(text, definition.process, definition.diagram) for text in advice]
+        definition = dataclasses.replace(definition, notes=definition.notes + notes)
         return Draft(definition, base, [each.process for each in others])
 
     def _routing(self, process: str) -> Routing:

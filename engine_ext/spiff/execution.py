@@ -16,7 +16,7 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.model import Element, Wait
 from engine_ext.spiff import migration, repair
 from engine_ext.spiff import state as stored
-from engine_ext.spiff.deadlines import DeadlineKeeper
+from engine_ext.spiff.deadlines import DeadlineKeeper, release_unruled
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Host, Workflow
@@ -116,6 +116,8 @@ class Execution:
         """Fires all that are due, earliest first, each after the one before has run its course."""
         workflow = self._workflow
         workflow.renew_allowance()
+        if workflow.deadlines:  # an owner may have changed their rules since the last step
+            workflow.deadlines.update()
         now = to_micros(min(until or workflow.host.now, workflow.host.now))
         armed = workflow.event_manager.tasks
         workflow.new_timers = list(armed.values())
@@ -158,16 +160,23 @@ class Execution:
     def edit(self, variables: dict[str, Any]) -> None:
         """Sets the case's own variables for an operator. Timers and due dates follow them."""
         workflow = self._workflow
-        self.check_writable(variables)
         workflow.renew_allowance()
+        if workflow.deadlines:
+            with _as_invalid_input():
+                workflow.deadlines.correct_starts(variables)
         workflow.data.update(variables)
         workflow.follow(variables.keys())
         workflow.do_engine_steps()
 
-    def check_writable(self, variables: dict[str, Any]) -> None:
-        if self.deadlines:
-            with _as_invalid_input():
-                self.deadlines.guard(variables)
+    def writable(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Those of them that are to be written. Raises InvalidInput if a deadline refuses one."""
+        with _as_invalid_input():
+            return self.deadlines.writable(variables) if self.deadlines else variables
+
+    def check_answer(self, token: int, variables: dict[str, Any]) -> None:
+        """Raises InvalidInput if a deadline would refuse what ends this wait."""
+        name = self._workflow.tasks[token].task_spec.result_variable
+        self.writable({name: variables} if name else variables)
 
     @property
     def deadlines(self) -> DeadlineKeeper | None:
@@ -177,13 +186,10 @@ class Execution:
         """After an owner has changed them. What followed a deadline that is gone runs again."""
         workflow = self._workflow
         workflow.renew_allowance()
-        stored = workflow.task_tree.internal_data.get("deadlines", {})
-        clocks = workflow.host.clocks
-        gone = stored.keys() - (clocks.deadlines.keys() if clocks else set())
-        for name in gone:
-            del stored[name]
-            workflow.host.edited("Deadline released", {name: workflow.data.get(name)})
-        workflow.follow(gone)
+        if workflow.deadlines:
+            with _as_invalid_input():
+                workflow.deadlines.check_starts()
+        workflow.follow(release_unruled(workflow))
         workflow.do_engine_steps()
 
     def reschedule(self, token: int, due: datetime) -> None:

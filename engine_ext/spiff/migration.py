@@ -7,6 +7,7 @@ from SpiffWorkflow.util.task import TaskState
 from engine_ext.core.errors import Conflict
 from engine_ext.core.model import Flow
 from engine_ext.spiff import state
+from engine_ext.spiff.deadlines import stored_accounts
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
@@ -36,8 +37,10 @@ def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Wo
     for token in holders:
         if isinstance(token.task_spec, Scope):
             _check_parallel_paths(token, old)
+    deadlines = {*stored_accounts(old), *(new.host.clocks.deadlines if new.host.clocks else ())}
     for token in holders:
         _correlate_anew(token, old.tasks[token.id].task_spec)
+        _time_anew(token, old.tasks[token.id].task_spec, deadlines)
         _arm_new_events(token, old.tasks[token.id].task_spec, mapping)
     new.do_engine_steps()
     return new
@@ -140,6 +143,18 @@ def _correlate_anew(token: Token, was: Node) -> None:
             )
         except Failure as failure:
             raise Conflict(f"At {spec.name!r}: {failure}") from None
+
+
+def _time_anew(token: Token, was: Node, deadlines: set[str]) -> None:
+    """A timer keeps its time, unless it is written differently and either way reads a deadline."""
+    spec = token.task_spec
+    if spec.wait_kind == "timer" and token.state == TaskState.WAITING:
+        old, new = was.event_definition, spec.event_definition
+        if old.source != new.source and deadlines & (old.reads | new.reads):
+            try:
+                new.reset(token)
+            except Failure as failure:
+                raise Conflict(f"At {spec.name!r}: {failure}") from None
 
 
 def _listeners(holder: Node) -> list[Node]:

@@ -141,19 +141,18 @@ class Token(Task):
     def write(self, variables: Variables) -> None:
         """Sets each variable in the scope that it belongs to, and notes it for the event log."""
         if variables:
-            self._note(variables)
-            self.pass_out(self.task_spec.absorb(self, variables))
+            self.pass_out(self.task_spec.absorb(self, self._note(variables)))
 
     def export(self, variables: Variables) -> None:
         """Like `write`, for results that the element itself may not hold back."""
         if variables:
-            self._note(variables)
-            self.pass_out(variables)
+            self.pass_out(self._note(variables))
 
-    def _note(self, variables: Variables) -> None:
+    def _note(self, variables: Variables) -> Variables:
         if self.workflow.deadlines:
-            self.workflow.deadlines.guard(variables)
+            variables = self.workflow.deadlines.writable(variables)
         self.written = self.written | variables if self.written else variables
+        return variables
 
     def pass_out(self, variables: Variables) -> None:
         token = self

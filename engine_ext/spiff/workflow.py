@@ -143,6 +143,10 @@ class Workflow(BpmnWorkflow):
     def calendar(self) -> Calendar | None:
         return self.host.clocks.calendar if self.host.clocks else None
 
+    def local(self, moment: datetime) -> datetime:
+        """For an expression that is evaluated as of an earlier moment."""
+        return self.host.clocks.calendar.local(moment) if self.host.clocks else moment
+
     def issue(self) -> int:
         self.issued += 1
         return self.issued

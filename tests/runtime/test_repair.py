@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -18,6 +19,7 @@ from tests.runtime.models import (
     timer,
 )
 from tests.runtime.permits import dates, do, end_of, go, local, permit
+from tests.spiff import support, token_game
 
 
 def forked():
@@ -173,3 +175,55 @@ def test_a_reminder_stays_and_an_interruption_is_undone(engine, clock):
         assert at(engine.instance(case.id)) == ["close"]
         engine.repairs.send_to(case.id, "b")
         assert at(engine.instance(case.id)) == ["b"]
+
+
+def test_a_move_on_a_reminders_path_leaves_the_main_path(engine, clock):
+    slow = f"""<boundaryEvent id="slow" attachedToRef="a" cancelActivity="false">{timer("P1D")}
+        </boundaryEvent>"""
+    steps = tasks("a", "remind", "phone"), slow, "start > a > end", "slow > remind > phone"
+    engine.deploy(model(ENDS, *steps))
+    case = engine.start("p")
+    clock.advance(timedelta(days=1))
+    engine.run_due()
+    engine.repairs.send_to(case.id, "phone")
+    assert at(engine.instance(case.id)) == ["a", "phone"]
+
+
+def test_a_dry_run_shows_where_a_kept_message_and_a_past_timer_take_the_case(engine):
+    past = f'<intermediateCatchEvent id="past">{timer("2029-01-01")}</intermediateCatchEvent>'
+    catch = event("intermediateCatchEvent", "message", "catch")
+    engine.deploy(
+        model(ENDS, tasks("a"), past, catch, "start > a > past > catch > end", roots=PAID)
+    )
+    case = engine.start("p")
+    engine.messages.send("paid", case_id=case.id)
+    before = snapshot(engine)
+    tried = engine.repairs.send_to(case.id, "past", dry_run=True)
+    assert (tried.ends_case, tried.opened, snapshot(engine)) == (True, [], before)
+    engine.repairs.send_to(case.id, "past")
+    assert engine.instance(case.id).status == "completed"
+    [entry] = [each for each in engine.audit.list() if each.action == "sent to another step"]
+    assert entry.detail == {"to": "past"}
+
+
+def test_after_any_move_in_a_random_model_the_case_ends_and_no_path_runs_twice():
+    moved = 0
+    for seed in [*range(60), 146, 183, 898, 1088]:  # these have forks after each other, or loops
+        rng = random.Random(seed)
+        drawn = token_game.Model(rng)
+        flags = {flag: rng.randrange(3) for flag in token_game.FLAGS}
+        case = support.run(*drawn.xml, **flags, **dict.fromkeys(drawn.counters, 0))
+        for _ in range(rng.randrange(6)):
+            if case.open:
+                case.do(rng.choice(case.open))
+        if case.ended:
+            continue
+        try:
+            case.execution.send_to(rng.choice(case.execution.destinations()).id)
+        except Conflict:
+            continue
+        moved += 1
+        while not case.ended:
+            assert (case.incidents, len(set(case.open))) == ({}, len(case.open)), seed
+            case.do(rng.choice(case.open))
+    assert moved > 25

@@ -38,7 +38,9 @@ def test_the_case_shows_its_deadline_and_an_old_tab_extends_it_no_further(engine
     )
     case = engine.start("p")
     assert "it ends with Fri 4 Jan 2030" in owner.open(f"/cases/{case.id}").text
-    do(engine, case, "check", incomplete=True)
+    waiting = do(engine, case, "check", incomplete=True).tasks[0]
+    assert "if resumed now" in (page := owner.open(f"/tasks/{waiting.id}")).text
+    assert page.root.xpath("//dt/text()") == ["incomplete"]
     page = owner.open(f"/cases/{case.id}/repair")
     assert "if resumed now, it ends with Sat 5 Jan 2030" in page.submit("Extend").text
     assert page.submit("Extend").status == 409

@@ -14,7 +14,7 @@ from engine_ext.spiff.parser.captions import read_captions
 from engine_ext.spiff.parser.context import ParseContext, Place
 from engine_ext.spiff.parser.documents import Process
 from engine_ext.spiff.parser.events import CatchParser, ThrowParser
-from engine_ext.spiff.parser.extensions import check_extensions
+from engine_ext.spiff.parser.extensions import check_extensions, read_properties
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag
 from engine_ext.spiff.specs import events, gateways, scopes, tasks
 from engine_ext.spiff.specs.base import Node, Route
@@ -243,6 +243,11 @@ class FileParser(BpmnParser):
         }
 
 
+def _sets_clocks(process: Process) -> set[str]:
+    keys = read_properties(process.node)
+    return {key for key in keys if key.startswith(("calendar.", "deadline."))}
+
+
 def parse_processes(context: ParseContext, main: Process) -> scopes.ProcessSpec:
     """Reads the main process and all that it calls."""
     parsers: dict[str, FileParser] = {}
@@ -255,6 +260,11 @@ def parse_processes(context: ParseContext, main: Process) -> scopes.ProcessSpec:
                 parsers[process.file] = FileParser(context, root, process.file)
             parser = ScopeParser(parsers[process.file], process.node, process.id, process.id)
             check_extensions(parser.place(process.node))
+            if process is not main and _sets_clocks(process) - _sets_clocks(main):
+                parser.place(process.node).note(
+                    "It sets a calendar or deadline, but while it is called, only those of "
+                    f"{main.id!r} hold. Set it there."
+                )
             specs[process.id] = parser.get_spec()
         return specs[process.id]
 

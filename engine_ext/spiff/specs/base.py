@@ -169,9 +169,7 @@ class Node(BpmnSpecMixin):
         token.internal_data["recorded"] = True
         workflow, element = token.workflow, self.element
         written, token.written = token.written or {}, None
-        if (
-            workflow.deadlines
-        ):  # first, so that the checkpoint and the next gateway see the new date
+        if workflow.deadlines:  # first, so that the checkpoint and the next gateway see the date
             workflow.deadlines.update()
         workflow.host.record(kind, element, element.name, written, token.branch, token.ended_wait)
         if kind != "event" and (steering := workflow.host.checkpoint(element)):

@@ -41,6 +41,7 @@ class Timer(TimerEventDefinition):
     def __init__(self, name: str, expression: str | Value) -> None:
         super().__init__(name, expression)
         self.reads = expression.names if isinstance(expression, Expression) else frozenset()
+        self.source = expression.text if isinstance(expression, Expression) else expression
         if isinstance(expression, str):
             (parse_term if is_working_term(expression) else Schedule.parse)(expression)
 
@@ -51,8 +52,13 @@ class Timer(TimerEventDefinition):
 
     def follow(self, token: Token, changed: Set[str]) -> None:
         """As if the variables had had their new values when the timer was set."""
+        if not self.reads.isdisjoint(changed):
+            self.reset(token)
+
+    def reset(self, token: Token) -> None:
+        """Unless an owner has rescheduled it."""
         memory = token.internal_data
-        if not (self.reads.isdisjoint(changed) or "rescheduled" in memory):
+        if "rescheduled" not in memory:
             for key in ("due", "held", "cycle"):
                 memory.pop(key, None)
             self.update_task(token)
@@ -62,7 +68,7 @@ class Timer(TimerEventDefinition):
         since = workflow.host.now
         if not isinstance(text, str):
             set_at = memory.setdefault("set_at", to_micros(since))
-            since = from_micros(set_at).astimezone(since.tzinfo)
+            since = workflow.local(from_micros(set_at))
             if workflow.deadlines and workflow.deadlines.stands_still(self.reads):
                 memory.update(due=None, held=True)
                 return

@@ -128,6 +128,7 @@ class UserTask(_Addressed, spiff.UserTask):
             return None
         memory, workflow = token.internal_data, token.workflow
         opened = from_micros(int(memory.setdefault("opened", to_micros(workflow.host.now))))
+        opened = workflow.local(opened)
         kept = memory[f"task {part}"] = [setting.source, None]
         if part == "due" and self._is_held(token):
             return None

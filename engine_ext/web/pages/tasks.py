@@ -56,6 +56,8 @@ def show(task: str) -> str:
         case=case,
         known=known,
         form=answers.shown_for_task(found, known),
+        deadlines=engine.deadlines.of(case.id),
+        calendar=engine.calendars.of_case(case),
         options=options,
         obstacle=engine.teams.why_not(found, caller()),
         assignable=_assignable(found),
