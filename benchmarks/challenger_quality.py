@@ -1,9 +1,13 @@
 """From helicopter A's history to a challenger: is it proposed, the same, and quicker?"""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from statistics import fmean
-from tempfile import TemporaryDirectory
+from statistics import fmean, median
+
+from msgspec.structs import replace
 
 from benchmarks.common import table
 from engine_ext import Engine
@@ -15,17 +19,37 @@ HELICOPTER = Path(__file__).parents[1] / "bpmn" / "helicopter"
 TESTS = ("eligibility", "medical", "theory", "practical")
 
 
+@contextmanager
+def _playing(seed: int, challenger: str | None) -> Iterator[Play]:
+    """The helicopter scenario, with the challenger as its version B."""
+    scenario = load_scenario(HELICOPTER)
+    if challenger:
+        variant = replace(scenario.versions["A"], files=(("b.bpmn", challenger.encode()),))
+        scenario = replace(scenario, versions={**scenario.versions, "B": variant})
+    with Simulator() as simulator:
+        yield Play(simulator, scenario, seed=seed)
+
+
 def history(cases: int, seed: int, challenger: str | None = None) -> list[Trace]:
     """The same applicants on version A, or on the challenger."""
-    with TemporaryDirectory() as scratch, Simulator() as simulator:
-        for path in HELICOPTER.glob("*.*"):
-            Path(scratch, path.name).write_bytes(path.read_bytes())
-        if challenger:
-            Path(scratch, "a.bpmn").write_text(challenger, encoding="utf-8")
-        play = Play(simulator, load_scenario(scratch), seed=seed)
-        play.schedule(range(1, cases + 1), version="A")
-        simulator.run()
-        return list(simulator.engine.log.traces(play.process))
+    with _playing(seed, challenger) as play:
+        play.schedule(range(1, cases + 1), version="B" if challenger else "A")
+        play.simulator.run()
+        return list(play.simulator.engine.log.traces(play.process))
+
+
+def cases_to_win(challenger: str, seed: int) -> float:
+    """In an experiment on duration with default settings. Infinite if 400 cases are too few."""
+    with _playing(seed, challenger) as play:
+        engine = play.simulator.engine
+        play.schedule(range(1, 101), version="A")
+        play.simulator.run()
+        engine.ppis.define(play.process, "duration", measure="duration", better="lower")
+        engine.experiments.start(play.process, ["A", "B"], "duration", seed=seed)
+        play.schedule(range(101, 501))
+        play.simulator.run()
+        report = engine.experiments.report(play.process)
+        return report.cases_at_verdict if report.winner == "B" else math.inf
 
 
 def is_licensed(trace: Trace) -> bool:
@@ -73,3 +97,9 @@ if __name__ == "__main__":
                 ]
             )
     table(["Proposal", "Forecast, days", "On the engine", "Same outcome", "Patterns wrong"], rows)
+    best = found.proposals[0]
+    needed = sorted(cases_to_win(best.bpmn, seed) for seed in range(1000, 1009))
+    print(
+        f"The first wins {sum(map(math.isfinite, needed))} of {len(needed)} experiments, after "
+        f"{median(needed)} cases at the median. The forecast was {best.experiment.cases}.\n"
+    )

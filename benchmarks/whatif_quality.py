@@ -12,9 +12,13 @@ from math import hypot
 from pathlib import Path
 from statistics import fmean, median, stdev
 
+from msgspec import structs
+
 from benchmarks.common import SHARED, table
 from benchmarks.simulated_offices import Office, random_office
 from engine_ext.analysis import LogAnalysis, OfficeChange
+from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Trace
 from engine_ext.logs import read_log
 
 CASES, TRUE_RUNS = 1000, 30
@@ -76,10 +80,11 @@ def _scenarios(office: Office) -> Iterator[tuple[str, OfficeChange, Office]]:
 
 
 def random_offices(seeds: range) -> None:
-    results, exact, noise = defaultdict(list), 0, []
+    results, exact, noise, estimated = defaultdict(list), 0, [], []
     for seed in seeds:
         office = random_office(seed)
-        analysis = LogAnalysis(office.log(CASES, seed))
+        log = office.log(CASES, seed)
+        analysis, from_ends = LogAnalysis(log), LogAnalysis(_without_starts(office, log))
         teams = defaultdict(list)
         for person in office.people:
             teams[person.tasks].append(person.name)
@@ -100,6 +105,8 @@ def random_offices(seeds: range) -> None:
                     (level.high - level.low) / truth,
                 )
             )
+            if changed is not office:
+                estimated.append(_judge_difference(from_ends, change, truth - today, today))
     results["All changes"] = [row for rows in list(results.values())[1:] for row in rows]
     print(f"Teams are exact in {exact} of {len(seeds)} offices.", end=" ")
     print(f"The truth's own standard error is {median(noise):.1%} at the median.\n")
@@ -111,6 +118,33 @@ def random_offices(seeds: range) -> None:
             for a, b, c, d in [zip(*rows, strict=True)]
         ),
     )
+    errors, covered = zip(*filter(None, estimated), strict=True)
+    print(
+        f"From completion times alone, {len(errors)} of {len(estimated)} changes get an answer. "
+        f"The difference is off by {median(errors):.1%} of today's duration at the median, and "
+        f"covered in {fmean(covered):.0%}.\n"
+    )
+
+
+def _without_starts(office: Office, log: list[Trace]) -> list[Trace]:
+    return [
+        structs.replace(
+            trace,
+            events=[structs.replace(event, started=None) for event in trace.events],
+            started=trace.started if office.shows_arrival else None,
+        )
+        for trace in log
+    ]
+
+
+def _judge_difference(
+    analysis: LogAnalysis, change: OfficeChange, truth: float, today: float
+) -> tuple[float, bool] | None:
+    try:
+        shift = analysis.what_if(change).difference
+    except InvalidInput:
+        return None
+    return abs(shift.mean_seconds - truth) / today, shift.low <= truth <= shift.high
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 from engine_ext.staff import QueueReplay, ReplayCase, StaffModel
 from engine_ext.staff.arrays import Floats
 
-_RUNS = 8
+_RUNS = 6
 _MOST_TASKS = 50_000  # a larger log leaves too little doubt to matter
 
 
@@ -37,6 +37,7 @@ def arrival_correction(model: StaffModel, cases: Sequence[ReplayCase], work: Flo
     miss = table.durations[places][finished].mean() - replayed.mean()
     step = math.copysign(doubt, miss)
     effect = abs(means(math.exp(step)).mean() - replayed.mean())
-    # A Kalman gain: the more one log's mean varies by luck, the less it says about the load.
-    weight = abs(miss) * effect / (effect**2 + replayed.var(ddof=1) or 1)
-    return math.exp(step * min(weight, 1))
+    # A Kalman gain: the more one log's mean varies by luck, the less it says about the load. A
+    # miss beyond what load and luck explain has another cause.
+    spread = max(effect**2 + replayed.var(ddof=1), miss**2)
+    return math.exp(step * abs(miss) * effect / spread) if spread else 1.0

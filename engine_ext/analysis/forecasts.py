@@ -18,7 +18,7 @@ from engine_ext.analysis.progress import Progress, silent
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import counted
 from engine_ext.staff import QueueReplay, RandomDraw, ReplayCase, ReplayRun, StaffModel
-from engine_ext.staff.arrays import Flags, Floats, Ints
+from engine_ext.staff.arrays import Flags, Floats, Ints, share
 from engine_ext.staff.summary import team_load
 
 FEWEST_CASES = 20
@@ -78,7 +78,9 @@ class Forecaster:
         if model.has_queues:
             work = _busiest_work(model)[self._places]
             self._correction = arrival_correction(model, self.cases, work)
-        runs = min(max(_TASK_BUDGET // size, _FEWEST_RUNS), _MOST_RUNS)
+        # A delay that counts working hours takes about as long to replay as half a task.
+        pausing = share(np.array([bool(t.delay_hours) for case in self.cases for t in case.tasks]))
+        runs = min(max(int(_TASK_BUDGET / size / (1 + pausing / 2)), _FEWEST_RUNS), _MOST_RUNS)
         resampled = round(_RESAMPLED * runs)
         self._draw(runs - resampled, resampled, seed=0)
 

@@ -39,7 +39,7 @@ def office_week(slots: Ints) -> Flags:
     shifts = week.copy()
     for first, end in stretches(week):
         shifts[first:end] = (end - first) * SLOT >= 3600  # a nightly batch job is no shift
-    return shifts if shifts.any() else week
+    return next(found for found in (shifts, week, ALWAYS) if found.any())
 
 
 def own_week(slots: Ints, usual: Flags, colleagues: Ints | None = None) -> Flags:

@@ -81,9 +81,9 @@ class Timetable:
         if due > self._per_period:
             more = ceil(due / self._per_period) - 1
             turns, due = turns + more, min(due - more * self._per_period, self._per_period)
-        at = max(bisect_left(totals, due) - 1, 0)
+        at = bisect_left(totals, due, 1) - 1
         end = self._origin + turns * self._period + opens[at] + (due - totals[at]) / rates[at]
-        return max(end, moment)
+        return end if end > moment else moment
 
     @cached_property
     def _lists(self) -> tuple[list[float], list[float], list[float], list[float]]:
