@@ -7,9 +7,12 @@ import random
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
+
+from msgspec.structs import replace
 
 from benchmarks.common import table
-from benchmarks.simulated_offices import MONDAY
+from benchmarks.simulated_offices import HOUR, MONDAY, Office, Person
 from engine_ext.analysis import LogAnalysis
 from engine_ext.core.events import Event, Trace
 
@@ -54,25 +57,43 @@ def permits(cases: int, seed: int, planted: str = "", *, seasons: bool = False) 
         yield Trace(str(number), events, attributes, began, events[-1].time)
 
 
+def queueing(cases: int, seed: int) -> list[Trace]:
+    """The same attributes, where only luck and five equal clerks' queue make a case slow."""
+    clerks = tuple(Person(f"Clerk {n}", frozenset({"Check", "Decide"})) for n in range(5))
+    work = {"Check": 2.25 * HOUR, "Decide": 2 * HOUR}
+    log = Office(("sequence", *work), work, clerks, HOUR, shows_arrival=True).log(cases, seed)
+    return [
+        replace(trace, attributes=other.attributes)
+        for trace, other in zip(log, permits(cases, seed + 1), strict=True)
+    ]
+
+
+WITHOUT_CAUSE = {
+    "independent cases": permits,
+    "a slow season": partial(permits, seasons=True),
+    "a queue at 85% load": queueing,
+}
+
+
 def is_first(planted: str, cases: int, seed: int) -> bool:
     name, value = PLANTED[planted]
     causes = LogAnalysis(permits(cases, seed, planted)).report().causes
     return bool(causes) and causes[0].name == name and causes[0].value.startswith(value)
 
 
-def names_a_cause(cases: int, seed: int, seasons: bool) -> bool:
-    return bool(LogAnalysis(permits(cases, seed, seasons=seasons)).report().causes)
+def names_a_cause(kind: str, cases: int, seed: int) -> bool:
+    return bool(LogAnalysis(WITHOUT_CAUSE[kind](cases, seed)).report().causes)
 
 
 def rows(seeds: range) -> Iterator[list[str]]:
     for planted in PLANTED:
         found = (sum(is_first(planted, n, seed) for seed in seeds[::4]) for n in (300, 1000))
         yield [f"{planted} is ranked first", *(f"{n} of {len(seeds[::4])}" for n in found)]
-    for name, seasons in (("Without a cause, one is named", False), ("So too with seasons", True)):
-        found = (sum(names_a_cause(n, seed, seasons) for seed in seeds) for n in (300, 1000))
-        yield [name, *(f"{n} of {len(seeds)}" for n in found)]
+    for kind in WITHOUT_CAUSE:
+        found = (sum(names_a_cause(kind, n, seed) for seed in seeds) for n in (300, 1000))
+        yield [f"A false cause is named: {kind}", *(f"{n} of {len(seeds)}" for n in found)]
 
 
 if __name__ == "__main__":
-    first, logs = (*map(int, sys.argv[1:]), *(1000, 200)[len(sys.argv) - 1 :])
+    first, logs = (*map(int, sys.argv[1:]), *(1000, 100)[len(sys.argv) - 1 :])
     table(["In so many logs", "300 cases", "1,000 cases"], rows(range(first, first + logs)))

@@ -38,7 +38,3 @@ class ReplayCase(Struct, frozen=True, gc=False):
     trace: int = -1  # its place in `TaskTable.traces`, if it was observed
     shows_arrival: bool = True
     tail: float = 0.0  # from the last task to the case's end
-
-    @property
-    def work(self) -> float:
-        return sum(task.work for task in self.tasks)

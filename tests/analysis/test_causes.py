@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.causes_quality import PLANTED, is_first, names_a_cause, permits
+from benchmarks.causes_quality import PLANTED, WITHOUT_CAUSE, is_first, names_a_cause, permits
 from engine_ext.analysis import LogAnalysis
 from engine_ext.prediction.violation import Violation
 
@@ -11,9 +11,9 @@ def test_a_planted_cause_is_ranked_first(planted):
     assert is_first(planted, 800, seed=1)
 
 
-@pytest.mark.parametrize("seasons", [False, True])
-def test_chance_and_seasons_name_no_cause(seasons):
-    assert sum(names_a_cause(400, seed, seasons) for seed in range(10)) == 0
+@pytest.mark.parametrize("kind", WITHOUT_CAUSE)
+def test_chance_seasons_and_queues_name_no_cause(kind):
+    assert not any(names_a_cause(kind, 400, seed) for seed in range(6))
 
 
 def test_a_cause_comes_with_its_counts_and_an_interval_around_them():

@@ -8,7 +8,7 @@ from lxml import html
 from benchmarks.challenger_quality import HELICOPTER, history
 from engine_ext.cli import main
 from engine_ext.logs import write_log
-from tests.staff.logs import edited, permit_office
+from tests.staff.logs import case, edited, permit_office
 
 LOG = permit_office().log(100, seed=1)
 
@@ -71,6 +71,14 @@ def test_a_small_log_gets_a_report_that_says_why_it_has_no_proposals():
     write_log("small.csv", LOG[:3])
     assert run("report small.csv --html report.html").exit_code == 0
     assert "needs at least 20 finished cases" in Path("report.html").read_text("utf-8")
+
+
+def test_the_mined_time_map_shows_total_time_and_takes_the_filters():
+    usual = [case(n, ("A", None, 0), ("B", None, 12), kind="usual") for n in range(20)]
+    write_log("two.csv", [*usual, case("x", ("A", None, 0), ("C", None, 60), kind="rare")])
+    for flags, label in (("", "10 days (80%)"), ("--attribute kind=usual", "10 days (100%)")):
+        assert run(f"mine two.csv --svg map.svg --view time {flags}").exit_code == 0
+        assert label in Path("map.svg").read_text("utf-8")
 
 
 def test_suggest_writes_a_diagram_that_deploys():

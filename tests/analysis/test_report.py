@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -57,6 +57,12 @@ def test_a_wait_is_split_into_queue_off_hours_and_outside_delay():
         pytest.approx([0, 50 * 6, 0]),
         pytest.approx([0, 0, 50 * 3.5]),
     ]
+
+
+def test_days_before_a_claim_count_as_waiting():
+    log = [case(n, ("Check", 24 * n + 10, 24 * n + 11, "Ann")) for n in range(60)]
+    report = LogAnalysis(edited(log, enabled=lambda event: event.started - timedelta(9))).report()
+    assert hours([*report.waits, *report.work], "median_seconds") == [[9 * 24], [1]]
 
 
 def test_of_parallel_tasks_only_the_one_that_held_the_case_up_counts():

@@ -164,6 +164,13 @@ def test_dates_alone_show_no_hours():
     assert "working hours are unknown" in notes_of(log)
 
 
+def test_times_on_the_hour_leave_no_holes_in_the_day():
+    days = (24 * day for day in range(28) if day % 7 < 5)
+    starts = [day + hour for day in days for hour in (9, 13)]
+    log = [case(start, ("Check", start, start + 4, "Ann")) for start in starts]
+    assert teams_of(log)["Ann"].hours == "Mon–Fri 09:00–17:00"
+
+
 def test_open_cases_count_towards_the_load_but_not_towards_the_fit():
     log = cut_off(LOG, at(100 * 24 + 12))
     finished = sum(trace.ended is not None for trace in log)
