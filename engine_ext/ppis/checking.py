@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import compile_expression
@@ -23,21 +25,33 @@ _NEEDS = {
     "reported": ("wait",),
 }
 _SHARED = ("measure", "better", "target", "default")
+_WORKED_OUT = ("calendar", "expects_span", "steps")  # they show in a definition that is read back
 _NAME = re.compile(r"\w[\w -]{0,79}")
 _LONGEST_WAIT = timedelta(days=3650)
 
 
 def make_ppi(name: str, **settings: Any) -> Ppi:
     """Empty settings count as not given, and `measure` may be left to follow from the others."""
+    return _make(name, settings, deployed=False)
+
+
+def _make(name: str, settings: Mapping[str, Any], *, deployed: bool) -> Ppi:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InvalidInput(
             f"{name!r:.90} cannot name a PPI: use up to 80 letters, digits, spaces, '_' and '-'."
         )
     with located(f"PPI {name!r}"):
-        return _build(name, filled_in(settings))
+        given = filled_in({key: settings[key] for key in settings if key not in _WORKED_OUT})
+        ppi = _build(name, dict(given))
+        try:
+            return _in_one_unit(ppi, given)
+        except InvalidInput:
+            if deployed:  # from before units were checked; it can still be activated
+                return ppi
+            raise
 
 
-def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
+def ppis_in(properties: Mapping[str, str], *, deployed: bool = False) -> list[Ppi]:
     """The PPIs that a diagram sets with properties such as `ppi.cycle_time.target`."""
     settings: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in properties.items():
@@ -48,7 +62,7 @@ def ppis_in(properties: Mapping[str, str]) -> list[Ppi]:
                     f"The property {key!r} needs a setting, as in ppi.{name}.target."
                 )
             settings[name][setting] = value
-    return [make_ppi(name, **given) for name, given in settings.items()]
+    return [_make(name, given, deployed=deployed) for name, given in settings.items()]
 
 
 def _build(name: str, given: dict[str, Any]) -> Ppi:
@@ -58,7 +72,6 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     if measure == "variable":
         given.setdefault("variable", name)
     working_time = _counts_working_time(given.pop("working_time", False), measure)
-    given.pop("calendar", None)  # as in a definition that was read back; the engine sets it
     for key in given:
         one_of(f"setting, for the measure {measure!r}, called", key, _SHARED + _NEEDS[measure])
     if "wait" in given:
@@ -87,6 +100,28 @@ def _build(name: str, given: dict[str, Any]) -> Ppi:
     if "expression" in given:
         compile_expression(given["expression"])
     return Ppi(name, working_time=working_time, **given)
+
+
+def _in_one_unit(ppi: Ppi, given: Mapping[str, Any]) -> Ppi:
+    """Puts a target or a default that is given as a duration into the unit of the values."""
+    if ppi.is_time:
+        return ppi
+    if "default" in given:
+        with located("The default"):
+            ppi = replace(ppi, default=amount_of(ppi, given["default"]))
+    if (span := _span(given.get("target"))) is None:
+        return ppi
+    with located("The target"):
+        target = ppi.in_own_unit(span)
+    if ppi.per_second is None:
+        return replace(ppi, expects_span=True)
+    return ppi if ppi.per_second == 1 else replace(ppi, target=target)
+
+
+def amount_of(ppi: Ppi, given: object) -> float:
+    """A fixed value, in the unit of this PPI's values."""
+    span = _span(given)
+    return amount(given, ppi.is_time) if span is None else ppi.in_own_unit(span)
 
 
 def _counts_working_time(given: object, measure: str) -> bool:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import parse_duration
@@ -27,6 +27,7 @@ ISO_DURATION = re.compile(r"P(T?\d[\dYMWDTHS.,]*)?", re.IGNORECASE)
 
 
 _USUAL_CALENDAR = Calendar()
+_CLOCK_NAMES = frozenset({"started_at", "ended_at", "duration_days", "duration_seconds"})
 _compiled = lru_cache(256)(compile_expression)
 _duration = lru_cache(256)(parse_duration)
 
@@ -40,7 +41,7 @@ class Measurement(Struct, frozen=True):
     problem: str | None = None  # why the value or the target could not be worked out
 
 
-class Ppi(Struct, frozen=True, omit_defaults=True):
+class Ppi(Struct, frozen=True, omit_defaults=True, eq=False):
     """A plain value that needs no engine. `make_ppi` builds one and checks it."""
 
     name: str
@@ -56,6 +57,19 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
     default: float | None = None  # for a completed case that has no value
     working_time: bool = False  # a time counts only the calendar's working hours
     calendar: Calendar | None = None  # the process's, which the engine fills in where it matters
+    expects_span: bool = False  # its target is a duration, so a plain number cannot be judged
+    # The ids of each step that it names, by version. The engine fills them in.
+    steps: dict[str, dict[str, tuple[str, ...]]] = {}
+
+    def __eq__(self, other: object) -> bool:
+        """A further version changes `steps`, but not the definition."""
+        return isinstance(other, Ppi) and astuple(self)[:-1] == astuple(other)[:-1]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.measure, self.target))
 
     @property
     def is_time(self) -> bool:
@@ -94,6 +108,55 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
             return frozenset()
         return _compiled(target).names
 
+    @property
+    def doubt(self) -> str | None:
+        """For a definition that was stored before units were checked."""
+        has_span = isinstance(self.target, str) and self.fixed_target is not None
+        if self.is_time or self.expects_span or not has_span or self.per_second == 1:
+            return None
+        return (
+            f"Its target is compared as the number {self.fixed_target:,.0f}, in seconds. "
+            "Unless its values are seconds too, edit it."
+        )
+
+    @property
+    def per_second(self) -> float | None:
+        """For a formula that is the case's duration in some unit, what one second comes to."""
+        return _per_second(self.expression) if self.expression else None
+
+    @property
+    def may_give_span(self) -> bool:
+        """Whether its value may be a span of time, and not a plain number."""
+        if self.expression:
+            return not _compiled(self.expression).names & {"duration_days", "duration_seconds"}
+        return self.measure == "variable"
+
+    def in_own_unit(self, span: timedelta) -> float:
+        """Raises where nothing tells what a span of time comes to among its values."""
+        if rate := self.per_second:
+            return float(f"{span.total_seconds() * rate:.15g}")
+        if self.is_time or self.may_give_span:
+            return span.total_seconds()
+        raise InvalidInput(_not_comparable("Its value"))
+
+    def lacking(self, version: str) -> list[str]:
+        """The steps that it names and that other versions have, but not this one."""
+        return [step for step, ids in self.steps.items() if ids.get(version) == ()]
+
+    def completes(self, event: Event, step: str | None) -> bool:
+        # A rule's event also names its task, which has an event of its own.
+        if event.kind == "rule":
+            return event.activity == step
+        if step is None or event.kind not in ("task", "decision", "event"):
+            return False
+        if step in (event.element, event.activity):
+            return True
+        by_version = self.steps.get(step, {})
+        if event.version in by_version:
+            return event.element in by_version[event.version]
+        # The version is newer than this copy of the PPI.
+        return any(event.element in ids for ids in by_version.values())
+
     def read(self, trace: Trace) -> Measurement:
         """Only a completed case has a value. Bad case data gives a `problem`, never an error."""
         if trace.status != "completed" or (trace.ended is None and trace.started is not None):
@@ -104,7 +167,9 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         except EngineError as error:
             problem = f"The target: {error}"
         try:
-            value = self._measure(trace)
+            value = as_number(found := self._measure(trace))
+            if self.expects_span and value is not None and not isinstance(found, timedelta):
+                target, problem = None, _not_comparable(f"The value {value:g}")
         except EngineError as error:
             problem = str(error)
         value = self.default if value is None else value
@@ -150,12 +215,12 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         except (EngineError, OverflowError):
             return None
 
-    def _measure(self, trace: Trace) -> float | None:
+    def _measure(self, trace: Trace) -> object:
         if self.is_time:
             began, ended = self._clock_start(trace), self._clock_stop(trace)
             return None if began is None or ended is None else self._seconds(began, ended)
         if self.measure == "count":
-            return float(sum(_completes(event, self.element) for event in trace.events))
+            return float(sum(self.completes(event, self.element) for event in trace.events))
         if self.measure == "reported":
             report = self.report_in(trace.events)
             if report and report.time and trace.ended:
@@ -163,20 +228,20 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
                 return None if is_late else as_number(report.data[self.name])
             return None
         if self.expression:
-            return as_number(_evaluate(self.expression, trace))
-        return as_number(final_variables(trace).get(self.variable or self.name))
+            return _evaluate(self.expression, trace)
+        return final_variables(trace).get(self.variable or self.name)
 
     def _clock_start(self, trace: Trace) -> datetime | None:
         if self.measure == "duration":
             return trace.started
-        return next((event.time for event in trace.events if _completes(event, self.start)), None)
+        return next((each.time for each in trace.events if self.completes(each, self.start)), None)
 
     def _clock_stop(self, trace: Trace) -> datetime | None:
         if self.measure == "duration":
             return trace.ended
         events = iter(trace.events)
-        any(_completes(event, self.start) for event in events)  # skips to just past the start
-        return next((event.time for event in events if _completes(event, self.end)), None)
+        any(self.completes(event, self.start) for event in events)  # skips to just past the start
+        return next((event.time for event in events if self.completes(event, self.end)), None)
 
     @property
     def _calendar(self) -> Calendar:
@@ -192,6 +257,8 @@ class Ppi(Struct, frozen=True, omit_defaults=True):
         if fixed is not None or not isinstance(self.target, str):
             return fixed, None
         found = self.target if is_working_term(self.target) else _evaluate(self.target, trace)
+        if not self.is_time and isinstance(found, timedelta):
+            return self.in_own_unit(found), None
         if not self.is_time or found is None:
             return as_number(found), None
         if (began := self._clock_start(trace)) is None:
@@ -237,12 +304,40 @@ def as_number(value: object) -> float | None:
     return number
 
 
-def _completes(event: Event, element: str | None) -> bool:
-    # A rule's event also names its task, which has an event of its own.
-    if event.kind == "rule":
-        return event.activity == element
-    is_named = element in (event.element, event.activity)
-    return is_named and event.kind in ("task", "decision", "event")
+def first_version(trace: Trace) -> str | None:
+    """The version that a migrated case began on. None if it was never migrated."""
+    notes = (event for event in trace.events if event.kind == "note" and event.version)
+    moves = (note for note in notes if note.data.get("target") == note.version)
+    return next((move.data.get("source") for move in moves), None)
+
+
+def version_path(trace: Trace) -> str | None:
+    """A migrated case shows what neither of its versions does, so it counts apart, as "A → B"."""
+    first = first_version(trace)
+    return f"{first} → {trace.version}" if first else trace.version
+
+
+def _not_comparable(what: str) -> str:
+    return (
+        f"{what} is a plain number, which cannot be compared with a duration. "
+        "Give a number in the same unit instead."
+    )
+
+
+@lru_cache(256)
+def _per_second(formula: str) -> float | None:
+    """Tries the formula on short and long cases, to see if it is in proportion to their time."""
+    if not _compiled(formula).names <= _CLOCK_NAMES:
+        return None
+    began, rates = datetime(2030, 1, 1, tzinfo=UTC), []
+    for seconds in (86_400, 1234, 123_456_789):
+        trace = Trace("", [], {}, began, began + timedelta(seconds=seconds))
+        try:
+            rates.append((as_number(_evaluate(formula, trace)) or 0) / seconds)
+        except EngineError:
+            return None
+    is_steady = all(math.isclose(rate, rates[0]) for rate in rates)
+    return rates[0] if is_steady and rates[0] > 0 else None
 
 
 def _evaluate(text: str, trace: Trace) -> Any:

@@ -2,12 +2,13 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import from_micros
@@ -24,8 +25,9 @@ from engine_ext.history.log import History
 from engine_ext.ppis import summaries
 from engine_ext.ppis.checking import make_ppi, ppis_in
 from engine_ext.ppis.definition import Ppi, as_number
+from engine_ext.ppis.steps import follow
 from engine_ext.ppis.store import ValueStore
-from engine_ext.ppis.summaries import PERIOD_DAYS, PeriodName, Preview, Summary
+from engine_ext.ppis.summaries import PERIOD_DAYS, Offer, PeriodName, Preview, Summary
 from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.hooks import Hooks
@@ -44,7 +46,14 @@ _JOB = "measure_ppi"
 class _Defined(Struct, frozen=True):
     number: int  # under which its values are stored
     ppi: Ppi
+    by_owner: bool | None = None  # or by a diagram; None if it was stored without saying
+    offer: Offer | None = None
+    declined: bool = False  # whether the owner has turned that offer down
 
+
+# What becomes of an experiment that uses a PPI when that is edited.
+ExperimentChoice = Literal["keep", "stop"]
+EditListener = Callable[[str, Ppi, ExperimentChoice | None, str | None], object]
 
 _SETTING = Format("ppis", dict[str, _Defined])
 _MEASURED_BY = Format("ppi_calendar", Calendar)
@@ -65,6 +74,7 @@ class Ppis:
 
     def __post_init__(self) -> None:
         self._values = ValueStore(self._db, self._log, self._calendars)
+        self._edit_listeners: list[EditListener] = []
         self._hooks.follow("ppis")(self._follow)
         self._erasure.wait_for("ppis")
         self._erasure.before_erasing(self._keep_values)
@@ -74,11 +84,53 @@ class Ppis:
         self._versions.on_activation(self._adopt)
         self._calendars.on_change(self._follow_calendar)
 
-    def define(self, process: str, name: str, *, by: str | None = None, **settings: Any) -> Ppi:
-        """Adds or replaces a PPI. `settings` are the fields of `Ppi`. Past cases get values too."""
+    def define(
+        self,
+        process: str,
+        name: str,
+        *,
+        experiment: ExperimentChoice | None = None,
+        by: str | None = None,
+        **settings: Any,
+    ) -> Ppi:
+        """Adds or replaces a PPI. `settings` are the fields of `Ppi`. Past cases get values too.
+
+        To change one that an experiment is using, say what becomes of the `experiment`: "keep"
+        lets it go on with the definition that it started with, and "stop" ends it.
+        """
         ppi = self._checked(process, name, settings)
-        self._put(process, ppi.name, ppi, by)
-        return ppi
+        self._edit(process, ppi, experiment, by)
+        return self.following(process, ppi)
+
+    def answer_offer(
+        self,
+        process: str,
+        name: str,
+        accept: bool,
+        *,
+        experiment: ExperimentChoice | None = None,
+        by: str | None = None,
+    ) -> Ppi:
+        """Chooses between the owner's definition and the diagram's, which is `summary.offer`."""
+        with self._db.transaction():
+            self._processes.lock(process)
+            if (offer := self._find(process, name).offer) is None:
+                raise Conflict(f"The active version offers no other definition of {name!r}.")
+            if accept:
+                ppi = offer.ppi.with_calendar(self._calendars.get(process))
+                self._edit(process, ppi, experiment, by)
+                self._mark(process, name, by_owner=False, offer=None)
+            else:
+                self._mark(process, name, declined=True)
+                self._audit.record("keep ppi", by=by, process=process, name=name)
+            return self.get(process, name)
+
+    def before_edit(self, listener: EditListener) -> None:
+        """Calls `listener(process, ppi, experiment, by)` in the transaction that edits a PPI.
+
+        `experiment` is as it was given to `define`. An error refuses the edit.
+        """
+        self._edit_listeners.append(listener)
 
     def remove(self, process: str, name: str, *, by: str | None = None) -> None:
         """An experiment that uses the PPI keeps its own copy."""
@@ -86,11 +138,22 @@ class Ppis:
         self._put(process, name, None, by)
 
     def get(self, process: str, name: str) -> Ppi:
-        return self._find(process, name).ppi
+        return self.following(process, self._find(process, name).ppi)
+
+    def following(self, process: str, ppi: Ppi) -> Ppi:
+        """The PPI, able to find its steps in each version that is deployed by now."""
+        if not ppi.elements:
+            return ppi
+        versions = {
+            label: [each for each in definition.elements.values() if each.leaves_event]
+            for label, definition in self._definitions(process).items()
+        }
+        steps = {step: ids for step in ppi.elements if (ids := follow(step, versions))}
+        return replace(ppi, steps=steps)
 
     def preview(self, process: str, name: str, **settings: Any) -> Preview:
         """Tries a definition on the latest cases, and stores nothing."""
-        ppi = self._checked(process, name, settings)
+        ppi = self.following(process, self._checked(process, name, settings))
         traces = self._log.traces_of(self._log.ended_cases(process, PREVIEW_CASES))
         return summaries.preview(ppi, (trace for trace in traces if trace.status == "completed"))
 
@@ -108,7 +171,9 @@ class Ppis:
                 for share in (0.5, 0.9)
             )
         complete = not self._jobs.is_pending(f"{_JOB}:{defined.number}")
-        return Summary(defined.ppi, length, versions, summaries.figures(days, length), complete)
+        ppi, periods = self.following(process, defined.ppi), summaries.figures(days, length)
+        offer = None if defined.declined else defined.offer
+        return Summary(ppi, length, versions, periods, complete, offer)
 
     def report(self, case_id: int, name: str, value: float, *, by: str | None = None) -> None:
         """Gives a case its value of a "reported" PPI. The same value again changes nothing."""
@@ -146,7 +211,29 @@ class Ppis:
             _check_elements(ppi, names, known)
         return ppi
 
-    def _put(self, process: str, name: str, ppi: Ppi | None, by: str | None) -> None:
+    def _edit(
+        self, process: str, ppi: Ppi, experiment: ExperimentChoice | None, by: str | None
+    ) -> None:
+        if experiment is not None:
+            one_of("choice for the experiment called", experiment, ("keep", "stop"))
+        with self._db.transaction():
+            self._processes.lock(process)
+            earlier = _defined(self._processes.settings(process)).get(ppi.name)
+            if earlier is None or earlier.ppi != ppi:
+                for listener in self._edit_listeners:
+                    listener(process, ppi, experiment, by)
+                self._put(process, ppi.name, ppi, by)
+            else:
+                self._mark(process, ppi.name, by_owner=True)
+
+    def _mark(self, process: str, name: str, **fields: Any) -> None:
+        defined = _defined(self._processes.settings(process))
+        if (marked := replace(defined[name], **fields)) != defined[name]:
+            self._processes.put(process, _SETTING, defined | {name: marked})
+
+    def _put(
+        self, process: str, name: str, ppi: Ppi | None, by: str | None, *, by_owner: bool = True
+    ) -> None:
         with self._db.transaction():
             self._processes.lock(process)
             defined = dict(_defined(self._processes.settings(process)))
@@ -160,9 +247,9 @@ class Ppis:
             elif len(defined) >= MAX_PPIS and not earlier:
                 raise InvalidInput(f"A process can have up to {MAX_PPIS} PPIs. Remove one first.")
             else:
-                defined[name] = _Defined(number := secrets.randbits(53), ppi)
+                defined[name] = _Defined(number := secrets.randbits(53), ppi, by_owner)
                 if latest := self._log.ended_cases(process, PREVIEW_CASES):
-                    self._values.add(process, {number: ppi}, latest)
+                    self._values.add(process, {number: self.following(process, ppi)}, latest)
                 self._schedule(process, number)
             self._processes.put(process, _SETTING, defined)
             action = "define ppi" if ppi else "remove ppi"
@@ -176,7 +263,7 @@ class Ppis:
         self._processes.put(process, _MEASURED_BY, calendar)
         defined = dict(_defined(self._processes.settings(process)))
         for name, each in defined.items():
-            defined[name] = _Defined(each.number, each.ppi.with_calendar(calendar))
+            defined[name] = replace(each, ppi=each.ppi.with_calendar(calendar))
             self._schedule(process, each.number, again=True)
         self._processes.put(process, _SETTING, defined)
 
@@ -224,15 +311,47 @@ class Ppis:
             while self._values.forget_some(number, 4 * _BATCH):
                 pass
 
-    def _adopt(self, definition: Definition, by: str | None) -> None:
-        process = definition.process
+    def _adopt(self, definition: Definition, by: str | None) -> str:
+        """A diagram's PPIs replace those of earlier diagrams. About the owner's own, it asks."""
+        process, remarks = definition.process, []
         self._follow_calendar(process)
-        for ppi in ppis_in(definition.properties):
-            self._put(process, ppi.name, ppi.with_calendar(self._calendars.get(process)), by)
+        settings, calendar = self._processes.settings(process), self._calendars.get(process)
+        drawn = {ppi.name: ppi for ppi in ppis_in(definition.properties, deployed=True)}
+        for name in _defined(settings).keys() - drawn.keys():
+            self._mark(process, name, offer=None)
+        for name, plain in drawn.items():
+            ppi, earlier = plain.with_calendar(calendar), _defined(settings).get(name)
+            if earlier is None:
+                self._put(process, name, ppi, by, by_owner=False)
+            elif earlier.ppi == ppi:
+                self._mark(process, name, offer=None)
+            elif not self._is_owners(process, earlier):
+                self._put(process, name, ppi, by, by_owner=False)
+                remarks.append(f"Its diagram has changed the PPI {name}.")
+            elif not (earlier.declined and earlier.offer and earlier.offer.ppi == plain):
+                self._mark(process, name, offer=Offer(str(settings.active), plain), declined=False)
+                remarks.append(
+                    f"The PPI {name} stays as its owner set it, though this diagram defines it "
+                    "otherwise. Choose between the two on the PPIs page."
+                )
+        return " ".join(remarks)
+
+    def _is_owners(self, process: str, defined: _Defined) -> bool:
+        if defined.by_owner is not None:
+            return defined.by_owner
+        return replace(defined.ppi, calendar=None) not in [
+            ppi
+            for definition in self._definitions(process).values()
+            for ppi in ppis_in(definition.properties, deployed=True)
+        ]
+
+    def _definitions(self, process: str) -> dict[str, Definition]:
+        labels = (version.label for version in self._versions.list(process))
+        return {label: self._versions.definition(process, label) for label in labels}
 
     def _by_number(self, process: str) -> dict[int, Ppi]:
         defined = _defined(self._processes.settings(process))
-        return {each.number: each.ppi for each in defined.values()}
+        return {each.number: self.following(process, each.ppi) for each in defined.values()}
 
     def _find(self, process: str, name: str) -> _Defined:
         defined = _defined(self._processes.settings(process))

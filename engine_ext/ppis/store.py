@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from engine_ext.core.clock import EPOCH
 from engine_ext.db import Database, placeholders
 from engine_ext.history.log import History
-from engine_ext.ppis.definition import Ppi
+from engine_ext.ppis.definition import Ppi, version_path
 from engine_ext.ppis.summaries import DailyTotals, day_number
 from engine_ext.runtime.calendars import Calendars
 
@@ -39,7 +39,8 @@ class ValueStore:
         rows, calendar = [], self._calendars.get(process)
         for trace in self._log.traces_of(self._log.ended_among(case_ids)):
             day = day_number(calendar.day_of(trace.started) if trace.started else EPOCH.date())
-            case = int(trace.case), trace.version or "", day, int(trace.status == "cancelled")
+            version = version_path(trace) or ""
+            case = int(trace.case), version, day, int(trace.status == "cancelled")
             for number, ppi in ppis.items():
                 found = ppi.read(trace)
                 missed = None if found.missed is None else int(found.missed)

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from engine_ext.core.events import Trace
-from engine_ext.ppis.definition import Measurement, Ppi
+from engine_ext.ppis.definition import Measurement, Ppi, version_path
 
 PeriodName = Literal["day", "week", "month", "quarter", "year"]
 
@@ -47,6 +47,13 @@ class Figures(Struct):
     p90: float | None = None
 
 
+class Offer(Struct, frozen=True):
+    """How an activated version's diagram defines a PPI that the owner has set otherwise."""
+
+    version: str
+    ppi: Ppi
+
+
 class Summary(Struct):
     """A case counts for the period in which it started, so open ones show where slow ones hide."""
 
@@ -55,6 +62,7 @@ class Summary(Struct):
     versions: list[Figures]
     periods: list[Figures]
     complete: bool  # False while earlier cases are still being measured
+    offer: Offer | None = None  # until the owner has chosen between the two
 
 
 class Sample(Struct):
@@ -77,7 +85,7 @@ class Preview(Struct):
 
 
 def preview(ppi: Ppi, traces: Iterable[Trace]) -> Preview:
-    samples = [Sample(int(t.case), t.key, t.version, ppi.read(t)) for t in traces][::-1]
+    samples = [Sample(int(t.case), t.key, version_path(t), ppi.read(t)) for t in traces][::-1]
     found = [sample.reading for sample in samples]
     values = [each.value for each in found if each.value is not None]
     return Preview(

@@ -10,7 +10,7 @@ import msgspec
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import check_name, located, one_of
-from engine_ext.ppis.checking import amount
+from engine_ext.ppis.checking import amount, amount_of
 from engine_ext.ppis.definition import Ppi
 from engine_ext.routing.evidence import Criterion
 from engine_ext.routing.plan import ROUTERS, AnyRouter, ExperimentPlan, Goal
@@ -100,7 +100,7 @@ def _range(ppi: Ppi, given: object) -> tuple[float, float]:
     with located(f"The range of {ppi.name!r}"):
         if not isinstance(given, list | tuple) or len(given) != 2:
             raise InvalidInput("Give it as (low, high).")
-        low, high = (amount(end, ppi.is_time) for end in given)
+        low, high = (amount_of(ppi, end) for end in given)
         if low >= high:
             raise InvalidInput("Its low end must come first, whichever way is better.")
     return low, high

@@ -193,7 +193,9 @@ def test_a_finished_experiment_has_the_papers_comparison(engine):
 
 def test_an_experiment_keeps_the_definition_that_it_started_with(engine):
     start(engine, "score", router="split", weights={"A": 999, "B": 1})
-    engine.ppis.define("permit", "score", expression="score * 100", better="lower")
+    engine.ppis.define(
+        "permit", "score", expression="score * 100", better="lower", experiment="keep"
+    )
     engine.complete(engine.start("permit").tasks[0].id, {"score": 3})
     engine.run_due()
     assert report(engine).versions[0].ppis[0].estimate.mean == 3

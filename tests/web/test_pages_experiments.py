@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.routing.permits import DAY, Office, deploy
+from tests.routing.permits import DAY, Office, deploy, diagram
 from tests.web.clients import mount
 from tests.web.visitors import Visitor
 
@@ -68,3 +68,18 @@ def test_the_ppi_page_names_a_slip_that_only_cases_show(engine, kim):
         [warning] = kim.open(f"/process/permit/ppis?name={name}").root.find_class("alert-warning")
         assert cause in warning.text_content()
     assert not kim.open("/process/permit/ppis?name=cycle_time").root.find_class("alert-warning")
+
+
+def test_the_pages_ask_before_a_ppi_changes_under_an_experiment_or_its_owner(engine, kim):
+    start(engine)
+    page = kim.open("/process/permit/ppis/define?name=cycle_time").submit("Save", target="9 days")
+    assert (page.status, "What becomes of it?" in page.text) == (409, True)
+    page.submit("Save", experiment="keep")
+    assert "not as it is now" in kim.open("/process/permit/experiment").text
+
+    drawn = diagram("Review", properties={"ppi.cycle_time.target": "P28D"})
+    assert "stays as its owner set it" in engine.deploy(drawn, label="C", activate=True).outlook
+    page = kim.open("/process/permit/ppis")
+    assert "version C defines this PPI otherwise" in page.text
+    assert "otherwise" not in page.submit("Use the diagram's").text
+    assert engine.ppis.get("permit", "cycle_time").target == "P28D"

@@ -17,6 +17,7 @@ from engine_ext.core.events import Event
 from engine_ext.db import Database
 from engine_ext.history.followers import Followers
 from engine_ext.history.log import History
+from engine_ext.ppis.service import Ppis
 from engine_ext.routing.entries import SECOND, ledger_with, outcome_of
 from engine_ext.routing.interim import InterimAnalysis, refit_is_due
 from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore
@@ -76,6 +77,7 @@ class Refresher:
     _jobs: Jobs
     _audit: Audit
     _experiments: ExperimentStore
+    _ppis: Ppis
     _promote: Callable[[str], object]
     _stop: Callable[[str, str], object]
 
@@ -158,8 +160,14 @@ class Refresher:
                 ended.setdefault(number, [])
         for number, case_ids in ended.items():
             experiment = self._experiments.get(number)
+            # A case may have been migrated to a version that is newer than the experiment.
+            criteria = tuple(
+                replace(each, ppi=self._ppis.following(experiment.process, each.ppi))
+                for each in experiment.plan.criteria
+            )
+            plan = replace(experiment.plan, criteria=criteria)
             traces = self._log.traces_of(case_ids)
-            outcomes = [(int(trace.case), outcome_of(experiment.plan, trace)) for trace in traces]
+            outcomes = [(int(trace.case), outcome_of(plan, trace)) for trace in traces]
             self._experiments.add_outcomes(
                 number, [(case, found) for case, found in outcomes if found]
             )

@@ -1,5 +1,6 @@
 """What an owner reads: an experiment's report, and why a case got its version."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -52,7 +53,8 @@ class Explanation(Struct):
     at: datetime
 
 
-def report_of(experiment: Experiment, results: Results) -> Report:
+def report_of(experiment: Experiment, results: Results, edited: Sequence[str] = ()) -> Report:
+    """`edited` names its PPIs that the process now defines otherwise, or no longer has."""
     plan, winner = experiment.plan, experiment.findings.winner
     rewards = {v.label: v.reward.mean for v in results.versions if v.reward and not v.removed_by}
     ahead = [label for label, reward in rewards.items() if reward > max(rewards.values()) - _TIE]
@@ -61,7 +63,7 @@ def report_of(experiment: Experiment, results: Results) -> Report:
         experiment.id,
         experiment.process,
         experiment.status,
-        " ".join(_conclusion(experiment, results, leader)),
+        " ".join([*_conclusion(experiment, results, leader), *_about_ppis(experiment, edited)]),
         None if winner is None else plan.versions[winner],
         leader,
         experiment.promoted,
@@ -144,6 +146,17 @@ def _conclusion(experiment: Experiment, results: Results, leader: str | None) ->
     elif experiment.findings.winner is not None and experiment.plan.goal == "decide":
         sentences.append(_after_verdict(experiment))
     return sentences
+
+
+def _about_ppis(experiment: Experiment, edited: Sequence[str]) -> Iterator[str]:
+    for ppi in dict.fromkeys(criterion.ppi for criterion in experiment.plan.criteria):
+        if ppi.name in edited:
+            yield f"These figures use {ppi.name} as it was defined at the start, not as it is now."
+        if ppi.doubt:
+            yield f"{ppi.name}: {ppi.doubt}"
+        for label in experiment.plan.versions:
+            for step in ppi.lacking(label):
+                yield f"{label} has no step {step!r}, so {ppi.name} never finds it there."
 
 
 def _standing(experiment: Experiment, results: Results, leader: str | None) -> str:

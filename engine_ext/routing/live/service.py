@@ -16,7 +16,8 @@ from engine_ext.db import Database
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.followers import Followers
 from engine_ext.history.log import History
-from engine_ext.ppis.service import Ppis
+from engine_ext.ppis.definition import Ppi, first_version
+from engine_ext.ppis.service import ExperimentChoice, Ppis
 from engine_ext.routing.calibration import MOST_CASES
 from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative
 from engine_ext.routing.interim import InterimAnalysis
@@ -65,12 +66,14 @@ class Experiments:
             self._jobs,
             self._audit,
             self._store,
+            self._ppis,
             self.promote,
             self._stop_because,
         )
         self.route = self._dispatcher.route
         self.finish = self._dispatcher.finish
         self._versions.on_activation(self._give_way)
+        self._ppis.before_edit(self._ask_about)
         self._versions.shared_by(self._dispatcher.sharing)
         anonymiser = Anonymiser(self._db, self._processes, self._store, self._refresher)
         self._erasure.hold(self._needs_cases_from)
@@ -186,7 +189,8 @@ class Experiments:
     ) -> list[PastCase]:
         if given is None:
             case_ids = self._log.last_to_end(process, plan.versions[0], MOST_CASES)
-            cases = past_cases(plan, self._log.traces_of(case_ids), stored=True)
+            unmoved = (each for each in self._log.traces_of(case_ids) if not first_version(each))
+            cases = past_cases(plan, unmoved, stored=True)
             now = to_micros(self._clock.now())
             return representative(cases, now, *self._log.first_starts(process, plan.versions[0]))
         traces = list(given) if isinstance(given, Iterable) else [given]
@@ -212,7 +216,7 @@ class Experiments:
         self._refresher.publish(experiment)
         self._refresher.schedule(experiment)
         self._record(f"{verb} experiment", experiment, by, **detail)
-        return report_of(experiment, self._store.results(experiment.id))
+        return self._report_of(experiment)
 
     def _refresh_now(self, number: int) -> None:
         with suppress(Unavailable):  # the scheduled job makes up for it
@@ -224,7 +228,28 @@ class Experiments:
         )
 
     def _report(self, number: int) -> Report:
-        return report_of(self._store.get(number), self._store.results(number))
+        return self._report_of(self._store.get(number))
+
+    def _report_of(self, experiment: Experiment) -> Report:
+        present, used = self._ppis.list(experiment.process), experiment.plan.criteria
+        edited = [each.ppi.name for each in used if each.ppi not in present]
+        return report_of(experiment, self._store.results(experiment.id), edited)
+
+    def _ask_about(
+        self, process: str, ppi: Ppi, choice: ExperimentChoice | None, by: str | None
+    ) -> None:
+        """Its verdict holds only for a measure that was fixed before the first case."""
+        live = self._live(process)
+        used = [each.ppi for each in live.plan.criteria] if live else []
+        if choice == "keep" or not any(own.name == ppi.name and own != ppi for own in used):
+            return
+        if choice is None:
+            raise Conflict(
+                f"An experiment is using the PPI {ppi.name!r}, and cannot change its measure "
+                "midway. Say what becomes of the experiment: 'keep' it going with the earlier "
+                "definition, or 'stop' it."
+            )
+        self._stop_because(process, f"the PPI {ppi.name} was edited", by)
 
     def _give_way(self, definition: Definition, by: str | None) -> None:
         """Whoever activates a version, perhaps to roll back, wants new cases to start on it."""

@@ -37,7 +37,9 @@ def route(
 PPIS = [
     Route(f"GET {PROCESS}/ppis", "viewer", "list_ppis", "List the PPIs", Ppis.list),
     Route(f"GET {PPI}", "viewer", "get_ppi", "Get a PPI", Ppis.get),
-    Route(f"PUT {PPI}", "owner", "define_ppi", "Define a PPI", Ppis.define, settings=Ppi),
+    Route(f"PUT {PPI}", "owner", "define_ppi", "Define a PPI", Ppis.define, "experiment", Ppi),
+    Route(f"POST {PPI}/offer", "owner", "answer_ppi_offer", "Accept or decline a diagram's PPI",
+          Ppis.answer_offer, "accept experiment"),
     Route(f"DELETE {PPI}", "owner", "remove_ppi", "Remove a PPI", Ppis.remove),
     Route(f"POST {PPI}/preview", "owner", "try_ppi_on_past_cases", "Try a PPI on past cases",
           Ppis.preview, settings=Ppi),

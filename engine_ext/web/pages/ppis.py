@@ -11,9 +11,10 @@ from markupsafe import Markup
 from msgspec.structs import asdict
 from werkzeug import Response
 
-from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Trace
 from engine_ext.ppis.definition import Ppi
+from engine_ext.ppis.service import ExperimentChoice
 from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout, wording
@@ -34,6 +35,10 @@ MEASURES = {
     "expression": ("A formula over the case's data", ("expression",)),
     "reported": ("A value that is reported later, such as a rating", ("wait",)),
 }
+EXPERIMENT_CHOICES: dict[ExperimentChoice, str] = {
+    "keep": "Keep it going, with the definition that it started with",
+    "stop": "Stop it, so that a new one can use this definition",
+}
 
 
 @pages.show(f"{PROCESS}/ppis", "viewer")
@@ -51,6 +56,7 @@ def show(process: str) -> str:
         summary=summary,
         periods=PERIOD_DAYS,
         by_version=by_version,
+        in_experiment=_in_experiment(process, name),
         unreadable=_latest_problem(process, summary.ppi),
         **_charts(summary, by_version),
     )
@@ -69,6 +75,8 @@ def form(process: str, preview: Preview | None = None) -> str:
         ppi=ppi,
         typed=_as_typed(ppi) if ppi else {},
         measures=MEASURES,
+        in_experiment=ppi and _in_experiment(process, ppi.name),
+        choices=EXPERIMENT_CHOICES,
         steps=list(dict.fromkeys([*layout.names_of(steps), *seen, *(ppi.elements if ppi else ())])),
         variables=sorted({variable for case in latest for variable in case.variables}),
         preview=preview,
@@ -92,7 +100,7 @@ def define(process: str) -> Response:
         return Response(page, mimetype="text/html")
     if not edited and any(ppi.name == name for ppi in ppis.list(process)):
         raise Conflict(f"There is a PPI called {name!r} already. Edit it, or choose another name.")
-    ppi = ppis.define(process, name, by=user_name(), **settings)
+    ppi = ppis.define(process, name, experiment=_choice(), by=user_name(), **settings)
     return forms.done(f"The PPI {ppi.name} is saved.", ".show", process=process, name=ppi.name)
 
 
@@ -100,6 +108,26 @@ def define(process: str) -> Response:
 def remove(process: str) -> str:
     engine.ppis.remove(process, name := request.form["ppi"], by=user_name())
     return f"The PPI {name} is removed."
+
+
+@pages.change(f"{PROCESS}/ppis/offer", "owner", show)
+def answer_offer(process: str) -> Response:
+    name, accept = request.form["ppi"], "accept" in request.form
+    engine.ppis.answer_offer(process, name, accept, experiment=_choice(), by=user_name())
+    outcome = "is now as the diagram defines it" if accept else "stays as it is"
+    return forms.done(f"The PPI {name} {outcome}.", ".show", process=process, name=name)
+
+
+def _choice() -> ExperimentChoice | None:
+    return next((each for each in EXPERIMENT_CHOICES if each == forms.text("experiment")), None)
+
+
+def _in_experiment(process: str, name: str) -> bool:
+    try:
+        report = engine.experiments.report(process)
+    except NotFound:
+        return False
+    return report.status != "stopped" and name in [*report.ppis, *report.guardrails]
 
 
 def _latest_problem(process: str, ppi: Ppi) -> tuple[Trace, str] | None:
