@@ -79,7 +79,7 @@ class Versions:
     def on_activation(self, listener: ActivationListener) -> None:
         """Calls `listener(definition, by)` in the transaction that makes a version active.
 
-        An error undoes the activation.
+        An error undoes the activation. Text that it returns is added to the version's `outlook`.
         """
         self._listeners.append(listener)
 
@@ -136,15 +136,17 @@ class Versions:
                     f"{process!r} already has a version {label!r}, made from other files. "
                     "Versions never change: choose a new label."
                 )
+            remarks: Sequence[str] = ()
             if not digests:
-                self._activate(definition, label, by)
-            elif activate:
-                self.activate(process, label, by=by)
+                remarks = self._activate(definition, label, by)
+            elif activate and before.active != label:
+                remarks = self._activate(self.definition(process, label), label, by)
             version = self.get(process, label)
             outlook = [
                 f"Version {label} is deployed{', and is active' * version.active}.",
                 *draft.origin(label, list(digests)),
                 *self._outlook(before, label),
+                *remarks,
                 *draft.elsewhere(self._other_active_files(process, by), is_first=not digests),
             ]
         return replace(version, notes=list(definition.notes), outlook=" ".join(outlook))
@@ -155,10 +157,9 @@ class Versions:
         with self._db.transaction():
             self._processes.lock(process)
             before = self._routing(process)
-            if before.active != label:
-                self._activate(definition, label, by)
-            outlook = " ".join([f"Version {label} is active.", *self._outlook(before, label)])
-            return replace(self.get(process, label), outlook=outlook)
+            remarks = self._activate(definition, label, by) if before.active != label else ()
+            outlook = [f"Version {label} is active.", *self._outlook(before, label), *remarks]
+            return replace(self.get(process, label), outlook=" ".join(outlook))
 
     def start_form(self, process: str, label: str | None = None) -> Form | None:
         """Without a label, one that suits every version on which a new case may start."""
@@ -321,11 +322,11 @@ class Versions:
         self._uncommitted.add(key)
         self._db.after_commit(lambda: self._definitions.setdefault(key, definition))
 
-    def _activate(self, definition: Definition, label: str, by: str | None) -> None:
+    def _activate(self, definition: Definition, label: str, by: str | None) -> Sequence[str]:
         self._processes.set_active(definition.process, label, definition.name)
         self._audit.record("activate", by=by, process=definition.process, version=label)
-        for listener in self._listeners:
-            listener(definition, by)
+        answers = [listener(definition, by) for listener in self._listeners]
+        return [answer for answer in answers if answer and isinstance(answer, str)]
 
     def list(self, process: str) -> list[Version]:
         """Oldest first."""

@@ -74,7 +74,7 @@ class OutcomeTracker:
         if event.kind == "start":
             return True
         if ppi := self._ppi:
-            starts_clock = ppi.start is not None and ppi.start in (event.element, event.activity)
+            starts_clock = ppi.completes(event, ppi.start)
             return starts_clock or (bool(event.data) and ppi.fixed_target is None)
         names = self._violation.expression.names if self._violation.expression else ()
         return any(name in names or "variables" in names for name in event.data)
