@@ -7,7 +7,7 @@ them, with their outcomes, from cases that did reach them.
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +18,8 @@ from engine_ext.analysis.wording import joined
 from engine_ext.core.errors import InvalidInput
 from engine_ext.staff import ReplayCase, ReplayTask
 from engine_ext.staff.table import TaskTable
+
+_MOST_BRANCHES = 20  # passes that may be under way at once
 
 
 class _Stage(Struct):
@@ -41,7 +43,7 @@ class Stages:
     def __init__(self, table: TaskTable, cases: Sequence[ReplayCase], names: Sequence[str]) -> None:
         self._table, self._cases = table, cases
         self.names = _usual_order(cases, names)
-        self._passes = [list(self._find_passes(case)) for case in cases]
+        self._passes = [self._find_passes(case) for case in cases]
         self._seen: list[list[_Stage]] = [[] for _ in names]
         for stages in (stages for passes in self._passes for stages in passes):
             stages[-1].rejects = len(stages) < len(names)
@@ -106,16 +108,27 @@ class Stages:
             cases.append(replace(case, tasks=tuple(tasks)))
         return cases
 
-    def _find_passes(self, case: ReplayCase) -> Iterator[list[_Stage]]:
-        stages: list[_Stage] = []
+    def _find_passes(self, case: ReplayCase) -> list[list[_Stage]]:
+        """Parallel branches may each make a pass, so a task continues the one that leads to it."""
+        passes: list[list[_Stage]] = []
+        taken: set[int] = set()
         for place, task in enumerate(case.tasks):
             if task.activity == self.names[0]:
-                yield from [stages] if stages else []
-                stages = [_Stage(case, [place])]
-            elif 0 < len(stages) < len(self.names) and task.activity == self.names[len(stages)]:
-                between = _between(case, stages[-1].places[-1], place)
-                stages = [*stages, _Stage(case, between)] if between else []
-        yield from [stages] if stages else []
+                passes.append([_Stage(case, [place])])
+                taken.add(place)
+            elif task.activity in self.names:
+                step = self.names.index(task.activity)
+                waiting = [stages for stages in passes[-_MOST_BRANCHES:] if len(stages) == step]
+                paths = [(own, _between(case, own[-1].places[-1], place)) for own in waiting]
+                for stages, path in reversed(paths):
+                    if path and taken.isdisjoint(path):
+                        stages.append(_Stage(case, path))
+                        taken.update(path)
+                        break
+                else:
+                    if paths and not paths[-1][1]:
+                        waiting[-1].clear()  # these already run side by side
+        return list(filter(None, passes))
 
     def _judge_last_stage(self) -> None:
         """No later stage shows its outcome, but the path that follows may, or else its data."""

@@ -122,6 +122,21 @@ def test_without_queues_a_change_is_plain_arithmetic():
         )
 
 
+def test_each_parallel_branch_runs_its_own_two_tasks_side_by_side():
+    def parcel(n):
+        quick, slow = "xy" if n % 2 else "yx"
+        legs = [("Pack", 2, quick), ("Pack", 3, slow), ("Label", 6, quick), ("Label", 10, slow)]
+        if n % 4 > 1:
+            legs[1:3] = ("Label", 2.5, quick), ("Pack", 3, slow)
+        trace = case(n, ("Book", None, 0), *((task, None, end) for task, end, _ in legs))
+        for event, (_, _, branch) in zip(trace.events[1:], legs, strict=True):
+            event.branch = branch
+        return trace
+
+    answer = LogAnalysis(map(parcel, range(20))).what_if(OfficeChange(parallel=("Pack", "Label")))
+    assert (answer.baseline.mean_seconds, answer.changed.mean_seconds) == (10 * HOUR, 7 * HOUR)
+
+
 @pytest.mark.parametrize(
     ("log", "change", "message"),
     [
