@@ -27,6 +27,7 @@ class DeadlineRule(Struct, frozen=True):
     paused_during: tuple[str, ...] = ()  # elements, by id or name
     extension: str | None = None  # the length of one
     extensions: int = 0  # how many are allowed
+    until: str | None = None  # a variable that stops it, while it is true or has a value
 
 
 class ClockRules(NamedTuple):
@@ -54,7 +55,7 @@ class Deadline(Struct):
     """One case's, at one moment."""
 
     name: str
-    status: Literal["not started", "running", "paused", "overdue"]
+    status: Literal["not started", "running", "paused", "overdue", "stopped"]
     due: datetime | None  # while it is paused: if the pause ended now
     extensions_left: int
 
@@ -65,6 +66,7 @@ class DeadlineAccount(Struct):
     started: datetime | None = None
     changes: list[Pause | Extension | NewDate] = []
     recorded: datetime | None = None  # the date in the case's history; none while it is paused
+    stopped: bool = False
     # With these two, a pause can be counted to its end when the rule is gone.
     length: str = ""
     updated: datetime | None = None
@@ -102,6 +104,8 @@ class DeadlineAccount(Struct):
                     began = max(began, counted_until)
                     counted_until, paused = max(ended or now, began), ended is None
                     due = term.put_off(due, began, counted_until, calendar)
+        if self.stopped:
+            return Deadline(rule.name, "stopped", due, left)
         if paused:
             return Deadline(rule.name, "paused", due, left)
         return Deadline(rule.name, "overdue" if now > due else "running", due, left)
@@ -122,8 +126,11 @@ def make_rule(name: str, **settings: Any) -> DeadlineRule:
         for key in ("length", "extension"):
             if key in given:
                 parse_term(given[key] if isinstance(given[key], str) else repr(given[key]))
-        if given.get("since") == name:
-            raise InvalidInput("It cannot start at its own date.")
+        for key in ("since", "until"):
+            if key in given and not (isinstance(given[key], str) and given[key].isidentifier()):
+                raise InvalidInput(f"{key!r} takes a variable's name, not {given[key]!r:.60}.")
+            if given.get(key) == name:
+                raise InvalidInput("It cannot start or stop at its own date.")
         count = str(given.get("extensions", int("extension" in given)))
         if not re.fullmatch(r"[0-9]{1,3}", count) or int(count) > MAX_EXTENSIONS:
             raise InvalidInput(f"The extensions must be a number from 0 to {MAX_EXTENSIONS}.")

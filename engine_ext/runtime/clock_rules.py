@@ -9,6 +9,7 @@ from msgspec import Struct
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.deadlines import ClockRules, DeadlineRule, calendar_in, rules_in
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.forms.model import Form, only_showing
 from engine_ext.core.model import Element
 from engine_ext.core.stored import Format
 from engine_ext.spiff import Definition
@@ -34,6 +35,11 @@ def clock_rules(definition: Definition, owners: OwnersClocks | None) -> ClockRul
         return None
     pausing = {name: _pausing(rule, definition.elements) for name, rule in deadlines.items()}
     return ClockRules(calendar or Calendar(), deadlines, pausing)
+
+
+def guarding_deadlines(form: Form | None, rules: ClockRules | None) -> Form | None:
+    """A field for a deadline's variable is read-only, whatever the form says."""
+    return only_showing(form, rules.deadlines) if form and rules and rules.deadlines else form
 
 
 def _pausing(rule: DeadlineRule, elements: Mapping[str, Element]) -> frozenset[str]:

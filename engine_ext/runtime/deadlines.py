@@ -76,6 +76,13 @@ class Deadlines:
         owners = self._processes.setting(process, OWNERS_CLOCKS) or OwnersClocks()
         return {rule.name: rule for rule in owners.deadlines}
 
+    def names(self, process: str) -> frozenset[str]:
+        """Those of all its versions."""
+        owners = self._processes.setting(process, OWNERS_CLOCKS)
+        labels = (each.label for each in self._versions.list(process))
+        rules = (clock_rules(self._versions.definition(process, each), owners) for each in labels)
+        return frozenset(name for each in rules if each for name in each.deadlines)
+
     def of(self, case_id: int) -> list[Deadline]:
         """An open case's, as of now."""
         execution = self._store.peek(case_id).execution
@@ -98,8 +105,9 @@ class Deadlines:
         def extension(rule: DeadlineRule, state: Deadline, step: Step) -> Extension:
             if left not in (None, state.extensions_left):
                 raise Conflict(f"{name!r} has been extended meanwhile.")
-            if state.status == "overdue":
-                raise Conflict(f"{name!r} has passed, so it cannot be extended.")
+            if state.status in ("overdue", "stopped"):
+                over = "passed" if state.status == "overdue" else "stopped"
+                raise Conflict(f"{name!r} has {over}, so it cannot be extended.")
             if not (rule.extension and state.extensions_left):
                 used = (
                     "has been extended as often as" if rule.extension else "has no extension that"

@@ -16,6 +16,7 @@ from engine_ext.db import Database
 from engine_ext.runtime import four_eyes, inbox
 from engine_ext.runtime.candidates import show_case_to, user_party
 from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.clock_rules import guarding_deadlines
 from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.records import (
     TASK_KINDS,
@@ -234,9 +235,8 @@ def _to_write(
     if step.definition is None or (form := step.definition.forms.get(element)) is None:
         return own_copy(given(None, step.variables, step.now))
     [wait] = [wait for wait in step.running().waits() if wait.token == token]
-    return own_copy(
-        given(form, step.variables | wait.inputs, step.now.astimezone(step.calendar.tzinfo))
-    )
+    now = step.now.astimezone(step.calendar.tzinfo)
+    return own_copy(given(guarding_deadlines(form, step.clocks), step.variables | wait.inputs, now))
 
 
 def _task_of(case: Case, task: str) -> Task:

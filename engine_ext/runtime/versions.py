@@ -15,6 +15,7 @@ from engine_ext.core.model import Element
 from engine_ext.core.text import check_name
 from engine_ext.core.users import Forbidden, acting_user
 from engine_ext.db import Database
+from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules, guarding_deadlines
 from engine_ext.runtime.outlook import Draft, NewCases, Routing
 from engine_ext.runtime.processes import Process, Processes
 from engine_ext.runtime.replacements import Replacements
@@ -161,15 +162,22 @@ class Versions:
             outlook = [f"Version {label} is active.", *self._outlook(before, label), *remarks]
             return replace(self.get(process, label), outlook=" ".join(outlook))
 
+    def form(self, process: str, label: str, element: str | None = None) -> Form | None:
+        """A task's, or without an element the start form, as it holds for this version's cases."""
+        settings = self._processes.settings(process)
+        definition = self.definition(process, label, settings.stamp)
+        form = definition.forms.get(element) if element else definition.start_form
+        return guarding_deadlines(form, clock_rules(definition, settings.get(OWNERS_CLOCKS)))
+
     def start_form(self, process: str, label: str | None = None) -> Form | None:
         """Without a label, one that suits every version on which a new case may start."""
-        stamp = self._processes.settings(process).stamp
         if label is not None:
-            return self.definition(process, label, stamp).start_form
+            return self.form(process, label)
+        stamp = self._processes.settings(process).stamp
         known = self._start_forms.get(process)
         if known is None or known[0] != stamp:
             labels = self._routing(process).labels
-            forms = (self.definition(process, each).start_form for each in labels)
+            forms = (self.form(process, each) for each in labels)
             known = self._start_forms[process] = stamp, joined(form for form in forms if form)
         return known[1]
 

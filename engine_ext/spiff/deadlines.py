@@ -31,7 +31,7 @@ class DeadlineKeeper:
     def states(self) -> list[Deadline]:
         """For a look at the case, which may not have been updated since a rule was defined."""
         for rule in self._rules.deadlines.values():
-            self._start(rule)
+            self._start_or_stop(rule)
         return [self.state(name) for name in self._rules.deadlines]
 
     def state(self, name: str) -> Deadline:
@@ -39,9 +39,12 @@ class DeadlineKeeper:
         return self._account(name).state(rule, self._rules.calendar, now)
 
     def stands_still(self, names: Iterable[str]) -> bool:
+        """Whether one of these variables is a deadline that is not running."""
+        return any(each.recorded is None or each.stopped for each in self._accounts_of(names))
+
+    def will_go_on(self, names: Iterable[str]) -> bool:
         """Whether one of these variables is a deadline that is paused or has not started."""
-        rules = self._rules.deadlines
-        return any(self._account(name).recorded is None for name in names if name in rules)
+        return any(each.recorded is None for each in self._accounts_of(names))
 
     def writable(self, variables: Variables) -> Variables:
         """Fails on what would set a deadline, or could not start one.
@@ -95,9 +98,9 @@ class DeadlineKeeper:
         name, workflow = rule.name, self._workflow
         account, now = self._account(name), workflow.host.now
         was_started, was_paused = account.started is not None, account.open_pause is not None
-        is_news = name not in stored_accounts(workflow)
-        self._start(rule)
-        account.set_paused(self._is_at(self._rules.pausing[name]), now)
+        is_news, was_stopped = name not in stored_accounts(workflow), account.stopped
+        self._start_or_stop(rule)
+        account.set_paused(not account.stopped and self._is_at(self._rules.pausing[name]), now)
         account.length, account.updated = rule.length, now
         state = self.state(name)
         if state.due:
@@ -106,6 +109,9 @@ class DeadlineKeeper:
                 _set_everywhere(workflow, name, due)
             # To those who learn from the history, a paused deadline has no date.
             recorded = None if state.status == "paused" else state.due
+            if account.stopped != was_stopped:
+                action = "Deadline stopped" if account.stopped else "Deadline resumed"
+                moved = True
             if recorded != account.recorded or (moved and action) or not was_started:
                 words = action or _action(account, recorded, was_started and was_paused)
                 account.recorded, is_news = recorded, True
@@ -122,15 +128,19 @@ class DeadlineKeeper:
                 self._accounts[name] = DeadlineAccount(changes=[*pauses])
         return self._accounts[name]
 
-    def _start(self, rule: DeadlineRule) -> None:
+    def _accounts_of(self, names: Iterable[str]) -> list[DeadlineAccount]:
+        return [self._account(name) for name in names if name in self._rules.deadlines]
+
+    def _start_or_stop(self, rule: DeadlineRule) -> None:
         account = self._account(rule.name)
+        account.stopped = _is_given(self._workflow.data.get(rule.until))
         with suppress(Failure):  # the value is older than the rule; `check_starts` reports it
             account.started = account.started or self._start_in(self._workflow.data, rule)
 
     def _start_in(self, variables: Variables, rule: DeadlineRule) -> datetime | None:
         host = self._workflow.host
-        value = variables.get(rule.since) if rule.since else host.started_at
-        if value is None or value is False or value == "":
+        value: Any = variables.get(rule.since) if rule.since else host.started_at
+        if not _is_given(value):
             return None
         now: datetime = host.now
         try:
@@ -165,6 +175,10 @@ def release_unruled(workflow: Any) -> Set[str]:
             _set_everywhere(workflow, name, due)
         host.edited("Deadline released", {name: due})
     return gone
+
+
+def _is_given(value: object) -> bool:
+    return not (value is None or value is False or value == "")
 
 
 def _set_everywhere(workflow: Any, name: str, due: datetime) -> None:

@@ -101,6 +101,7 @@ def test_a_start_that_is_no_date_is_an_incident_and_an_owner_can_correct_it(engi
     case = engine.start("p", {"received": "last week", "due": date(2030, 6, 1)})
     engine.calendars.set("p", **CALENDAR)
     engine.deadlines.define("p", "due", since="received", **RULE)
+    assert not any(each.paused for each in engine.instance(case.id).tasks)
     assert at(do(engine, case, "check")) == ["advise", "decide"]
     for hour in range(11, 23):
         go(engine, "01-09", hour)
@@ -147,6 +148,21 @@ def test_a_due_date_from_today_goes_by_the_calendars_zone(engine):
     engine.deploy(timed(due, "start > a", paused_during=""))
     go(engine, "01-08", 0)
     assert engine.start("p").tasks[0].due == end_of("01-10")
+
+
+def test_a_deadline_that_is_stopped_does_not_pass(engine):
+    engine.deploy(permit(until="decided"))
+    case = engine.start("p")
+    do(engine, case, "check", incomplete=True)
+    go(engine, "01-04")
+    engine.cases.set_variables(case.id, {"decided": True})
+    go(engine, "02-01")
+    assert dates(engine, case) == ("stopped", end_of("01-18"), None, None)
+    assert [each.paused for each in do(engine, case, "supply").tasks] == [False, False]
+    engine.cases.set_variables(case.id, {"decided": None})
+    assert dates(engine, case) == ("overdue", *[end_of("01-18")] * 3)
+    edits = [each.activity for each in engine.history(case.id) if "due" in each.data]
+    assert edits == [f"Deadline {what}" for what in ("set", "paused", "stopped", "resumed")]
 
 
 def test_deployment_names_the_rules_that_will_not_hold(engine):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.forms.support import field, form_data, one_task, with_start_form
 from tests.runtime.models import at
 from tests.runtime.permits import dates, do, end_of, go, local, permit
 from tests.web.visitors import Visitor
@@ -45,6 +46,19 @@ def test_the_case_shows_its_deadline_and_an_old_tab_extends_it_no_further(engine
     assert "if resumed now, it ends with Sat 5 Jan 2030" in page.submit("Extend").text
     assert page.submit("Extend").status == 409
     assert "now ends with Fri 1 Feb 2030" in page.submit("Move", to="2030-02-01").text
+
+
+def test_a_forms_field_for_a_deadline_is_only_shown(engine, owner, api):
+    fields = form_data(field("due", "date", required="true"))
+    engine.deploy(("p.bpmn", with_start_form(one_task(fields), fields)), activate=True)
+    engine.deadlines.define("p", "due", length="2 days")
+    [task] = api.start()["tasks"]
+    page = owner.open(f"/tasks/{task['id']}")
+    assert "field:due" not in page.typed("Complete the task")
+    late = {"variables": {"due": "2099-01-01"}}
+    assert "Due" in api.refusal(f"POST /tasks/{task['id']}/complete", late)
+    engine.deadlines.move(task["case_id"], "due", "2030-02-01")
+    assert "is completed" in page.submit("Complete the task").text
 
 
 def test_a_repair_does_only_what_its_dry_run_showed(engine, owner):

@@ -1,9 +1,10 @@
 """What a form asks for and shows, whichever modeler it came from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.expressions import Expression
 from engine_ext.core.forms.settings import Path, Setting, Text, is_computed, options_of
@@ -89,6 +90,19 @@ class Form(Struct, frozen=True):
     def watches(self, path: Path) -> bool:
         """Whether an answer here may change what the form shows or accepts."""
         return not self.reads.isdisjoint(("this", "parent", *path))
+
+
+def only_showing(form: Form, variables: Container[str]) -> Form:
+    """The same form, whose fields for these variables write nothing."""
+
+    def closed(part: Part) -> Part:
+        if isinstance(part, Group) and not part.path:
+            return replace(part, parts=tuple(map(closed, part.parts)))
+        if isinstance(part, Input) and part.path[0] in variables:
+            return replace(part, read_only=True, required=False, default=None, formula=None)
+        return part
+
+    return form if form.variable else replace(form, parts=tuple(map(closed, form.parts)))
 
 
 def joined(forms: Iterable[Form]) -> Form | None:

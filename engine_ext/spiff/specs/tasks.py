@@ -74,27 +74,25 @@ class UserTask(_Addressed, spiff.UserTask):
         if self.assignment and not self.assignment.due_reads.isdisjoint(changed):
             self._work_out(token, "due")
 
-    def _is_held(self, token: Token) -> bool:
-        deadlines, assignment = token.workflow.deadlines, self.assignment
-        return bool(deadlines and assignment and deadlines.stands_still(assignment.due_reads))
-
     def wait(self, token: Token) -> Wait:
         element, assignee = self.element, self.addressee_of(token)
         item = item_of(token) if token.parent.parent else None
         if not (self.assignment or assignee or element.lane):
             return Wait(token.id, "user", element.id, inputs=token.inputs, item=item)
+        due, deadlines = self._recall(token, "due"), token.workflow.deadlines
+        reads = self.assignment.due_reads if self.assignment and deadlines and not due else ()
         return Wait(
             token.id,
             "user",
             element.id,
-            due=from_micros(self._recall(token, "due")),
+            due=from_micros(due),
             assignee=assignee,
             inputs=token.inputs,
             candidates=self._candidates(token, assignee),
             priority=self._recall(token, "priority") or 0,
             name=self._recall(token, "name") or None,
             item=item,
-            paused=self._is_held(token),
+            paused=bool(reads) and deadlines.will_go_on(reads),
         )
 
     def _find_candidates(self, token: Token, assignment: Assignment) -> None:
@@ -130,7 +128,8 @@ class UserTask(_Addressed, spiff.UserTask):
         opened = from_micros(int(memory.setdefault("opened", to_micros(workflow.host.now))))
         opened = workflow.local(opened)
         kept = memory[f"task {part}"] = [setting.source, None]
-        if part == "due" and self._is_held(token):
+        reads = self.assignment.due_reads if part == "due" and self.assignment else ()
+        if workflow.deadlines and workflow.deadlines.stands_still(reads):
             return None
         try:
             kept[1] = workflow.script_engine.call(

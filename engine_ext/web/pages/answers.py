@@ -24,9 +24,8 @@ from engine_ext.web.pages.form_view import FormView
 
 
 def shown_for_task(task: Task, known: Mapping[str, Any]) -> FormView | None:
-    definition = engine.versions.definition(task.process, str(task.version))
-    now = engine.calendars.now(task.process, task.version)
-    return shown(definition.forms.get(task.element), known, now)
+    form = engine.versions.form(task.process, str(task.version), task.element)
+    return shown(form, known, engine.calendars.now(task.process, task.version))
 
 
 def shown(form: Form | None, known: Mapping[str, Any], now: datetime) -> FormView | None:

@@ -71,7 +71,8 @@ def remove(process: str, name: str) -> str:
 
 
 def _define(process: str, name: str) -> str:
-    settings = {key: forms.text(key) for key in ("length", "since", "extension", "extensions")}
+    keys = ("length", "since", "until", "extension", "extensions")
+    settings = {key: forms.text(key) for key in keys}
     paused_during = request.form.getlist("paused_during")
     engine.deadlines.define(process, name, paused_during=paused_during, by=user_name(), **settings)
     return f"The deadline {name} is saved. Open cases follow it."
