@@ -4,15 +4,40 @@ import os
 import shutil
 import uuid
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
+from flask import Flask
 from hypothesis import settings
+from jinja2 import FileSystemBytecodeCache
+from werkzeug.routing import Rule
+from werkzeug.security import generate_password_hash
 
 from engine_ext.core.clock import ManualClock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_web_apps(tmp_path_factory):
+    """Many tests build an app. They share compiled templates and routes, and hash cheaply."""
+    compile_builder, builders = Rule._compile_builder, {}
+
+    def shared_builder(rule, append_unknown=True):
+        key = (rule.rule, rule.endpoint, append_unknown)
+        if key not in builders:
+            builders[key] = compile_builder(rule, append_unknown)
+        return builders[key]
+
+    templates = FileSystemBytecodeCache(tmp_path_factory.mktemp("templates"))
+    cheap_hash = partial(generate_password_hash, method="scrypt:1024:8:1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rule, "_compile_builder", shared_builder)
+        patch.setattr(Flask, "jinja_options", {"bytecode_cache": templates})
+        patch.setattr("engine_ext.web.accounts.users.generate_password_hash", cheap_hash)
+        yield
 
 
 def need(found, what):

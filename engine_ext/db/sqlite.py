@@ -85,7 +85,13 @@ class SQLite(Database):
         )
 
     def run_script(self, script: str) -> None:
-        self._use(lambda link: _utilities(link).executescript(_translate(script)))
+        # `executescript` would commit, and that of sqlite-utils takes quadratic time to avoid it.
+        statement = ""
+        for piece in script.split(";"):
+            statement += f"{piece};"
+            if sqlite3.complete_statement(statement):
+                self.execute(statement)
+                statement = ""
 
     def prepare(self) -> None:
         # Switching the journal ignores the busy timeout, so processes that start together retry.

@@ -115,6 +115,10 @@ def finish(engine, case, **variables):
 
 
 def snapshot(engine):
-    """Every row of every table."""
+    """Every row of every table, but for the step times, which a node saves now and then."""
     db = engine.db
-    return {t: sorted(map(repr, db.rows(f"SELECT * FROM {t}"))) for t in db.table_names()}
+    return {
+        t: sorted(map(repr, db.rows(f"SELECT * FROM {t}")))
+        for t in db.table_names()
+        if t != "step_times"
+    }

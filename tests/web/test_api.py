@@ -34,6 +34,8 @@ def test_a_case_from_deployment_to_erasure(engine):
     assert worker(f"POST {task}/release")["assignee"] is None
     api("POST /users", {"name": "lee", "role": "worker"}, status=201)
     assert api(f"PUT {task}/assignee", {"assignee": "LEE"})["assignee"] == "lee"
+    assert "held by lee" in worker.refusal(f"POST {task}/complete", status=409)
+    api(f"PUT {task}/assignee", {"assignee": None})
     assert api("GET /processes/p/versions/2030/A/elements")["tokens"] == {"a": 1}
     assert api(f"POST {at}/suspend")["status"] == "suspended"
     worker.refusal(f"POST {task}/complete", status=409)

@@ -4,6 +4,7 @@ SwaggerUIBundle({
   domNode: docs,
   url: docs.dataset.description,
   defaultModelsExpandDepth: -1,
+  docExpansion: "none", // of a long list, Swagger UI draws only the part in view
   validatorUrl: null, // the default asks swagger.io
   // With this header, "Try it out" works on the login of the pages, without a token.
   requestInterceptor(request) {
