@@ -129,7 +129,7 @@ class Engine:
         self.imports = Imports(
             db, processes, versions, log, external, erased, drafts, undoing, eraser, audit
         )
-        self.exports = Exports(db, processes, cases, log, audit)
+        self.exports = Exports(db, processes, cases, self.deadlines, log, audit)
         self.metrics = Metrics(
             clock, processes, Workload(db), incidents, followers, self._step_times
         )

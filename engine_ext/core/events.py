@@ -1,9 +1,11 @@
 """The one event type of live cases, imported logs and events that other systems post."""
 
+from collections.abc import Set
 from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Kind = Literal[
     "start",  # the case began; `data` holds its first variables
@@ -58,3 +60,18 @@ class Trace(Struct, gc=False):
     def activities(self) -> list[Event]:
         """The events that mining and prediction learn from."""
         return [event for event in self.events if event.kind in ACTIVITY_KINDS]
+
+    def with_edits_on_activities(self, names: Set[str]) -> "Trace":
+        """Each edit of these variables is also written on the next activity, or else the last."""
+        if not any(event.kind == "edit" and names & event.data.keys() for event in self.events):
+            return self
+        events, last = list(self.events), None
+        moved: dict[str, Any] = {}
+        for place, event in enumerate(events):
+            if event.kind == "edit":
+                moved |= {name: event.data[name] for name in names & event.data.keys()}
+            elif event.kind in ACTIVITY_KINDS:
+                events[place], moved, last = replace(event, data=moved | event.data), {}, place
+        if last is not None:
+            events[last] = replace(events[last], data=events[last].data | moved)
+        return replace(self, events=events)

@@ -11,6 +11,7 @@ from engine_ext.history.case_names import export_name
 from engine_ext.history.log import History
 from engine_ext.logs import Written, write_log
 from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.deadlines import Deadlines
 from engine_ext.runtime.processes import Processes
 from engine_ext.work.audit import Audit
 
@@ -20,6 +21,7 @@ class Exports:
     _db: Database
     _processes: Processes
     _cases: Cases
+    _deadlines: Deadlines
     _log: History
     _audit: Audit
 
@@ -57,6 +59,7 @@ class Exports:
         uses = dict(self._db.rows(numbered, (process,)))
         keys = f"SELECT key {own} key IS NOT NULL"
         taken = set(self._db.column(keys, (process,)) if uses else ())
+        deadlines = self._deadlines.names(process)
         self._audit.record("log exported", by=by, process=process, cases=total)
 
         def named() -> Iterator[Trace]:
@@ -70,7 +73,7 @@ class Exports:
                     trace.case += "#"
                 for event in trace.events:
                     event.case = trace.case
-                yield trace
+                yield trace.with_edits_on_activities(deadlines) if deadlines else trace
                 if progress and done % 100 == 0:
                     progress(done / max(done, total))
 

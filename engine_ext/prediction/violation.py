@@ -8,11 +8,10 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
-from engine_ext.core.events import ACTIVITY_KINDS, Event, Trace
+from engine_ext.core.events import Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.ppis.definition import final_variables
 from engine_ext.prediction.values import as_moment
@@ -73,23 +72,8 @@ class Violation(Struct, frozen=True):
         return self.deadline_reads.union(self.named) if self.deadline else frozenset()
 
     def with_moves(self, trace: Trace) -> Trace:
-        """The case with each move of its deadline written on the next activity, or else the last.
-
-        A model reads only activities, and a deadline pauses or is extended between them.
-        """
-        names = self.deadline_variables
-        if not any(event.kind == "edit" and names & event.data.keys() for event in trace.events):
-            return trace
-        events, last = list(trace.events), None
-        moved: dict[str, Any] = {}
-        for place, event in enumerate(events):
-            if event.kind == "edit":
-                moved |= {name: event.data[name] for name in names & event.data.keys()}
-            elif event.kind in ACTIVITY_KINDS:
-                events[place], moved, last = replace(event, data=moved | event.data), {}, place
-        if last is not None:
-            events[last] = replace(events[last], data=events[last].data | moved)
-        return replace(trace, events=events)
+        """A model reads only activities, and a deadline pauses or is extended between them."""
+        return trace.with_edits_on_activities(self.deadline_variables)
 
 
 def _spell_out(text: str) -> str:

@@ -165,6 +165,19 @@ def test_a_deadline_that_is_stopped_does_not_pass(engine):
     assert edits == [f"Deadline {what}" for what in ("set", "paused", "stopped", "resumed")]
 
 
+@pytest.mark.parametrize("name", ["log.csv", "log.xes"])
+def test_an_export_takes_the_deadline_along(engine, tmp_path, name):
+    engine.deploy(permit())
+    paused, extended = engine.start("p"), engine.start("p")
+    do(engine, paused, "check", incomplete=True)
+    do(engine, extended, "check")
+    engine.deadlines.extend(extended.id, "due")
+    engine.exports.write("p", tmp_path / name)
+    engine.imports.add("copy", tmp_path / name)
+    ppi = engine.ppis.define("copy", "in time", target="due")
+    assert [ppi.deadline(each) for each in engine.log.traces("copy")] == [None, end_of("01-23")]
+
+
 def test_deployment_names_the_rules_that_will_not_hold(engine):
     engine.deploy(timed(tasks("supply"), "start > supply > end"))
     engine.deadlines.define("p", "due", **RULE)
