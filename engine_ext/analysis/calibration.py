@@ -1,7 +1,7 @@
 """Brings the replayed office towards the durations that the log really had.
 
 A log shows its load only to within a few per cent, and near full load that is a third of the
-waiting. So the flow of cases is moved, within that doubt, to where the replay is nearest to the
+waiting. So the flow of cases is moved, within that doubt, so that the replay comes nearer to the
 log. That also makes up for what the log hides, such as evenly spaced arrivals behind a queue.
 """
 
