@@ -245,7 +245,7 @@ def _holidays(place: str, year: int) -> Container[date]:
     country, _, part = place.partition("-")
     try:
         return set(country_holidays(country, part or None, year))
-    except NotImplementedError:
+    except (NotImplementedError, TypeError):  # the latter for its other names, such as BANK
         raise InvalidInput(
             f"No holidays are known for {place[:20]!r}. Name a country or a part of one by its "
             "ISO 3166 code, such as NL or DE-BY."

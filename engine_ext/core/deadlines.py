@@ -79,7 +79,7 @@ class DeadlineAccount(Struct):
     def set_paused(self, paused: bool, now: datetime) -> None:
         """A pause that begins as another ends, as from one step to the next, goes on with it."""
         if pause := self.open_pause:
-            pause.ended = None if paused else now
+            pause.ended = None if paused else max(now, pause.began)
         elif paused:
             last = self.changes[-1] if self.changes else None
             if isinstance(last, Pause) and last.ended == now:

@@ -30,6 +30,7 @@ from engine_ext.work.audit import Audit
 from engine_ext.work.jobs import Job, Jobs
 
 MAX_DEADLINES = 20
+MAX_YEARS_AHEAD = 100  # so that pauses cannot take it past the end of the calendar
 _BATCH = 200
 _ALL_CASES = "update deadlines"
 _ONE_CASE = "update a case's deadlines"
@@ -132,6 +133,8 @@ class Deadlines:
             due = step.calendar.moment_of(to, whole_day=True)
             if due < step.started_at:
                 raise InvalidInput("A deadline cannot lie before the case's start.")
+            if due.year > step.now.year + MAX_YEARS_AHEAD:
+                raise InvalidInput(f"A deadline can lie at most {MAX_YEARS_AHEAD} years ahead.")
             return NewDate(due)
 
         return self._change(case_id, name, new_date, reason, by)

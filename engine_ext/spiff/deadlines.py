@@ -1,7 +1,7 @@
 """Keeps a running case's deadlines: their accounts, their variables, and what follows them."""
 
-from collections.abc import Iterable, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -27,6 +27,8 @@ class DeadlineKeeper:
         self._workflow = workflow
         self._rules = rules
         self._accounts: dict[str, DeadlineAccount] = {}
+        self._as_of: datetime | None = None
+        self._seen_until: dict[str, datetime | None] = {}  # before this step
 
     def states(self) -> list[Deadline]:
         """For a look at the case, which may not have been updated since a rule was defined."""
@@ -87,6 +89,15 @@ class DeadlineKeeper:
         account.changes.append(change)
         self.update("Deadline extended" if isinstance(change, Extension) else "Deadline moved")
 
+    @contextmanager
+    def as_of(self, moment: datetime) -> Iterator[None]:
+        """Pauses begin and end at this moment, so that a timer that fires late moves no date."""
+        self._as_of = moment
+        try:
+            yield
+        finally:
+            self._as_of = None
+
     def update(self, action: str | None = None) -> None:
         """Starts, pauses and resumes each deadline by where the case stands."""
         rules = self._rules.deadlines.values()
@@ -100,7 +111,9 @@ class DeadlineKeeper:
         was_started, was_paused = account.started is not None, account.open_pause is not None
         is_news, was_stopped = name not in stored_accounts(workflow), account.stopped
         self._start_or_stop(rule)
-        account.set_paused(not account.stopped and self._is_at(self._rules.pausing[name]), now)
+        seen_until = self._seen_until.setdefault(name, account.updated) or now
+        moment = max(self._as_of or now, seen_until)
+        account.set_paused(not account.stopped and self._is_at(self._rules.pausing[name]), moment)
         account.length, account.updated = rule.length, now
         state = self.state(name)
         if state.due:

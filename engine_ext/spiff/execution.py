@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Self
@@ -11,7 +11,7 @@ from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import ErrorEve
 from SpiffWorkflow.bpmn.util.event import BpmnEvent
 from SpiffWorkflow.util.task import TaskState
 
-from engine_ext.core.clock import to_micros
+from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.model import Element, Wait
 from engine_ext.spiff import migration, repair
@@ -116,8 +116,8 @@ class Execution:
         """Fires all that are due, earliest first, each after the one before has run its course."""
         workflow = self._workflow
         workflow.renew_allowance()
-        if workflow.deadlines:  # an owner may have changed their rules since the last step
-            workflow.deadlines.update()
+        if deadlines := workflow.deadlines:  # an owner may have changed their rules meanwhile
+            deadlines.update()
         now = to_micros(min(until or workflow.host.now, workflow.host.now))
         armed = workflow.event_manager.tasks
         workflow.new_timers = list(armed.values())
@@ -134,7 +134,8 @@ class Execution:
             if (timer := armed.get(number)) and timer.internal_data["due"] == moment:  # not moved
                 timer.ended_wait = timer.id
                 timer.task_spec.receive(timer, {}, None)
-                workflow.do_engine_steps()
+                with deadlines.as_of(from_micros(moment)) if deadlines else nullcontext():
+                    workflow.do_engine_steps()
 
     def retry(self, token: int, variables: Mapping[str, Any] | None = None) -> None:
         """Tries an incident's element again, with `variables` written in its own scope."""

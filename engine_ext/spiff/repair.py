@@ -62,7 +62,7 @@ def _scope_of(workflow: Workflow, target: Node) -> Token:
         state = f"running {len(scopes)} times" if scopes else "not running"
         raise Conflict(
             f"{target.element.name!r} is in a subprocess that is {state} in this case. "
-            "Choose the subprocess itself."
+            "Choose a step outside it."
         )
     return scopes[0]
 

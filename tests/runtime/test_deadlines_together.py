@@ -119,6 +119,20 @@ def test_a_timer_does_not_fire_on_a_date_that_the_owner_has_changed_since(engine
     assert at(do(engine, case, "check")) == ["advise", "decide"]
 
 
+@pytest.mark.parametrize("worker_runs", ["01-03 01-07 01-08 01-10 01-21", "01-21"])
+def test_timers_pause_and_resume_it_as_of_when_they_were_due(engine, worker_runs):
+    waits = [
+        f'<intermediateCatchEvent id="{name}">{timer(f"2030-{day}T09:00")}</intermediateCatchEvent>'
+        for name, day in (("first", "01-07"), ("supply", "01-10"))
+    ]
+    steps = tasks("a"), "start > first > supply > a > end"
+    engine.deploy(timed(*waits, *steps, paused_during="supply"))
+    case = engine.start("p")
+    for day in worker_runs.split():
+        go(engine, day)
+    assert state(engine, case) == ("running", end_of("01-21"))
+
+
 def test_a_rule_that_is_removed_during_a_pause_has_counted_it_until_then(engine):
     engine.deploy(permit(declared=False))
     engine.calendars.set("p", **CALENDAR)

@@ -26,6 +26,7 @@ def test_a_call_can_be_tried_under_the_security_policy(host, scratch_engine, chr
             page.fill("[name=password]", PASSWORD)
             page.keyboard.press("Enter")
             page.get_by_text("People", exact=True).click()
+            page.get_by_placeholder("Filter by tag").fill("People")  # only rows in view are drawn
             page.get_by_text("Add a user", exact=True).click()
             page.get_by_role("button", name="Try it out").click()
             page.fill("textarea", '{"name": "lee", "role": "viewer"}')

@@ -82,6 +82,8 @@ def test_the_same_over_rest(engine, api):
     assert api(f"POST {address}/deadlines/due/extend", {"left": 1})["extensions_left"] == 0
     [state] = api(f"GET {address}/deadlines")["items"]
     assert state["due"] == "2030-01-24T22:59:59.999999Z"
+    assert "No holidays" in api.refusal("PUT /processes/p/calendar", {"holidays": "bank"})
+    assert "100 years" in api.refusal(f"POST {address}/deadlines/due/move", {"to": "2200-12-31"})
     assert "no date" in api.refusal(f"POST {address}/deadlines/due/move", {"to": "1020-01-01"})
     [timer] = [wait["token"] for wait in case["waits"] if wait["kind"] == "timer"]
     api(f"POST {address}/timers/{timer}/reschedule", {"due": "2030-01-09T10:00"})
