@@ -15,6 +15,7 @@ COSTS = Costs(adaptation=0.25, penalty=1)
 ENGINE_SEEDS = range(1000, 1100)
 DRIFT_SEEDS = range(2000, 2010)
 COUNT_SEEDS = range(3000, 3500)
+LOOK_SEEDS = range(4000, 4100)
 HEADERS = ["Runs", "Mean estimate", "Mean width", "Effectiveness covered", "Net saving covered"]
 
 
@@ -71,6 +72,22 @@ def on_counts(seed, effectiveness, periods, picky=False):
     return estimate(tallies, COSTS), fmean(risks) * effectiveness - COSTS.adaptation
 
 
+def ever_misses(seed, effectiveness, looks=40, alarms=50, risk=0.6):
+    """Whether the interval leaves out the truth at any of the looks, one after so many alarms."""
+    chance, counts = np.random.default_rng(seed), Counter()
+    for _ in range(looks):
+        untreated = chance.random(alarms) < 0.1
+        violated = chance.random(alarms) < risk * (1 - effectiveness * ~untreated)
+        status = np.where(untreated, "untreated", "adapted")
+        counts.update(zip(status.tolist(), violated.astype(int).tolist(), strict=True))
+        share = estimate(
+            [AlarmCount(0, 0.1, *key, n) for key, n in counts.items()], COSTS
+        ).effectiveness
+        if share and not share.low <= effectiveness <= share.high:
+            return True
+    return False
+
+
 def drift(model, seed):
     """Whether 1,000 steady parcels raised an incident, and how many changed ones it took."""
     with Engine(":memory:", clock=ManualClock(START)) as engine:
@@ -101,6 +118,13 @@ def main():
         (
             [name, given[0], *summary([on_counts(seed, *given) for seed in COUNT_SEEDS], given[0])]
             for name, given in situations.items()
+        ),
+    )
+    table(
+        ["40 looks: true effectiveness", "Runs", "With a miss at any look"],
+        (
+            [truth, len(LOOK_SEEDS), sum(ever_misses(seed, truth) for seed in LOOK_SEEDS)]
+            for truth in (0.0, 0.6)
         ),
     )
     model = trained_model()

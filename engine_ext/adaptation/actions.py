@@ -82,17 +82,20 @@ class ActionRunner:
             "message": lambda alarm, case: self._send("message", alarm, case),
             "signal": lambda alarm, case: self._send("signal", alarm, case),
         }
-        problems = []
+        problems, has_acted = [], False
         for name, perform in steps.items():
             if getattr(alarm.actions, name) is None:
                 continue
             case = self._cases.get(case_id)
             if case.ended_at:
                 problems.append("The case had ended.")
+                if not (has_acted or alarm.actions.variables or alarm.actions.handler):
+                    self._alarms.update(case_id, status="too_late")
                 break
             try:
                 with self._db.transaction():
                     perform(alarm, case)
+                has_acted = True
             except Unavailable:
                 raise
             except EngineError as error:

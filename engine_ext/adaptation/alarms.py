@@ -16,6 +16,7 @@ from engine_ext.db import Database, placeholders
 from engine_ext.history.eraser import Erasing
 from engine_ext.history.log import History
 from engine_ext.prediction.live.scoring import Risk
+from engine_ext.prediction.policies import Costs
 from engine_ext.work.leases import idempotency_key
 
 Status = Literal[
@@ -24,16 +25,18 @@ Status = Literal[
     "waiting",  # for the owner's answer
     "declined",
     "expired",  # the case ended, or its deadline passed, before the owner answered
+    "too_late",  # its variables were set when they could no longer change the path
     "adapted",
 ]
 
 _PERIODS = 64
 _HOUR = 3_600_000_000  # as stored. The totals of erased cases tell time no finer.
-# Alarms in the columns of `alarm_totals`. It takes the present time: an overdue case has violated.
+# Alarms in the columns of `erased_alarms`. It takes the present time: an overdue case has violated.
 _AS_TOTALS = f"""SELECT process, raised_at / {_HOUR} AS hour, status, untreated_share,
+                        penalty, cost,
                         COALESCE(violated, CASE WHEN deadline < ? THEN 1 ELSE -1 END) AS violated,
                         COUNT(*) AS alarms
-                 FROM alarms WHERE {{}} GROUP BY 1, 2, 3, 4, 5"""
+                 FROM alarms WHERE {{}} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
 
 
 class Grounds(Struct, kw_only=True):
@@ -64,6 +67,8 @@ class Alarm(Grounds):
     decided_by: str | None
     delivered_at: datetime | None  # when the handler returned
     problem: str | None  # why an action could not be carried out
+    penalty: float  # these two as they were when it was raised
+    cost: float
 
     @property
     def idempotency_key(self) -> str:
@@ -88,12 +93,26 @@ class AlarmStore:
         rows = self._db.rows(
             f"""SELECT case_id, process, status,
                        raised_at, model, grounds, deadline, violated, decided_at, decided_by,
-                       delivered_at, problem
+                       delivered_at, problem, penalty, cost
                 FROM alarms WHERE {condition}""",
             params,
         )
         cases = self._log.summaries([row[0] for row in rows])
         return [_alarm(cases[row[0]].key, row) for row in rows if row[0] in cases]
+
+    def among(self, process: str, first: int, last: int) -> list[Alarm]:
+        """Those of a range of cases, unless they were only observed."""
+        condition = "case_id BETWEEN ? AND ? AND process || '' = ? AND status <> 'observed'"
+        return self.select(f"{condition} ORDER BY case_id", (first, last, process))
+
+    def first_case(self, process: str) -> int | None:
+        """That of the first alarm which was not only observed."""
+        case_id: int | None = self._db.value(
+            """SELECT case_id FROM alarms WHERE process = ? AND status <> 'observed'
+               ORDER BY raised_at, case_id LIMIT 1""",
+            (process,),
+        )
+        return case_id
 
     def update(self, case_id: int, **columns: Any) -> None:
         changes = ", ".join(f"{name} = ?" for name in columns)
@@ -119,17 +138,18 @@ class AlarmStore:
         """Those of erased cases included."""
         sql = """SELECT status, SUM(alarms) FROM (
                      SELECT status, COUNT(*) AS alarms FROM alarms WHERE process = ? GROUP BY status
-                     UNION ALL SELECT status, alarms FROM alarm_totals WHERE process = ?
+                     UNION ALL SELECT status, alarms FROM erased_alarms WHERE process = ?
                  ) AS stored_and_erased GROUP BY status"""
         return dict(self._db.rows(sql, (process, process)))
 
     def keep_totals(self, erasing: Erasing) -> None:
         """Cases that were on time end first, so without them adapting would seem to fail."""
         self._db.execute(
-            f"""INSERT INTO alarm_totals (process, hour, status, untreated_share, violated, alarms)
+            f"""INSERT INTO erased_alarms
+                    (process, hour, status, untreated_share, penalty, cost, violated, alarms)
                 {_AS_TOTALS.format(f"case_id IN ({placeholders(erasing.case_ids)})")}
-                ON CONFLICT (process, hour, status, untreated_share, violated)
-                DO UPDATE SET alarms = alarm_totals.alarms + excluded.alarms""",
+                ON CONFLICT (process, hour, status, untreated_share, penalty, cost, violated)
+                DO UPDATE SET alarms = erased_alarms.alarms + excluded.alarms""",
             [to_micros(self._clock.now()), *erasing.case_ids],
         )
 
@@ -154,22 +174,23 @@ class AlarmStore:
         drawn = "process = ? AND untreated_share > 0"
         rows = self._db.rows(
             f"""{_AS_TOTALS.format(f"{drawn} AND raised_at >= ?")}
-                UNION ALL SELECT process, hour, status, untreated_share, violated, alarms
-                FROM alarm_totals WHERE {drawn} AND hour >= ?""",
+                UNION ALL
+                SELECT process, hour, status, untreated_share, penalty, cost, violated, alarms
+                FROM erased_alarms WHERE {drawn} AND hour >= ?""",
             (to_micros(self._clock.now()), process, first, process, first // _HOUR),
         )
         hours = [row[1] for row in rows] or [0]
         start, length = min(hours), (max(hours) - min(hours)) // _PERIODS + 1
-        counts = Counter[tuple[int, float, Status, int | None]]()
-        for _, hour, status, share, violated, alarms in rows:
-            period = (hour - start) // length
-            counts[period, share, status, None if violated < 0 else violated] += alarms
-        return [AlarmCount(*group, count) for group, count in counts.items()]
+        counts = Counter[tuple[int, float, Status, int | None, Costs]]()
+        for _, hour, status, share, penalty, cost, violated, alarms in rows:
+            period, costs = (hour - start) // length, Costs(cost, penalty=penalty)
+            counts[period, share, status, None if violated < 0 else violated, costs] += alarms
+        return [AlarmCount(*key[:-1], count, key[-1]) for key, count in counts.items()]
 
 
 def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
     case_id, process, status, raised_at, model, text, deadline, violated, *answer = row
-    decided_at, decided_by, delivered_at, problem = answer
+    decided_at, decided_by, delivered_at, problem, penalty, cost = answer
     return Alarm(
         case_id,
         key,
@@ -183,5 +204,7 @@ def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
         decided_by,
         from_micros(delivered_at),
         problem,
+        penalty,
+        cost,
         **asdict(GROUNDS.loads(text)),
     )

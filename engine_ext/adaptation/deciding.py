@@ -22,6 +22,7 @@ NOTES: dict[Status, str] = {
     "untreated": "Alarm raised and left untreated",
     "waiting": "Alarm raised for approval",
     "declined": "Adaptation declined",
+    "too_late": "Too late to adapt",
     "adapted": "Adapted",
 }
 
@@ -51,7 +52,7 @@ ADAPTATION = FormatWithActions("adaptation", TunedPlan)
 
 
 def raise_alarm(
-    plan: Plan,
+    adaptation: TunedPlan,
     grounds: Grounds,
     *,
     case_id: int,
@@ -59,9 +60,11 @@ def raise_alarm(
     model: int,
     deadline: datetime | None,
     now: datetime,
+    too_late: bool,
 ) -> list[Command]:
     """For a case that is locked and has no alarm. The commands commit with its step."""
-    status: Status = "waiting" if plan.mode == "ask" else "adapted"
+    plan = adaptation.plan
+    status: Status = "waiting" if plan.mode == "ask" else "too_late" if too_late else "adapted"
     if plan.mode == "observe":
         status = "observed"
     elif plan.leaves_untreated(case_id):
@@ -71,6 +74,8 @@ def raise_alarm(
         "status": status,
         "raised_at": to_micros(now),
         "untreated_share": 0.0 if status == "observed" else plan.untreated,
+        "penalty": adaptation.costs.penalty,
+        "cost": adaptation.costs.adaptation,
         "deadline": to_micros(deadline),
         "model": model,
         "grounds": GROUNDS.dumps(replace(grounds, nonce=new_nonce())),
@@ -79,7 +84,7 @@ def raise_alarm(
     # The name is one that no case's variable will have: violations read all of a history's data.
     note = Note(NOTES[status], {"alarm.reason": grounds.reason})
     commands: list[Command] = [Record("alarms", row), note]
-    if status == "adapted":
+    if status in ("adapted", "too_late"):
         commands += commands_for(grounds.actions, now)
     elif status == "waiting" and deadline:
         commands.append(Enqueue(EXPIRE, due=deadline))

@@ -14,9 +14,11 @@ from engine_ext.adaptation.actions import ActionRunner, Handler, commands_for
 from engine_ext.adaptation.alarms import Alarm, AlarmStore, Grounds, Status
 from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, TunedPlan, raise_alarm
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
-from engine_ext.adaptation.savings import Savings, estimate
+from engine_ext.adaptation.replays import OfficeReplays
+from engine_ext.adaptation.savings import Savings, estimate, for_the_office
+from engine_ext.adaptation.steering import is_too_late, is_too_late_for
 from engine_ext.adaptation.timers import DeadlineTimers
-from engine_ext.core.clock import Clock, to_micros
+from engine_ext.core.clock import DAY, Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Event, Trace
 from engine_ext.core.model import Element
@@ -63,6 +65,7 @@ class Adaptations:
     _training: TrainingJobs
     _alarms: AlarmStore
     _actions: ActionRunner
+    _replays: OfficeReplays
 
     def __post_init__(self) -> None:
         self._timers = DeadlineTimers(
@@ -148,9 +151,14 @@ class Adaptations:
         return dict.fromkeys(get_args(Status), 0) | self._alarms.counts(process)
 
     def approve(self, case_id: int, *, by: str | None = None) -> Alarm:
-        """Carries out the actions that the alarm shows. They affect only what still lies ahead."""
+        """Carries out the actions that the alarm shows. They affect only what still lies ahead.
+
+        If they can no longer change the case's path, its status is "too_late", not "adapted".
+        """
         with self._store.step(case_id, by) as step:
-            alarm = self._answer(step, "adapted")
+            asked = self._alarms.find(case_id)
+            too_late = asked and is_too_late_for(asked.actions, step.execution)
+            alarm = self._answer(step, "too_late" if too_late else "adapted")
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status}; it is too late to adapt it.")
             [trace] = self._log.traces_of([case_id])
@@ -165,12 +173,16 @@ class Adaptations:
             return self._answer(step, "declined")
 
     def savings(self, process: str, *, since: datetime | None = None) -> Savings:
-        """As of the last `run_due`, at today's costs. `since` limits when alarms were raised."""
+        """As of the last `run_due`, at the costs of each alarm's time. `since` limits that time."""
         if since is not None and since.utcoffset() is None:
             raise InvalidInput("The time `since` needs a time zone.")
         adaptation = self.get(process)
         alarms = self._alarms.drawn(process, since)
-        return estimate(alarms, adaptation.costs if adaptation else Costs())
+        savings = estimate(alarms, adaptation.costs if adaptation else Costs())
+        tallies = self._replays.tallies(process)
+        if since is not None:
+            tallies = [each for each in tallies if each.day >= to_micros(since) // DAY]
+        return for_the_office(savings, tallies)
 
     def _answer(self, step: Step, status: Status) -> Alarm:
         case_id = step.row.id
@@ -233,14 +245,22 @@ class Adaptations:
             f"The policy is: {adaptation.policy}."
         )
         risk = risk_of(case.id, event, prediction, loaded.number)
+        # On a parallel branch, the event does not tell where the rest of the case is.
+        place = event.element if case.origin == "engine" and not event.branch else None
+        too_late = place is not None and is_too_late(
+            adaptation.plan.actions,
+            self._versions.definition(case.process, str(case.version), case.settings.stamp),
+            [place],
+        )
         return raise_alarm(
-            adaptation.plan,
+            adaptation,
             Grounds(cause="checkpoint", reason=reason, risk=risk, actions=adaptation.plan.actions),
             case_id=case.id,
             process=case.process,
             model=loaded.number,
             deadline=loaded.tracker.deadline(trace),
             now=case.now,
+            too_late=too_late,
         )
 
     def _follow(self, process: str, events: list[Event], changed: list[Trace]) -> None:
@@ -268,6 +288,8 @@ class Adaptations:
             )
             if trace.ended:
                 self._alarms.decide(case_id, "expired", now, None)
+        if any(trace.ended and int(trace.case) in alarmed for trace in changed):
+            self._replays.keep_up(process)
 
     def _expire(self, job: Job) -> datetime | None:
         alarm, now = self._alarms.find(job.case_id or 0), self._clock.now()

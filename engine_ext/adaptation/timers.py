@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from engine_ext.adaptation.alarms import AlarmStore, Grounds
-from engine_ext.adaptation.deciding import ADAPTATION, raise_alarm
+from engine_ext.adaptation.deciding import ADAPTATION, TunedPlan, raise_alarm
 from engine_ext.adaptation.plan import Plan
+from engine_ext.adaptation.steering import is_too_late_for
 from engine_ext.core.clock import Clock
 from engine_ext.core.durations import format_duration
 from engine_ext.core.events import Event, Trace
@@ -59,15 +60,15 @@ class DeadlineTimers:
     def follow(self, process: str, events: list[Event], changed: list[Trace]) -> None:
         if not (watch := self._watch(process)):
             return
-        plan, _, tracker = watch
+        adaptation, _, tracker = watch
         ended = {int(trace.case) for trace in changed if trace.ended}
         reopened = {int(trace.case) for trace in changed if not trace.ended}
         moved = {int(event.case) for event in events if tracker.may_move_deadline(event)}
         for case_id in ended:
             self._jobs.cancel(f"{_CHECK}:{case_id}")
-        self._set(process, sorted((moved | reopened) - ended), plan, tracker)
+        self._set(process, sorted((moved | reopened) - ended), adaptation.plan, tracker)
 
-    def _watch(self, process: str) -> tuple[Plan, int, OutcomeTracker] | None:
+    def _watch(self, process: str) -> tuple[TunedPlan, int, OutcomeTracker] | None:
         """The plan, and the active model with its tracker, if the process's cases have timers."""
         adaptation = self._processes.setting(process, ADAPTATION)
         if not (adaptation and adaptation.uses_timer):
@@ -75,7 +76,7 @@ class DeadlineTimers:
         if (number := self._registry.serving(process).active) is None:
             return None
         tracker = self._registry.tracker(process, number)
-        return (adaptation.plan, number, tracker) if tracker.has_deadlines else None
+        return (adaptation, number, tracker) if tracker.has_deadlines else None
 
     def _set(
         self, process: str, case_ids: Sequence[int], plan: Plan, tracker: OutcomeTracker
@@ -95,7 +96,7 @@ class DeadlineTimers:
         process = str(job.process)
         if watch := self._watch(process):
             case_ids = self._log.open_cases(process, _BATCH, job.payload["after"])
-            self._set(process, case_ids, watch[0], watch[2])
+            self._set(process, case_ids, watch[0].plan, watch[2])
             if len(case_ids) == _BATCH:
                 self.set_all(process, case_ids[-1])
 
@@ -110,7 +111,8 @@ class DeadlineTimers:
             return None
         if not (watch := self._watch(process)):
             return None
-        plan, model, tracker = watch
+        adaptation, model, tracker = watch
+        plan = adaptation.plan
         [trace], now = self._log.traces_of([case_id]), self._clock.now()
         deadline = tracker.deadline(trace)
         if deadline is None or tracker.outcome(trace, now) is not None:
@@ -120,9 +122,16 @@ class DeadlineTimers:
         reason = f"The case sits still, with {format_duration(deadline - now)} to its deadline."
         risk = risks[-1] if risks else None
         grounds = Grounds(cause="timer", reason=reason, risk=risk, actions=plan.actions)
-        commands = raise_alarm(
-            plan, grounds, case_id=case_id, process=process, model=model, deadline=deadline, now=now
-        )
         with self._store.step(case_id) as step:
+            commands = raise_alarm(
+                adaptation,
+                grounds,
+                case_id=case_id,
+                process=process,
+                model=model,
+                deadline=deadline,
+                now=now,
+                too_late=is_too_late_for(plan.actions, step.execution),
+            )
             step.write(step.run_hook(lambda: commands))
         return None

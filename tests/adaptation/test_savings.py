@@ -1,12 +1,16 @@
-from math import sqrt
+from math import log, sqrt
 
 import pytest
+from msgspec.structs import replace
 
-from benchmarks.adaptation_quality import on_counts, on_the_engine
+from benchmarks.adaptation_quality import ever_misses, on_counts, on_the_engine
 from benchmarks.adaptation_world import PROCESS
+from engine_ext.adaptation.plan import Actions
 from engine_ext.adaptation.savings import AlarmCount, Group, estimate
+from engine_ext.adaptation.steering import is_too_late
+from engine_ext.diagrams import Diagram
 from engine_ext.prediction.policies import Costs
-from tests.adaptation.parcels import automatic, delivered, inspected, wait
+from tests.adaptation.parcels import automatic, delivered, inspected, registered, step, wait
 
 COSTS = Costs(adaptation=100, penalty=1000)
 
@@ -18,11 +22,13 @@ def group(status, violations, cases, period=0, share=0.2):
 
 def test_large_groups_give_the_textbook_difference_of_two_rates():
     savings = estimate(group("untreated", 1200, 2000) + group("adapted", 1200, 8000), COSTS)
-    margin = 1.96 * sqrt(0.6 * 0.4 / 2000 + 0.15 * 0.85 / 8000)
+    # Robbins' boundary, at 2,000 cases with a weight of 10.
+    errors = sqrt((2000 + 10) * log((2000 + 10) / (10 * 0.05**2)) / 2000)
+    margin = errors * sqrt(0.6 * 0.4 / 2000 + 0.15 * 0.85 / 8000)
     assert savings.effectiveness.value == pytest.approx(0.75)
     assert savings.net_saving.value == pytest.approx(8000 * (0.45 * 1000 - 100))
-    assert savings.saving_per_adaptation.low == pytest.approx((0.45 - margin) * 1000 - 100, abs=1)
-    assert savings.saving_per_adaptation.high == pytest.approx((0.45 + margin) * 1000 - 100, abs=1)
+    assert savings.saving_per_adaptation.low == pytest.approx((0.45 - margin) * 1000 - 100, abs=2)
+    assert savings.saving_per_adaptation.high == pytest.approx((0.45 + margin) * 1000 - 100, abs=2)
     assert str(savings).startswith("Adapting pays: it prevented 75%")
 
 
@@ -55,9 +61,75 @@ def test_too_few_cases_give_no_estimate(tallies):
     assert "too early" in str(savings)
 
 
-def test_intervals_cover_the_truth_about_95_times_in_100():
-    runs = [on_counts(seed, 0.6, [(400, 0.1, 0.6)])[0].effectiveness for seed in range(100)]
-    assert 89 <= sum(run.low <= 0.6 <= run.high for run in runs) < 100
+def test_intervals_cover_the_truth_at_one_look_and_at_all_of_many():
+    runs = [on_counts(seed, 0.6, [(400, 0.1, 0.6)])[0].effectiveness for seed in range(20)]
+    assert all(0 < run.low <= 0.6 <= run.high for run in runs)
+    assert sum(ever_misses(seed, 0, looks=10, alarms=100) for seed in range(10)) == 0
+
+
+def test_each_alarm_keeps_the_costs_of_its_time():
+    alarms = group("untreated", 60, 100) + group("adapted", 80, 400)
+    dear = [replace(each, costs=COSTS) for each in alarms]
+    cheap = [replace(each, costs=Costs(adaptation=1, penalty=10)) for each in alarms]
+    saving = estimate(dear + cheap, Costs()).net_saving.value
+    assert saving == pytest.approx(160 * 1000 - 400 * 100 + 160 * 10 - 400 * 1)
+
+
+def test_changing_or_removing_the_plan_changes_no_saving(scored):
+    automatic(scored, untreated=0.5, penalty=1000, cost=100, seed=1)
+    for _ in range(16):
+        case = inspected(scored)
+        delivered(scored, case, days=1 if case.variables["express"] else 11)
+    scored.run_due()
+    before = scored.adaptations.savings(PROCESS)
+    assert before.net_saving.value == pytest.approx(before.adapted.cases * 900)
+    automatic(scored, penalty=5, cost=1)
+    scored.erasure.erase_expired(PROCESS, "P50D")
+    scored.adaptations.remove(PROCESS)
+    assert scored.adaptations.savings(PROCESS).net_saving == before.net_saving
+
+
+def test_what_comes_too_late_to_change_the_path_is_not_adapted(scored):
+    automatic(scored, mode="ask", threshold=0, untreated=1e-9)
+    in_time, shipping = registered(scored), inspected(scored)
+    answers = [scored.adaptations.approve(case.id).status for case in (in_time, shipping)]
+    assert answers == ["adapted", "too_late"]
+    delivered(scored, step(scored, in_time), days=1)
+    delivered(scored, shipping, days=1)
+    scored.run_due()
+    savings = scored.adaptations.savings(PROCESS)
+    assert (savings.adapted.cases, savings.passed_over.cases) == (1, 1)
+
+    automatic(scored, threshold=0, checkpoints=["Ship"])
+    shipped, idle = step(scored, inspected(scored)), inspected(scored)
+    wait(scored, 9)
+    alarms = [scored.adaptations.alarm(case.id) for case in (shipped, idle)]
+    assert [(a.cause, a.status) for a in alarms] == [
+        ("checkpoint", "too_late"),
+        ("timer", "too_late"),
+    ]
+
+
+def test_a_gateway_lies_ahead_if_a_loop_leads_back_to_it(engine):
+    drawing = Diagram("p")
+    first, fast, slow, last = (drawing.add("userTask", name) for name in ("a", "b", "c", "d"))
+    which, again = (drawing.add("exclusiveGateway", "") for _ in range(2))
+    drawing.chain(drawing.add("startEvent", ""), first, which)
+    drawing.connect(which, fast, condition="rush")
+    drawing.connect(which, slow, default=True)
+    drawing.chain(fast, again)
+    drawing.chain(slow, again)
+    drawing.connect(again, first, condition="redo")
+    drawing.connect(again, last, default=True)
+    drawing.chain(last, drawing.add("endEvent", ""))
+    definition = engine.versions.check(("p.bpmn", drawing.to_xml(layout=False)))
+
+    def too_late(place, **actions):
+        return is_too_late(Actions(**actions), definition, [place])
+
+    assert [too_late(at, variables={"rush": 1}) for at in (first, slow, last)] == [0, 0, 1]
+    assert not too_late(last, variables={"for_the_clerk": 1})
+    assert not too_late(last, variables={"rush": 1}, priority=5)
 
 
 def test_the_interval_covers_a_known_effectiveness_on_the_engine(model):

@@ -100,6 +100,8 @@ def remove(process: str) -> str:
 @pages.change(f"{PROCESS}/alarms/<int:case_id>/<any(approve, decline):verb>", "owner", show)
 def answer(process: str, case_id: int, verb: str) -> str:
     alarm = getattr(engine.adaptations, verb)(case_id, by=user_name())
+    if alarm.status == "too_late":
+        return f"Case {alarm.key or case_id} is past the point where this changes its path."
     return f"{'Adapted' if verb == 'approve' else 'Declined for'} case {alarm.key or case_id}."
 
 
