@@ -5,6 +5,7 @@ from typing import Self
 
 from engine_ext.adaptation.actions import ActionRunner
 from engine_ext.adaptation.alarms import AlarmStore
+from engine_ext.adaptation.replays import OfficeReplays
 from engine_ext.adaptation.service import Adaptations
 from engine_ext.analysis.live.challengers import Challengers
 from engine_ext.analysis.live.jobs import AnalysisJobs
@@ -155,9 +156,10 @@ class Engine:
         erasure.before_erasing(alarms.keep_totals)
         moves = cases, tasks, messages, triggers, migration
         actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms)
+        replays = OfficeReplays(db, clock, calendars, log, erasure, jobs, registry, alarms)
         running = processes, versions, store, external
         self.adaptations = Adaptations(
-            db, clock, *running, log, jobs, audit, *prediction, alarms, actions
+            db, clock, *running, log, jobs, audit, *prediction, alarms, actions, replays
         )
         self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
         reader = HistoryReader(processes, versions, log, calendars, self.imports, ppis)

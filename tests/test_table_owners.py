@@ -23,7 +23,7 @@ TABLES = {
     "routing": "experiment_decisions experiment_history experiment_outcomes experiments",
     "prediction": "erased_outcomes model_files model_reviews models outcomes scores trainings",
     "mining": "mining_cases mining_journal mining_rules mining_states",
-    "adaptation": "alarm_totals alarms",
+    "adaptation": "alarms erased_alarms office_tallies",
     "web": "credentials host_users login_attempts signing_keys users",
     "analysis": "analyses",
 }
