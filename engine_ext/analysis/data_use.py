@@ -6,12 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from engine_ext.core.events import Trace
 from engine_ext.diagrams.editing import DiagramEditor
 from engine_ext.diagrams.markup import Xml, local_name
+
+if TYPE_CHECKING:  # a log alone is analysed without loading SpiffWorkflow
+    from engine_ext.spiff import Definition
 
 _SAMPLE = 2000  # cases
 _MANY_VALUES = 5  # among more, the same value twice is no coincidence
@@ -50,6 +54,17 @@ class FormUse(Struct, frozen=True):
 
     editable: frozenset[str] = frozenset()
     shown: frozenset[str] = frozenset()  # in locked fields, texts and conditions
+
+
+def forms_of(definition: "Definition") -> dict[str, FormUse]:
+    """By the task's name."""
+    forms = {}
+    for element in definition.elements.values():
+        if form := definition.forms.get(element.id):
+            fields = {field.name.partition(".")[0]: field.read_only for field in form.fields}
+            editable = frozenset(name for name, is_locked in fields.items() if not is_locked)
+            forms[element.name] = FormUse(editable, form.reads.union(fields))
+    return forms
 
 
 class LoggedData:

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import msgspec
 from rich.padding import Padding
 
 from engine_ext.analysis import CaseFilter, Proposal, Suggestions
+from engine_ext.analysis.data_use import FormUse, forms_of
 from engine_ext.analysis.wording import cost, span_range
 from engine_ext.cli.analysis_common import analyse
 from engine_ext.cli.case_options import case_filter_options
@@ -43,13 +45,14 @@ def command(
     """Search for the changes that would shorten the cases in LOG most."""
     if out and not diagram:
         raise InvalidInput("--out needs --diagram, the file to make the changes in.")
-    bpmn = None
+    bpmn, forms, notes = None, dict[str, FormUse](), list[str]()
     if diagram:
         with located(diagram.name):
             markup.parse(bpmn := diagram.read_bytes())
+        forms, notes = _linked_forms(diagram, bpmn)
     analysis = analyse(log, options, only)
     with progress("Trying changes") as share:
-        found = analysis.suggest(bpmn, share)
+        found = analysis.suggest(bpmn, share, forms)
 
     paths = [
         out / f"{rank}-{proposal.change[0].lstrip('-')}.bpmn" if out and proposal.bpmn else None
@@ -64,14 +67,34 @@ def command(
                 file.write(proposal.bpmn.encode())
 
     if as_json:
-        result = msgspec.to_builtins(found) | {"notes": analysis.notes}
+        result = msgspec.to_builtins(found) | {"notes": [*analysis.notes, *notes]}
         for proposal, path in zip(result["proposals"], paths, strict=True):
             del proposal["bpmn"]
             proposal["diagram"] = path and str(path)
         print_json(result)
     else:
         _print(found, paths)
-        print_notes(analysis.notes)
+        print_notes([*analysis.notes, *notes])
+
+
+def _linked_forms(diagram: Path, bpmn: bytes) -> tuple[dict[str, FormUse], list[str]]:
+    """Reads the diagram as a deployment would, with the files beside it. That runs no script."""
+    from engine_ext.spiff import parse
+
+    if not re.search(rb"form(Id|Ref|Key|JsonSchemaFilename)", bpmn):
+        return {}, []
+    beside = {
+        path.name: path.read_bytes()
+        for path in diagram.parent.iterdir()
+        if path.suffix in (".form", ".dmn")
+        or (path.suffix == ".json" and path.name.encode() in bpmn)
+    }
+    try:
+        return forms_of(parse({diagram.name: bpmn} | beside, trusted=True)), []
+    except InvalidInput as error:
+        return {}, [
+            f"The diagram's form files were not read, so what they pass on is unknown. {error}"
+        ]
 
 
 def _print(found: Suggestions, paths: list[Path | None]) -> None:

@@ -16,6 +16,7 @@ ALWAYS = np.ones(WEEK_SLOTS, bool)
 
 _DAY_NAMES = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _OVERTIME = 0.04  # how much happens outside the hours, against inside
+_PROMPT = 0.5  # the share of tasks that an idle team begins at once
 _DEPARTURE = 5.0  # the log-likelihood that it takes to leave the usual week, and again to return
 
 
@@ -53,6 +54,21 @@ def own_week(slots: Ints, usual: Flags, colleagues: Ints | None = None) -> Flags
         covered = np.where(usual, _evidence(meanwhile)[0], covered)
     week = _open_slots(seen, covered, usual)
     return week if week.any() else usual
+
+
+def with_idle_hours(week: Flags, came_up: Ints, begun_at_once: Flags) -> Flags:
+    """Adds the hours in which little happens because little comes, and that little is begun.
+
+    `came_up` has the slot in which each task became possible.
+    """
+    begun, left = (
+        np.bincount(came_up[which] % WEEK_SLOTS, minlength=WEEK_SLOTS)
+        for which in (begun_at_once, ~begun_at_once)
+    )
+    for_open = begun * math.log(_PROMPT / _OVERTIME) + left * math.log(
+        (1 - _PROMPT) / (1 - _OVERTIME)
+    )
+    return week | _departures(for_open * ~week)
 
 
 def tempo(slots: Ints, week: Flags) -> Floats:

@@ -69,7 +69,13 @@ class Team:
     @cached_property
     def week(self) -> Flags:
         roster = self.roster
-        return hours.own_week(self.slots, roster.week) if roster.knows_hours else roster.week
+        if not roster.knows_hours:
+            return roster.week
+        table = roster.table
+        rows = self.rows[(table.has_start & ~table.opens_case)[self.rows]]
+        at_once = table.start[rows] - table.enabled[rows] < SLOT
+        week = hours.own_week(self.slots, roster.week)
+        return hours.with_idle_hours(week, roster.weeks.slot_of(table.enabled[rows]), at_once)
 
     @cached_property
     def hours(self) -> Timetable:

@@ -8,6 +8,8 @@ from lxml import html
 from benchmarks.challenger_quality import HELICOPTER, history
 from engine_ext.cli import main
 from engine_ext.logs import write_log
+from tests.analysis.test_live import cases, permit
+from tests.forms.support import component, form_file
 from tests.staff.logs import case, edited, permit_office
 
 LOG = permit_office().log(100, seed=1)
@@ -87,6 +89,15 @@ def test_suggest_writes_a_diagram_that_deploys():
     best = answer("suggest a.xes --diagram a.bpmn --out new")["proposals"][0]
     assert Path(best["diagram"]) == Path("new", "1-parallel.bpmn")
     assert run(f"deploy {best['diagram']} --check").exit_code == 0
+
+
+def test_suggest_keeps_the_order_where_a_form_file_beside_the_diagram_passes_data():
+    name, bpmn = permit()
+    Path(name).write_bytes(bpmn.replace(b'name="Consult"', b'name="Consult" camunda:formRef="f"'))
+    Path("f.form").write_bytes(form_file(component("checkbox", "safe", readonly=True)))
+    write_log("a.xes", cases(30))
+    [ruled_out, *_] = answer(f"suggest a.xes --diagram {name}")["ruled_out"]
+    assert ruled_out["reason"] == "Consult reads safe, which Inspect writes."
 
 
 @pytest.mark.parametrize(

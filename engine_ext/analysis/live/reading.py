@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
-from engine_ext.analysis.data_use import FormUse
+from engine_ext.analysis.data_use import forms_of
 from engine_ext.analysis.live.questions import DeployedDiagram, Inquiry, Question
 from engine_ext.analysis.progress import Progress
 from engine_ext.core.calendars import Calendar
@@ -103,10 +103,4 @@ class HistoryReader:
 
 
 def _diagram(definition: Definition) -> DeployedDiagram:
-    forms = {}
-    for element in definition.elements.values():
-        if form := definition.forms.get(element.id):
-            fields = {field.name.partition(".")[0]: field.read_only for field in form.fields}
-            editable = frozenset(name for name, is_locked in fields.items() if not is_locked)
-            forms[element.name] = FormUse(editable, form.reads.union(fields))
-    return DeployedDiagram(definition.files[definition.diagram], forms)
+    return DeployedDiagram(definition.files[definition.diagram], forms_of(definition))
