@@ -7,6 +7,7 @@ from typing import Literal
 from engine_ext.core.text import listed
 from engine_ext.runtime.processes import Process
 from engine_ext.spiff import LIBRARY, Definition
+from engine_ext.spiff.specs.tasks import UserTask
 
 NewCases = Literal["all", "some", "none"]
 
@@ -83,3 +84,21 @@ class Draft:
                 f"This is a new process, because no other has its id: cases of {listed(alike, 10)} "
                 "do not use it."
             )
+
+
+def lost_safeguards(label: str, old: Definition, new: Definition) -> Iterator[str]:
+    """What the version with this label enforces and a new one lacks, as a mined one does."""
+    kept = _safeguards(new)
+    if lost := [each for each in _safeguards(old) if each not in kept]:
+        yield f"This version lacks what {label} has: {', '.join(lost)}."
+
+
+def _safeguards(definition: Definition) -> list[str]:
+    tasks = [spec for spec in definition.specs.values() if isinstance(spec, UserTask)]
+    found = {
+        "tasks that say whom they are for": any(task.names_someone for task in tasks),
+        "a four-eyes rule": any(each.four_eyes for each in definition.elements.values()),
+        "forms": bool(definition.forms),
+        "a deadline": any(key.startswith("deadline.") for key in definition.properties),
+    }
+    return [name for name, is_there in found.items() if is_there]

@@ -16,7 +16,7 @@ from engine_ext.core.text import check_name
 from engine_ext.core.users import Forbidden, acting_user
 from engine_ext.db import Database
 from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules, guarding_deadlines
-from engine_ext.runtime.outlook import Draft, NewCases, Routing
+from engine_ext.runtime.outlook import Draft, NewCases, Routing, lost_safeguards
 from engine_ext.runtime.processes import Process, Processes
 from engine_ext.runtime.replacements import Replacements
 from engine_ext.runtime.sources import Source, digest_of, own_digest_of, read_sources
@@ -260,6 +260,9 @@ class Versions:
         if before.experiment and not routing.experiment:
             yield "The experiment has stopped."
         yield routing.sentence(label)
+        if before.active:
+            old, new = (self.definition(before.process, each) for each in (before.active, label))
+            yield from lost_safeguards(before.active, old, new)
         if self._db.row("SELECT 1 FROM hooks WHERE kind = 'choose_version'"):
             yield "The application's choose_version hook may decide otherwise."
 

@@ -195,7 +195,9 @@ def test_an_export_takes_the_deadline_along(engine, tmp_path, name):
 def test_deployment_names_the_rules_that_will_not_hold(engine):
     engine.deploy(timed(tasks("supply"), "start > supply > end"))
     engine.deadlines.define("p", "due", **RULE)
-    [note] = engine.deploy(model(ENDS, tasks("await"), "start > await > end")).notes
+    renamed = engine.deploy(model(ENDS, tasks("await"), "start > await > end"))
+    assert renamed.outlook.endswith("This version lacks what v1 has: a deadline.")
+    [note] = renamed.notes
     assert "'Task supply', which this version lacks" in note.message
     call = '<callActivity id="call" calledElement="p"/>'
     [note] = engine.deploy(model(ENDS, call, "start > call > end", process="caller")).notes
