@@ -224,9 +224,14 @@ class Adaptations:
         checkpoints = recipe.checkpoints or adaptation.plan.checkpoints or None
         return replace(recipe, costs=adaptation.costs, checkpoints=checkpoints)
 
-    def _adopt(self, definition: Definition, by: str | None) -> None:
-        if plan := plan_in(definition.properties, definition.elements.values()):
-            self._put(definition.process, plan, by)
+    def _adopt(self, definition: Definition, by: str | None) -> str | None:
+        if (plan := plan_in(definition.properties, definition.elements.values())) is None:
+            return None
+        earlier = self.get(definition.process)
+        adopted = self._put(definition.process, plan, by)
+        if earlier and earlier.plan != adopted.plan:
+            return "Its diagram has replaced the adaptation plan, with its costs and actions."
+        return None
 
     def _on_score(
         self, case: CaseView, event: Event, prediction: Prediction, loaded: LoadedModel

@@ -6,6 +6,7 @@ from engine_ext import InvalidInput, InvalidModel, NotFound
 from engine_ext.adaptation.deciding import ADAPTATION, TunedPlan
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.prediction.policies import Costs
+from tests.routing import permits
 from tests.runtime import models
 
 
@@ -127,3 +128,11 @@ def test_a_variable_keeps_its_type_from_the_diagram_to_the_database():
     plan = plan_in({"adaptation.variables.due": "2030-01-31"}, [])
     stored = ADAPTATION.dumps(TunedPlan(plan, Costs(), None))
     assert ADAPTATION.loads(stored).plan.variables == {"due": date(2030, 1, 31)}
+
+
+def test_an_activation_says_when_it_replaces_the_plan(engine):
+    for label, task in zip("ABC", ("Review", "Check", "Decide"), strict=True):
+        engine.deploy(permits.diagram(task, properties={"adaptation.priority": "5"}), label=label)
+    assert "adaptation plan" not in engine.activate("permit", "B").outlook
+    engine.adaptations.configure("permit", priority=9)
+    assert "replaced the adaptation plan" in engine.activate("permit", "C").outlook
