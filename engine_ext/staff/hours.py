@@ -57,7 +57,7 @@ def own_week(slots: Ints, usual: Flags, colleagues: Ints | None = None) -> Flags
 
 
 def with_idle_hours(week: Flags, came_up: Ints, begun_at_once: Flags) -> Flags:
-    """Adds the hours in which little happens because little comes, and that little is begun.
+    """Fills the gaps, against the usual day, in which little comes and that little is begun.
 
     `came_up` has the slot in which each task became possible.
     """
@@ -68,7 +68,12 @@ def with_idle_hours(week: Flags, came_up: Ints, begun_at_once: Flags) -> Flags:
     for_open = begun * math.log(_PROMPT / _OVERTIME) + left * math.log(
         (1 - _PROMPT) / (1 - _OVERTIME)
     )
-    return week | _departures(for_open * ~week)
+    days = week.reshape(7, DAY_SLOTS)
+    usual_day = days[days.any(axis=1)].mean(axis=0) > 0.5
+    filled = week.copy()
+    for first, end in stretches(np.tile(usual_day, 7) & ~week):
+        filled[first:end] = for_open[first:end].sum() > 0
+    return filled
 
 
 def tempo(slots: Ints, week: Flags) -> Floats:

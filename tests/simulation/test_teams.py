@@ -97,9 +97,8 @@ def test_the_staff_model_learns_the_teams_and_hours_back(office, tmp_path):
             days, opens, closes = (5, 9, 17) if len(team.members) == 2 else (4, 8, 16)
             week = team.week.reshape(7, 24, -1)
             inside = week[:days, opens:closes]
-            # Nothing reaches the board before the desk has finished its first task of the day.
-            unseen = 0 if len(team.members) == 2 else 2
-            assert inside.sum() == week.sum() >= inside.size - unseen
+            # An hour in which no task ever came, as late on Thursdays, cannot be told from closed.
+            assert inside.sum() == week.sum() >= inside.size - 4
 
 
 def test_the_staff_models_replay_gives_the_same_durations(office):
