@@ -12,11 +12,11 @@ from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.deadlines import ClockRules, Pause
 from engine_ext.core.errors import Conflict, Unavailable
-from engine_ext.core.events import ACTIVITY_KINDS, Event, Kind, Status, Trace
+from engine_ext.core.events import ACTIVITY_KINDS, Kind
 from engine_ext.core.model import Element, Wait
 from engine_ext.db import Database
 from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules
-from engine_ext.runtime.event_log import EventLog, EventRow, from_row, split_history
+from engine_ext.runtime.event_log import EventLog, EventRow, from_row
 from engine_ext.runtime.hook_register import MISSING, HookRegister
 from engine_ext.runtime.hooks import (
     Command,
@@ -29,7 +29,8 @@ from engine_ext.runtime.hooks import (
     hook_name,
 )
 from engine_ext.runtime.processes import ProcessSettings
-from engine_ext.runtime.records import Case, CaseRow, Origin, WaitRow, build_case
+from engine_ext.runtime.records import Case, CaseRow, WaitRow, build_case
+from engine_ext.runtime.step_view import StepView
 from engine_ext.runtime.versions import Versions
 from engine_ext.runtime.waits import WaitStore, is_stored
 from engine_ext.spiff import Definition, Execution
@@ -212,7 +213,7 @@ class Step:
             self.add("cancel", "Cancelled", at=at, participant=self.by)
         self.report_missing_hooks("end")
         for hook in self._context.hooks.end_hooks:
-            self.variables.update(self.run_hook(hook, _View(self)))
+            self.variables.update(self.run_hook(hook, self._view()))
 
     def new_waits(self) -> list[Wait]:
         """Those that this step has opened; for a case that it has resumed, all."""
@@ -297,7 +298,7 @@ class Step:
         self.report_missing_hooks("checkpoint")
         every = self._context.hooks.checkpoint_hooks
         if hooks := [hook for hook, needs in every if not needs or self.settings.get(needs)]:
-            view, event = _View(self), from_row(0, self.event_rows[-1])
+            view, event = self._view(), from_row(0, self.event_rows[-1])
             for hook in hooks:
                 written |= self.run_hook(hook, view, event)
         return written
@@ -305,7 +306,7 @@ class Step:
     def edited(self, action: str, variables: dict[str, Any]) -> None:
         self.add("edit", action, variables, participant=self.by)
         for listener in self._context.hooks.edit_listeners:
-            self.run_hook(listener, _View(self), variables)
+            self.run_hook(listener, self._view(), variables)
 
     def stays_at(self, elements: frozenset[str]) -> list[Pause]:
         if not (elements and self.row.state):
@@ -343,6 +344,10 @@ class Step:
         self._context.jobs.schedule("throw", payload, process=self.row.process, case_id=self.row.id)
 
     # Hooks.
+
+    def _view(self) -> StepView:
+        log = self._context.log
+        return StepView(self.row, self.now, self.settings, self.variables, self.event_rows, log)
 
     def run_hook(self, hook: Callable[..., Iterable[Command] | None], *args: Any) -> dict[str, Any]:
         """Applies all of the hook's commands or none. Returns the variables to write."""
@@ -419,52 +424,3 @@ def _storable(text: str) -> str:
     if b"\0" in text.encode():
         raise ValueError("a note cannot hold a NUL character")
     return text
-
-
-class _View:
-    """The `CaseView` of a step."""
-
-    __slots__ = ("_step", "id", "key", "now", "origin", "process", "settings", "version")
-
-    def __init__(self, step: Step) -> None:
-        row = step.row
-        self._step = step
-        self.id: int = row.id
-        self.process: str = row.process
-        self.version: str | None = row.version
-        self.key: str | None = row.key
-        self.origin: Origin = row.origin
-        self.now: datetime = step.now
-        self.settings: ProcessSettings = step.settings
-
-    @property
-    def status(self) -> Status:
-        return self._step.row.status
-
-    @property
-    def started_at(self) -> datetime:
-        return self._step.started_at
-
-    @property
-    def ended_at(self) -> datetime | None:
-        return from_micros(self._step.row.ended_at)
-
-    @property
-    def variables(self) -> dict[str, Any]:
-        return values.own_copy(self._step.variables)
-
-    @property
-    def events(self) -> list[Event]:
-        return [from_row(0, row) for row in self._step.event_rows]
-
-    @property
-    def activity_count(self) -> int:
-        return self._step.row.activity_count
-
-    def trace(self) -> Trace:
-        history = self._step._context.log.events_of(self.id) + self.events
-        attributes, events = split_history(history, self.origin)
-        started, ended = self.started_at, self.ended_at
-        return Trace(
-            str(self.id), events, attributes, started, ended, self.status, self.version, self.key
-        )
