@@ -41,6 +41,7 @@ from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hook_register import HookRegister
 from engine_ext.runtime.hooks import Hooks
 from engine_ext.runtime.mailbox import Mailbox
+from engine_ext.runtime.message_erasure import MessageErasure
 from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
 from engine_ext.runtime.posting import Posting
@@ -121,10 +122,11 @@ class Engine:
 
         # What has happened.
         followers = self.followers = Followers(db, log, hooks, incidents, watchdog)
-        eraser = Eraser(db, clock, processes, mailbox, erased, followers, incidents, watchdog)
+        mail = MessageErasure(db, versions, mailbox)
+        eraser = Eraser(db, clock, processes, mail, erased, followers, incidents, watchdog)
         drafts = Drafts(db, clock, processes, log, external, followers)
         erasure = self.erasure = Erasure(
-            db, clock, processes, log, mailbox, followers, eraser, drafts, jobs, audit
+            db, clock, processes, log, mail, followers, eraser, drafts, jobs, audit
         )
         undoing = Undoing(db, clock, log, external, followers, eraser)
         self.imports = Imports(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
+from statistics import median_high
 
 from msgspec import Struct
 
@@ -132,8 +133,7 @@ class OfficeReplays:
         alarms = self._alarms.among(process, first, int(later[-1].case))
         is_cut = len(later) == BLOCK + _AROUND
         tracker = self._registry.tracker(process, alarms[-1].model) if alarms else None
-        candidates = later[:BLOCK] if is_cut else later
-        settled = list(takewhile(lambda each: _is_settled(each, tracker, now), candidates))
+        settled = _settled(later[:BLOCK] if is_cut else later, tracker, now)
         last = int(settled[-1].case) if settled else after
         if tracker is None:
             return _Block(after, last, [], first)
@@ -163,10 +163,22 @@ class OfficeReplays:
         return any(each.basis == "office" for each in tallies)
 
 
-def _is_settled(trace: Trace, tracker: OutcomeTracker | None, now: datetime) -> bool:
-    """An open case that has had twice its time is stuck, and late whatever is done."""
-    deadline = tracker.deadline(trace) if tracker and not trace.ended else None
-    return not (deadline and trace.started) or now - deadline > deadline - trace.started
+def _settled(traces: list[Trace], tracker: OutcomeTracker | None, now: datetime) -> list[Trace]:
+    """Up to the first that is open. One that has had twice its time is stuck, and stays as it is.
+
+    A case whose deadline is paused or has not started can still be late. It gets the usual time.
+    """
+    if tracker is None or not tracker.has_deadlines:
+        return traces
+    deadlines = [(each, tracker.deadline(each)) for each in traces]
+    terms = {each.case: due - each.started for each, due in deadlines if due and each.started}
+    usual = median_high(terms.values()) if terms else timedelta.max
+
+    def is_settled(trace: Trace) -> bool:
+        age = now - (trace.started or now)
+        return bool(trace.ended) or age / 2 > terms.get(trace.case, usual)
+
+    return list(takewhile(is_settled, traces))
 
 
 def _office_cases(

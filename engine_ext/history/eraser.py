@@ -20,7 +20,7 @@ from engine_ext.history.case_names import export_name
 from engine_ext.history.followers import Followers
 from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.event_log import PUBLISHED
-from engine_ext.runtime.mailbox import Mailbox
+from engine_ext.runtime.message_erasure import MessageErasure
 from engine_ext.runtime.processes import Processes
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.leases import new_nonce
@@ -48,7 +48,7 @@ class Eraser:
     _db: Database
     _clock: Clock
     _processes: Processes
-    _mailbox: Mailbox
+    _messages: MessageErasure
     _keys: ErasedKeys
     _followers: Followers
     _incidents: Incidents
@@ -101,18 +101,17 @@ class Eraser:
     def delete(self, process: str, case_ids: Sequence[int], reason: Reason) -> None:
         """Within a transaction that has locked the cases. Call `clean_up` after it."""
         among = f"IN ({placeholders(case_ids)})"
-        cases = self._db.rows(
-            f"SELECT id, key, key_use, ended_at FROM cases WHERE id {among}", case_ids
-        )
         if reason == "request" or reason == "retention":
+            cases = self._db.rows(
+                f"SELECT id, key, key_use, ended_at FROM cases WHERE id {among}", case_ids
+            )
             for listener in self._before:
                 listener(Erasing(process, case_ids, reason))
             self._keys.add(process, [(export_name(*case), ended) for *case, ended in cases])
         if reason != "undo":
             self._leave_ends(case_ids)
+            self._messages.forget(process, case_ids, requested=reason != "retention")
         self._db.execute(f"DELETE FROM cases WHERE id {among}", case_ids)
-        if reason != "undo":
-            self._mailbox.forget(process, {case[0]: case[1] for case in cases})
         for table in self._tables_with["case_id"]:
             kept = " AND id NOT IN (SELECT position FROM erased_ends)" * (table == "events")
             self._db.execute(f"DELETE FROM {table} WHERE case_id {among}{kept}", case_ids)
@@ -124,7 +123,7 @@ class Eraser:
             self._followers.lock(follower)  # a batch in hand may still write about the process
         for listener in self._on_removal:
             listener(process)
-        self._mailbox.forget_process(process)
+        self._messages.forget_process(process)
         for table in set(self._tables_with["process"]) - {"audit", "events"}:
             self._db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
         self._processes.finish_removal(process)

@@ -16,7 +16,7 @@ from engine_ext.history.eraser import Eraser
 from engine_ext.history.followers import Followers
 from engine_ext.history.import_drafts import Drafts
 from engine_ext.history.log import History
-from engine_ext.runtime.mailbox import Mailbox
+from engine_ext.runtime.message_erasure import MessageErasure
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id, no_such_case
 from engine_ext.work.audit import Audit
@@ -38,7 +38,7 @@ class Erasure:
     _clock: Clock
     _processes: Processes
     _log: History
-    _mailbox: Mailbox
+    _messages: MessageErasure
     _followers: Followers
     _eraser: Eraser
     _drafts: Drafts
@@ -187,8 +187,9 @@ class Erasure:
                     self._eraser.delete(process, ready, "retention")
                     self._audit.record("erase expired", by=by, process=process, cases=len(ready))
             yield len(ready)
+        cutoff = _period(period).before(self._clock.now())
         with self._db.transaction():
-            if self._mailbox.forget_undelivered(process, _period(period).before(self._clock.now())):
+            if self._messages.forget_undelivered(process, cutoff):
                 self._eraser.note_cleanup(process, requested=False)
         self._db.after_commit(self._eraser.clean_up)
 

@@ -299,7 +299,7 @@ class Ppis:
     def _keep_values(self, erasing: Erasing) -> None:
         ppis = self._by_number(erasing.process)
         if behind := {n: ppi for n, ppi in ppis.items() if self._jobs.is_pending(f"{_JOB}:{n}")}:
-            self._values.add(erasing.process, behind, erasing.case_ids)
+            self._values.add(erasing.process, behind, erasing.case_ids, again=True)
         if ppis:
             self._values.detach(erasing.case_ids)
 

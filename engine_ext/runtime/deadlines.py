@@ -158,7 +158,7 @@ class Deadlines:
             keeper.change(name, change)
             after = keeper.state(name)
             verb = "extended" if isinstance(change, Extension) else "moved"
-            step.audit(f"deadline {verb}", name=name, was=state.due, due=after.due)
+            step.audit(f"deadline {verb}", name=name)
             step.give_reason(f"Why the deadline was {verb}", reason)
         return after
 

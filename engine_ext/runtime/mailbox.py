@@ -1,8 +1,8 @@
 """Gives a case its messages within its step, and holds back or expires those it must not take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from engine_ext.core import values
@@ -165,46 +165,6 @@ class Mailbox:
             name=message.name,
             message=message.id or None,
         )
-
-    def forget(self, process: str, keys: Mapping[int, str | None]) -> None:
-        """For erasure, given ended cases' ids and keys: drops the messages to and from them.
-
-        What another case has taken or may yet take stays, but not under an erased key.
-        """
-        ids, among = list(keys), placeholders(keys)
-        sql = f"""id IN (SELECT id FROM messages WHERE case_id IN ({among})
-                         UNION SELECT id FROM messages WHERE from_case IN ({among})
-                         UNION SELECT id FROM messages WHERE key IN ({among}) AND case_id IS NULL
-                             AND COALESCE(process, ?) = ?)"""
-        for message in self.store.select(sql, [*ids, *ids, *keys.values(), process, process]):
-            if message.case_id in keys or not (message.case_id or self._is_wanted(message)):
-                self._drop(message)
-            elif message.from_case in keys and message.key is not None:
-                named = self.addresses.named(message)
-                if message.status == "delivered" or all(c.key != message.key for c in named):
-                    self.store.change(message, key=None)
-
-    def forget_undelivered(self, process: str, before: datetime) -> int:
-        """For retention: drops the messages that no case took and that are past the period."""
-        sql = """case_id IS NULL AND status IN ('expired', 'discarded') AND due IS NOT NULL
-                 AND COALESCE(sent_at, expires_at) < ? AND (process = ? OR (process IS NULL
-                     AND name IN (SELECT name FROM message_catchers WHERE process = ?)))"""
-        old = self.store.select(sql, (to_micros(before), process, process))
-        return sum(map(self._drop, old))
-
-    def forget_process(self, process: str) -> None:
-        for message in self.store.select("process = ?", (process,)):
-            self._drop(message)
-
-    def _is_wanted(self, message: MessageRow) -> bool:
-        if message.from_case is not None and message.status == "kept":
-            return self.addresses.is_awaited(message) or bool(self.addresses.named(message))
-        return bool(self.addresses.named(message))
-
-    def _drop(self, message: MessageRow) -> bool:
-        if message.status != "delivered":
-            self.settle(message)
-        return self.store.delete(message)
 
     def _kept_for(self, case: CaseRow, waits: list[Wait]) -> list[MessageRow]:
         correlations = [wait.correlation for wait in waits if wait.correlation is not None]

@@ -90,7 +90,9 @@ class Repairs:
                 raise Conflict(f"Case {case_id} waits for no timer {timer}. It may have fired.")
             moment = current.calendar.moment_of(due)
             name = execution.definition.elements[wait.element].name
-            current.act("Timer rescheduled", timer=name, due=moment)
+            told = {"timer": name, "due": moment}
+            current.add("note", "Timer rescheduled", told, participant=by)
+            current.audit("timer rescheduled", timer=name)  # the date is the case's own
             execution.reschedule(timer, moment)
 
         return self._repair(case_id, set_due, reason, dry_run, None, by)

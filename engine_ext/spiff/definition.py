@@ -60,10 +60,16 @@ class Definition:
 
     def correlations_in(self, message: str, payload: dict[str, Any]) -> set[str]:
         """Those that a message bears in its own variables, as this diagram reads them."""
-        declared = filter(
-            None, self.catchers().get(message, ()) if self.runs_here != "never" else ()
-        )
-        return {text for correlation in declared for text in correlation.of_payload(payload)}
+        return {text for each in self._correlations(message) for text in each.of_payload(payload)}
+
+    def correlations_awaited(self, message: str, variables: dict[str, Any]) -> set[str]:
+        """Those with which a case that has these variables would wait for a message."""
+        declared = self._correlations(message)
+        return {text for each in declared for text in each.of_variables(variables)}
+
+    def _correlations(self, message: str) -> list[Correlation]:
+        catchers = self.catchers().get(message, ()) if self.runs_here != "never" else ()
+        return list(filter(None, catchers))
 
     def __repr__(self) -> str:
         return f"Definition({self.process!r})"

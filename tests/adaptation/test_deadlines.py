@@ -57,3 +57,18 @@ def test_an_extension_lowers_the_risk_as_the_model_would_from_the_history(office
     step(office, case)
     risk = office.models.risks(case.id)[-1]
     assert (before.outcome, risk.outcome, risk.deadline) == (None, None, extended.due)
+
+
+def test_retention_does_not_count_a_paused_case_as_on_time_for_good(office, clock):
+    office.adaptations.configure("permit", mode="automatic", priority=5, threshold=0, untreated=0)
+    quick, paused = (office.start("permit", {"kind": "building", "expedite": False}) for _ in "12")
+    for case in (quick, paused):
+        step(office, case, next_step="ask")
+    office.cases.cancel(quick.id)
+    step(office, paused)
+    clock.advance(10 * DAY)
+    assert office.erasure.erase_expired("permit", "P1D") == 1
+    step(office, paused)
+    clock.advance(200 * DAY)
+    tallies = office.adaptations._replays.tallies("permit")
+    assert (sum(each.cases for each in tallies), sum(each.late for each in tallies)) == (2, 1)

@@ -112,3 +112,13 @@ def test_an_experiment_forgets_the_contexts_of_erased_cases(
     report = engine.experiments.report("permit")
     assert holds(engine, "MARK", "987654") == []
     assert "north" in [each.segment for each in report.segments]
+
+
+def test_a_case_is_measured_by_a_new_calendar_before_it_is_erased(engine, log):
+    engine.imports.add("p", log("1 a 4", "1 b 6"))
+    engine.ppis.define("p", "work", measure="duration", better="lower", working_time=True)
+    engine.run_due()
+    engine.calendars.set("p", hours="Mon-Fri 09:00-12:00")
+    engine.erasure.erase_expired("p", "P1D")
+    engine.run_due()
+    assert engine.ppis.summary("p", "work").versions[0].median == 2 * 3 * 3600

@@ -57,11 +57,7 @@ def test_everything_follows_a_pause_and_an_extension(engine, case):
         ("Deadline extended", end_of("02-13")),
     ]
     [entry] = [each for each in engine.audit.list() if each.action == "deadline extended"]
-    assert (entry.by, entry.detail["name"], entry.detail["due"][:10]) == (
-        "ada",
-        "due",
-        "2030-02-13",
-    )
+    assert (entry.by, entry.detail) == ("ada", {"name": "due"})
 
 
 def test_a_passed_deadline_is_neither_paused_nor_extended_but_can_be_moved(engine, case):

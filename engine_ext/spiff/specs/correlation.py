@@ -31,7 +31,13 @@ class Correlation:
 
     def of_payload(self, payload: Variables) -> list[str]:
         """The correlations that a message bears in its own variables."""
-        return list(self._complete(self._read(payload)))
+        return list(self._complete(_read(self.properties, payload)))
+
+    def of_variables(self, variables: Variables) -> list[str]:
+        """Those that a case's own variables give, where no token is left to ask."""
+        if self.key:
+            return list(_read({"": self.key}, variables).values())
+        return list(self._complete(_read(self.expected, variables)))
 
     def of_wait(self, token: Token) -> str | None:
         engine = token.workflow.script_engine
@@ -58,24 +64,25 @@ class Correlation:
         return self.of_payload(payload)
 
     def remember(self, token: Token, payload: Variables) -> None:
-        if found := self._read(payload):
+        if found := _read(self.properties, payload):
             for holder in _holders(token, to_root=False):
                 memory = holder.internal_data
                 memory[_CONVERSATION] = memory.get(_CONVERSATION, {}) | found
-
-    def _read(self, payload: Variables) -> dict[str, str]:
-        found = {}
-        for name, value in self.properties.items():
-            with suppress(EngineError):  # a message may lack a property
-                if (text := _text(value.evaluate(payload))) is not None:
-                    found[name] = text
-        return found
 
     def _complete(self, known: Mapping[str, str]) -> Iterator[str]:
         for group in self.groups:
             if all(name in known for name in group):
                 texts = [known[name] for name in group]
                 yield texts[0] if len(texts) == 1 else msgspec.json.encode(texts).decode()
+
+
+def _read(properties: Mapping[str, Value], variables: Variables) -> dict[str, str]:
+    found = {}
+    for name, value in properties.items():
+        with suppress(EngineError):  # a message may lack a property
+            if (text := _text(value.evaluate(variables))) is not None:
+                found[name] = text
+    return found
 
 
 def _holders(token: Token, *, to_root: bool) -> Iterator[Token]:
