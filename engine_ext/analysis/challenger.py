@@ -29,7 +29,9 @@ class Challenger:
         self._names, self._data = names, Dependencies(editor, logged)
         found = [(name, activities_named(editor, name)) for name in names]
         check_independent([(name, self._data.use(nodes)) for name, nodes in found])
+        self._data.check_rules([node for _, nodes in found for node in nodes])
         self._segments = find_section(editor, names)
+        self._data.check_rules([node for segment in self._segments for node in segment.steps])
         self._give_last_check_a_gateway()
         self._checks = [segment for segment in self._segments if segment.choices]
         self._contested = self._data.check(self._segments)

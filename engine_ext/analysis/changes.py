@@ -1,6 +1,6 @@
 """A change to an office, and the seats and cases that the office would then have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -44,11 +44,11 @@ class OfficeChange(
         for task, factor in self.time.items():
             if not 0 <= factor <= MAX_FACTOR:
                 raise InvalidInput(f"The factor on {task!r} must be from 0 to {MAX_FACTOR}.")
-        for flag, tasks in (("--parallel", self.parallel), ("--order", self.order)):
+        for aim, tasks in (("run in parallel", self.parallel), ("put in order", self.order)):
             if len(tasks) == 1 or len(set(tasks)) < len(tasks):
-                raise InvalidInput(f"{flag} needs two or more different tasks, each with the flag.")
+                raise InvalidInput(f"Name two or more different tasks to {aim}.")
         if self.parallel and self.order:
-            raise InvalidInput("Try --parallel and --order one at a time.")
+            raise InvalidInput("Try tasks in parallel or in another order, but not both at once.")
 
     @property
     def arguments(self) -> list[str]:
@@ -65,11 +65,20 @@ class OfficeChange(
 
     @property
     def summary(self) -> str:
+        return self.described()
+
+    def described(self, without_work: Collection[str] = ()) -> str:
+        """For the tasks `without_work`, the log shows only the time since the task before."""
         parts = [f"add one more person like {name}" for name in self.hire]
         parts += [f"do without {name}" for name in self.without]
         if self.arrivals != 1:
             parts.append(f"take in {_by(self.arrivals, 'fewer', 'more')} cases")
-        parts += [f"spend {_by(f, 'less', 'more')} time on {task}" for task, f in self.time.items()]
+        parts += [
+            f"make the time that leads up to {task} {_by(factor, 'shorter', 'longer')}"
+            if task in without_work
+            else f"spend {_by(factor, 'less', 'more')} time on {task}"
+            for task, factor in self.time.items()
+        ]
         parts += [f"run {joined(self.parallel)} in parallel"] if self.parallel else []
         parts += [f"check in the order {', '.join(self.order)}"] if self.order else []
         parts += [f"drop {task}" for task in self.skip]
@@ -135,9 +144,13 @@ def changed_cases(
     return [replace(case, tasks=tuple(map(edited, case.tasks))) for case in cases]
 
 
+def tasks_without_work(model: StaffModel, change: OfficeChange) -> set[str]:
+    return set(change.tasks) - model.activities_with_work
+
+
 def change_notes(model: StaffModel, change: OfficeChange) -> list[str]:
     """How the change was understood, where that is not obvious."""
-    unseen, notes = set(change.tasks) - model.activities_with_work, []
+    unseen, notes = tasks_without_work(model, change), []
     if whole := [task for task in (*change.time, *change.skip) if task in unseen]:
         notes.append(
             f"The log shows no work for {joined(whole)}, so the change applies to the whole time "
@@ -145,6 +158,13 @@ def change_notes(model: StaffModel, change: OfficeChange) -> list[str]:
         )
     if kept := [task for task in change.skip if task not in unseen]:
         notes.append(f"Any outside delay before {joined(kept)} is taken to stay.")
+    firsts = (n for n in (*change.hire, *change.without) if _begins_cases(model, _member(model, n)))
+    if first := next(firsts, None):
+        notes.append(
+            f"The log times a case from the start of its first task, which {first}'s team does. "
+            "The queue before it is not in these figures: more people there shorten it, although "
+            "cases may seem slower, and fewer lengthen it."
+        )
     if change.parallel or change.order:
         notes.append(
             "Steps between two of the named tasks move with the later one. A case that stopped "
@@ -158,7 +178,7 @@ def _member(model: StaffModel, name: str) -> Member:
     if not members:
         raise InvalidInput(
             "The log names no people, so it cannot say what a change of staff would do. If it has "
-            "a column of names, give it with --participant."
+            "a column of names, choose that as the participant."
         )
     member = members[one_of("person", name, members)]
     if model.work.capacity[member.team] == "unknown":
@@ -167,6 +187,11 @@ def _member(model: StaffModel, name: str) -> Member:
             "start times to show their work, and their waits do not behave as a queue's do."
         )
     return member
+
+
+def _begins_cases(model: StaffModel, member: Member) -> bool:
+    opening = model.table.opens_case & model.work.queues
+    return bool(opening[member.team.rows].sum() > 0.05 * len(model.table.traces))
 
 
 def _why_no_seat(model: StaffModel, member: Member) -> str:

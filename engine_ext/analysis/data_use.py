@@ -73,9 +73,14 @@ class LoggedData:
     That says nothing where an export repeats the variable on every later event.
     """
 
-    def __init__(self, traces: Iterable[Trace], forms: Mapping[str, FormUse] | None = None) -> None:
-        """`forms` go by activity."""
-        self._forms = forms or {}
+    def __init__(
+        self,
+        traces: Iterable[Trace],
+        forms: Mapping[str, FormUse] | None = None,
+        pauses: Iterable[str] = (),
+    ) -> None:
+        """`forms` go by activity. At the `pauses`, an owner's deadline stands still."""
+        self._forms, self.pauses = forms or {}, frozenset(pauses)
         self.values: dict[str, set[str]] = defaultdict(set)
         self._changed: Counter[tuple[str, str]] = Counter()
         self._kept: Counter[tuple[str, str]] = Counter()

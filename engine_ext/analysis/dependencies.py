@@ -1,5 +1,6 @@
 """Whether the tasks of a section may change places: no case may see other data than before."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
@@ -7,12 +8,13 @@ from itertools import permutations
 from engine_ext.analysis.data_use import DataUse, LoggedData, element_use, label
 from engine_ext.analysis.sections import Segment
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.text import split_names
 from engine_ext.diagrams.editing import DiagramEditor, holder_of
 from engine_ext.diagrams.markup import Xml, children, family
 
 
 class PassesData(InvalidInput):
-    """The tasks depend on each other's variables, so they must stay in their order."""
+    """The tasks depend on each other, by variables or by a rule, so their order must stay."""
 
 
 def check_independent(uses: Sequence[tuple[str, DataUse]]) -> None:
@@ -21,6 +23,13 @@ def check_independent(uses: Sequence[tuple[str, DataUse]]) -> None:
         if passed := sorted(filter(use.reads, written.writes)):
             verb = "may read" if use.reads_all else "reads"
             raise PassesData(f"{reader} {verb} {passed[0]}, which {writer} writes.")
+
+
+def _listed_in(holder: Xml, name: str) -> Iterator[str]:
+    """The items of the properties in it whose name fits the pattern."""
+    for entry in holder.iter("{*}property"):
+        if re.fullmatch(name, entry.get("name", "").strip()):
+            yield from split_names(entry.get("value", ""))
 
 
 class Dependencies:
@@ -39,6 +48,21 @@ class Dependencies:
         """The variables which the task writes and the check's gateway reads."""
         return set(filter(self.use(check.choices).reads, self.use([task]).writes))
 
+    def check_rules(self, steps: Sequence[Xml]) -> None:
+        """Raises PassesData if a four-eyes rule or a deadline's pause relies on their order."""
+        for step, other in permutations(steps, 2):
+            kept_apart = {name.casefold() for name in _listed_in(step, r"(?i)four[\W_]*eyes")}
+            if kept_apart & {other.get("id", "").casefold(), label(other).casefold()}:
+                raise PassesData(f"A four-eyes rule has {label(step)} check {label(other)}.")
+        own = _listed_in(self._editor.root, r"deadline\..+\.paused_during")
+        pauses = self._logged.pauses.union(own)
+        for node in (node for step in steps for node in step.iter("{*}*") if family(node)):
+            if pauses & {node.get("id"), label(node)}:
+                raise PassesData(
+                    f"A deadline stands still during {label(node)}, and must not while the office "
+                    "works on the other tasks."
+                )
+
     def check(self, segments: Sequence[Segment]) -> list[str]:
         """Raises PassesData, or returns the variables whose last value would be left to chance."""
         writers = Counter(name for segment in segments for name in self.use(segment.steps).writes)
@@ -47,8 +71,11 @@ class Dependencies:
         contested = [name for name in unsettled if writers[name] > 1]
         # After a rejection, other steps than before may have run.
         exits = [(flow, unsettled) for segment in segments for flow in segment.choices[1:]]
-        for flow, names in [(segments[-1].onward, contested), *exits]:
-            for node in self._reachable(flow, segments):
+        later = [(segments[-1].onward, contested), *exits]
+        readers = [(self._reachable(flow, segments), names) for flow, names in later]
+        at_any_time = self._editor.root.iterfind(".//{*}subProcess[@triggeredByEvent='true']")
+        for nodes, names in [*readers, (at_any_time, contested)]:
+            for node in nodes:
                 use = self.use([node, *self._editor.outgoing(node)])
                 if name := next(filter(use.reads, names), None):
                     raise PassesData(

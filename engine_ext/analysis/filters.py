@@ -9,7 +9,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from engine_ext.core.durations import format_duration
+from engine_ext.core.durations import format_duration, parse_duration
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.core.text import suggestion
@@ -53,7 +53,7 @@ class CaseFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
         parts = [f"with {pattern}" for pattern in self.having]
         parts += [f"without {pattern}" for pattern in self.not_having] + list(self.attribute)
         for words, length in (("at least", self.min_duration), ("at most", self.max_duration)):
-            parts += [f"taking {words} {format_duration(length)}"] if length is not None else []
+            parts += [f"taking {words} {_exact(length)}"] if length is not None else []
         for words, moment in (("since", self.since), ("before", self.before)):
             if moment:
                 parts.append(f"begun {words} {moment:%Y-%m-%d %H:%M}".removesuffix(" 00:00"))
@@ -98,6 +98,16 @@ class CaseFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
             return lambda trace: any(e.activity in names for e in trace.activities) == wanted
 
         return [test(p, True) for p in self.having] + [test(p, False) for p in self.not_having]
+
+
+def _exact(length: timedelta) -> str:
+    """
+    >>> _exact(timedelta(days=30)), _exact(timedelta(hours=24.5))
+    ('30 days', '24.5 hours')
+    """
+    words = format_duration(length)
+    is_exact = length <= timedelta(0) or parse_duration(words) == length
+    return words if is_exact else f"{length / timedelta(hours=1):g} hours"
 
 
 def _attribute_test(condition: str, traces: Sequence[Trace]) -> _Test:

@@ -60,10 +60,7 @@ class Forecaster:
         self.model, table = model, model.table
         timed = model.typical & table.finished & selected
         if timed.sum() < FEWEST_CASES:
-            raise InvalidInput(
-                f"A replay needs at least {FEWEST_CASES} finished cases to learn from, and there "
-                f"{'is' if timed.sum() == 1 else 'are'} {timed.sum() or 'none'}."
-            )
+            raise InvalidInput(_too_few(int(timed.sum()), int((table.finished & selected).sum())))
         self.length = cases
         size = self.length * len(table) // len(table.traces)
         if self.length < 1 or (model.has_queues and size > max(MAX_RUN_TASKS, len(table))):
@@ -180,6 +177,19 @@ class Forecaster:
         step = min(step, len(ranked) // FEWEST_CASES)
         sample = ranked[step // 2 :: step]
         return sample[self.model.arrival_times[sample].argsort(kind="stable")]
+
+
+def _too_few(usable: int, finished: int) -> str:
+    text = (
+        f"A replay needs at least {FEWEST_CASES} finished cases to learn from, and there "
+        f"{'is' if finished == 1 else 'are'} {finished or 'none'}."
+    )
+    if usable < finished:
+        text += (
+            f" Of those, {finished - usable} began too recently to count: among cases of that age, "
+            "only the quick ones have ended."
+        )
+    return text
 
 
 def _busiest_work(model: StaffModel) -> Floats:

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from engine_ext.analysis.proposals import Suggestions
 from engine_ext.analysis.report import TimeReport
-from engine_ext.analysis.wording import cost, span_range
+from engine_ext.analysis.wording import span_range
 from engine_ext.core.text import counted, listed, or_dash, percent, printable, span, time_unit
 from engine_ext.diagrams.charts import line_chart
 
@@ -63,7 +63,7 @@ def templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        span=or_dash(span), percent=or_dash(percent), counted=counted, listed=listed, cost=cost
+        span=or_dash(span), percent=or_dash(percent), counted=counted, listed=listed
     )
     environment.filters["figure"] = "{:,}".format
     environment.globals["span_range"] = span_range

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from engine_ext.analysis.causes import find_causes
 from engine_ext.analysis.changes import OfficeChange
-from engine_ext.analysis.data_use import FormUse
+from engine_ext.analysis.data_use import FormUse, LoggedData
 from engine_ext.analysis.filters import CaseFilter
 from engine_ext.analysis.forecasts import Forecaster
 from engine_ext.analysis.paths import find_loops, find_variants
@@ -45,11 +45,16 @@ class LogAnalysis:
         self._finished = self._selected & self._table.finished
         self._last_forecaster: Forecaster | None = None
 
-    def report(self, target: Target | None = None, progress: Progress = silent) -> TimeReport:
-        """Without a `target`, the slowest quarter of the cases counts as missing it."""
+    def report(
+        self, target: Target | None = None, progress: Progress = silent, effects: Iterable[str] = ()
+    ) -> TimeReport:
+        """Without a `target`, the slowest quarter of the cases counts as missing it.
+
+        `effects` are steps that follow from a miss, such as reminders, and so are no causes.
+        """
         table, misses = self._table, Misses.find(self.model, self._selected, target)
         progress(0.2)
-        causes = find_causes(self.model, misses)
+        causes = find_causes(self.model, replace(misses, named=misses.named.union(effects)))
         progress(0.6)
         report = TimeReport(
             overview=self._overview(misses, has_target=target is not None),
@@ -88,14 +93,18 @@ class LogAnalysis:
         diagram: bytes | None = None,
         progress: Progress = silent,
         forms: Mapping[str, FormUse] | None = None,
+        pauses: Iterable[str] = (),
     ) -> Suggestions:
         """With the process's BPMN file, each structural proposal comes as an edited copy of it.
 
         `forms` tells, by activity, what the forms in files of their own ask for and show.
+        `pauses` are the steps at which a deadline stands still, beyond those in the diagram.
         """
         cases = len(self._table.traces)
         forecaster = self._forecaster(min(max(_SEARCH_TASKS * cases // len(self._table), 1), cases))
-        return ProposalSearch(forecaster, self._selected, self._paths, diagram, forms).run(progress)
+        logged = LoggedData(self._table.traces, forms, pauses)
+        search = ProposalSearch(forecaster, self._selected, self._paths, diagram, logged)
+        return search.run(progress)
 
     def teams(self) -> list[TeamSummary]:
         return summarise_teams(self.model)
@@ -120,8 +129,8 @@ class LogAnalysis:
         elif not table.open.any() and (cut_off := self._cut_off_share()) > 0.02:
             notes.append(
                 f"{percent(cut_off)} of the cases stop at a task that is usually followed by "
-                "another. If they are still open, name the last activities with --end, or they "
-                "count as quick ones."
+                "another. If they are still open, they count as quick ones: read or import the "
+                "log again, and name its end activities."
             )
         return notes + model_notes(self.model, self.fit)
 

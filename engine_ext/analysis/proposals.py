@@ -1,6 +1,6 @@
 """What to try: candidates are screened, and the best are confirmed on fresh random draws."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from engine_ext.analysis import candidates
 from engine_ext.analysis.challenger import Challenger
-from engine_ext.analysis.changes import OfficeChange
-from engine_ext.analysis.data_use import FormUse, LoggedData
+from engine_ext.analysis.changes import OfficeChange, tasks_without_work
+from engine_ext.analysis.data_use import LoggedData
 from engine_ext.analysis.dependencies import PassesData, check_independent
 from engine_ext.analysis.experiment_length import ExperimentLength, experiment_length
 from engine_ext.analysis.forecasts import Forecaster
@@ -19,7 +19,7 @@ from engine_ext.analysis.restructuring import Stages
 from engine_ext.analysis.sections import CannotEdit, activities_named
 from engine_ext.analysis.waits import CriticalPaths
 from engine_ext.analysis.whatif import Outlook, Shift, WhatIf, compare, outlook
-from engine_ext.analysis.wording import joined
+from engine_ext.analysis.wording import cost, joined
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import listed, percent
 from engine_ext.diagrams.editing import DiagramEditor
@@ -44,6 +44,13 @@ class Proposal(Struct, frozen=True):
     questions: list[str]  # for the owner, about what events cannot show
     experiment: ExperimentLength | None = None  # of a change that a new version can make
     bpmn: str | None = None  # that version, if a diagram was given
+    cuts_unknown_time: bool = False  # which may be no work, and not in the office's hands
+
+    @property
+    def cost(self) -> str:
+        if self.cuts_unknown_time:
+            return "an unknown cost"
+        return cost(self.extra_people, self.extra_work_share)
 
 
 class RuledOut(Struct, frozen=True):
@@ -68,11 +75,11 @@ class ProposalSearch:
         selected: Flags,
         paths: CriticalPaths,
         diagram: bytes | None,
-        forms: Mapping[str, FormUse] | None = None,
+        logged: LoggedData,
     ) -> None:
         self._forecaster, self._model, table = forecaster, forecaster.model, forecaster.model.table
         self._selected, self._paths, self._diagram = selected, paths, diagram
-        self._logged = LoggedData(table.traces, forms)
+        self._logged = logged
         self._ruled_out: list[RuledOut] = []
         if diagram is not None:
             _check_belongs(diagram, table.activities)
@@ -196,6 +203,7 @@ class ProposalSearch:
             questions=questions,
             experiment=experiment,
             bpmn=bpmn,
+            cuts_unknown_time=bool(change.time and tasks_without_work(self._model, change)),
         )
 
     def _questions(self, change: OfficeChange) -> list[str]:
@@ -203,11 +211,10 @@ class ProposalSearch:
             return [f"Can each of {joined(names)} be done without the result of the others?"]
         if change.without:
             return [f"Could {change.without[0]} learn the tasks of {change.hire[0]}?"]
-        unseen = [name for name in change.time if name not in self._model.activities_with_work]
         return [
-            f"The log does not show how much of the time before {name} is work and how much is "
-            "waiting. Which of them can be shortened?"
-            for name in unseen
+            f"The log shows no work for {name}. The time before it may be work, a queue or a wait "
+            "for somebody outside. Is it in the office's hands, and would less be better?"
+            for name in tasks_without_work(self._model, change)
         ]
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from engine_ext.analysis.causes import Cause
+from engine_ext.analysis.factors import FEWEST_CASES
 from engine_ext.analysis.paths import ReworkLoop, VariantSummary
 from engine_ext.analysis.trend import Trend
 from engine_ext.analysis.waits import WaitTotal, WorkTotal
@@ -29,6 +30,11 @@ class Overview(Struct, frozen=True):
     judged: int
     missed: int
     has_target: bool = True  # if not, the slowest quarter of the cases counts as missing it
+
+    @property
+    def can_show_causes(self) -> bool:
+        """If not, finding none says nothing about the process."""
+        return self.judged >= 2 * FEWEST_CASES and 0 < self.missed < self.judged
 
 
 class TimeReport(Struct, frozen=True):

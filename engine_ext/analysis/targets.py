@@ -38,7 +38,7 @@ class Misses(Struct, frozen=True):
         if target is None:
             durations = table.durations[selected & table.finished & model.typical]
             limit = np.quantile(durations, 1 - _SLOWEST) if len(durations) else np.inf
-            description = f"longer than {span(limit)}" if len(durations) else "no target"
+            description = f"longer than {span(limit)}" if len(durations) else "the slowest quarter"
             deadlines, named = table.began + limit, frozenset[str]()
             verdicts = np.where(table.finished, table.durations > limit + 1e-3, np.nan)
         else:
@@ -68,7 +68,8 @@ class Misses(Struct, frozen=True):
 def _read(target: Target) -> tuple[str, frozenset[str], Callable[[Trace], float | None]]:
     if isinstance(target, Ppi):
         named = frozenset([*target.elements, target.variable or target.name])
-        return f"missing the target of {target.name}", named, _timestamp(target.deadline)
+        side = "over" if target.better == "lower" else "under"
+        return f"{target.name} {side} its target", named, _timestamp(target.deadline)
     due = target.deadline
     deadline = _timestamp(lambda trace: due and due(final_variables(trace), trace.started))
     quoted = target.expression.text.split("'")[1::2] if target.expression else []

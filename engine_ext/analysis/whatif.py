@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from engine_ext.analysis.changes import OfficeChange, change_notes
+from engine_ext.analysis.changes import OfficeChange, change_notes, tasks_without_work
 from engine_ext.analysis.forecasts import Forecast, Forecaster, TeamLoad
 from engine_ext.analysis.progress import Progress, between, silent
 from engine_ext.analysis.wording import span_range
@@ -59,7 +59,7 @@ def compare(forecaster: Forecaster, change: OfficeChange, progress: Progress = s
     difference = Shift(mean, low, high, mean / baseline.mean_seconds if mean else 0.0)
     return WhatIf(
         change=change.arguments,
-        summary=change.summary,
+        summary=change.described(tasks_without_work(forecaster.model, change)),
         baseline=baseline,
         changed=changed,
         difference=difference,

@@ -7,7 +7,6 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from engine_ext.analysis.wording import cost
 from engine_ext.cli.options import console, json_option, print_json, progress
 from engine_ext.core.text import percent, span
 from engine_ext.mining.model import ProcessModel
@@ -124,7 +123,7 @@ def _improvement(story: ImprovementStory) -> list[RenderableType]:
     given = f"The engine was given only version A and its first {story.history:,} cases."
     if not (wait and proposal and proposal.experiment and trial):
         return [f"{given} It has no new version to show yet."]
-    price = cost(proposal.extra_people, proposal.extra_work_share)
+    price = proposal.cost
     means = {"On A": trial.mean_seconds_on_a, "On the proposal": trial.mean_seconds}
     verdict = "There is no verdict yet."
     if trial.winner:

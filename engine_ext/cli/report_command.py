@@ -98,7 +98,9 @@ def _print(report: TimeReport) -> None:
         for c in report.causes
     ]
     print_top("What goes with a miss", ["Cases in which", "Cases", "Missed", "Others"], causes)
-    if not causes:
+    if not overview.can_show_causes:
+        console().print("\nToo few cases have missed the target, or met it, to show causes.")
+    elif not causes:
         console().print("\nNo attribute, step or person goes with a miss beyond chance.")
     print_notes(report.notes)
 

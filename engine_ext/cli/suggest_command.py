@@ -8,7 +8,7 @@ from rich.padding import Padding
 
 from engine_ext.analysis import CaseFilter, Proposal, Suggestions
 from engine_ext.analysis.data_use import FormUse, forms_of
-from engine_ext.analysis.wording import cost, span_range
+from engine_ext.analysis.wording import span_range
 from engine_ext.cli.analysis_common import analyse
 from engine_ext.cli.case_options import case_filter_options
 from engine_ext.cli.log_commands import INPUT, check_outputs, print_notes
@@ -118,8 +118,7 @@ def _details(proposal: Proposal) -> list[str]:
     gain = proposal.difference
     lines = [
         f"Saves {span(-gain.mean_seconds)} a case, or {percent(-gain.share)} "
-        f"(95%: {span_range(-gain.high, -gain.low)}), with "
-        f"{cost(proposal.extra_people, proposal.extra_work_share)}.",
+        f"(95%: {span_range(-gain.high, -gain.low)}), with {proposal.cost}.",
         *proposal.questions,
     ]
     if proposal.experiment:

@@ -44,9 +44,12 @@ class DiagramEditor:
             del inner.attrib["id"]
         return self._adopt(node, near)
 
-    def add_error(self, code: str) -> str:
-        """Declares an error, and returns its id."""
-        error = append(self.root, "bpmn:error", {"id": self._new_id(code), "errorCode": code})
+    def add_error(self, stem: str) -> str:
+        """Declares an error with a code of its own, and returns its id."""
+        taken = {error.get("errorCode") for error in children(self.root, "bpmn:error")}
+        codes = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+        code = next(code for code in codes if code not in taken)
+        error = append(self.root, "bpmn:error", {"id": self._new_id(stem), "errorCode": code})
         next(children(self.root, "bpmn:process")).addprevious(error)
         return error.get("id", "")
 

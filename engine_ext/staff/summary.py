@@ -108,13 +108,14 @@ def model_notes(model: StaffModel, fit: Fit | None) -> list[str]:
 
 def _gaps(model: StaffModel) -> list[str]:
     table, notes = model.table, []
+    tasks = [event for event in table.events if event.kind == "task"]  # a rule is nobody's work
     if not table.has_start.any():
         notes.append("The log has no start times, so it does not tell work from waiting.")
-    elif (lacking := share(np.array([not event.started for event in table.events]))) > 0.05:
+    elif (lacking := share(np.array([not event.started for event in tasks]))) > 0.05:
         notes.append(f"{percent(lacking)} of the tasks have no start time.")
     if not table.people:
         notes.append("The log names no people, so it shows no teams and no queues.")
-    elif (nameless := share(table.person < 0)) > 0.05:
+    elif (nameless := share(np.array([not event.participant for event in tasks]))) > 0.05:
         notes.append(f"{percent(nameless)} of the tasks name nobody, and are taken not to queue.")
     if unknown := sum(model.work.capacity[t] == "unknown" for t in model.roster.teams if t.members):
         notes.append(

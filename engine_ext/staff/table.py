@@ -1,7 +1,7 @@
 """A log as columns, with one row for each task that was done."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import count
@@ -10,7 +10,7 @@ from math import nan
 import numpy as np
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.events import Event, Trace
+from engine_ext.core.events import ACTIVITY_KINDS, Event, Trace
 from engine_ext.logs.columns import plain
 from engine_ext.staff.arrays import Flags, Floats, Ints, share
 from engine_ext.staff.precedence import PartialOrder, partial_orders
@@ -56,7 +56,7 @@ class TaskTable:
         if len(self.activities) > MAX_ACTIVITIES:
             raise InvalidInput(
                 f"The log has {len(self.activities):,} different activities, and the limit is "
-                f"{MAX_ACTIVITIES:,}. Is the right column named with --activity?"
+                f"{MAX_ACTIVITIES:,}. Is the right column chosen as the activity?"
             )
         self.people, self.person = _numbered(event.participant for event in events)
         _, branch = _numbered(event.branch for event in events)
@@ -66,8 +66,11 @@ class TaskTable:
         recorded = np.minimum(_enabled_times(events), self.start)
         self.has_enabled: Flags = ~np.isnan(recorded)
         self._time_cases(recorded)
+        begin = np.fmin(recorded, self.start)
+        if self.has_enabled.any() and (awaited := dict(_awaited_since(self.traces))):
+            begin = np.fmin(begin, _seconds(awaited.get(id(event)) for event in events))
         self.orders: list[PartialOrder] = partial_orders(
-            self.bounds, self.step, self.person, np.fmin(recorded, self.start), self.end
+            self.bounds, self.step, self.person, begin, self.end
         )
         latest = np.array([max(after, default=-1) for order in self.orders for after in order])
         self.source: Ints = np.where(latest < 0, -1, latest + self.bounds[self.case])
@@ -125,7 +128,7 @@ class TaskTable:
         if missing.all():
             raise InvalidInput(
                 "The log has no timestamps, so it cannot show where time goes. "
-                "If it has a column of times, name it with --timestamp."
+                "If it has a column of times, choose that as the timestamp."
             )
         if missing.any():
             case = self.traces[self.case[missing.argmax()]].case
@@ -142,6 +145,26 @@ def _enabled_times(events: Sequence[Event]) -> Floats:
     column = min(filter(is_enabled_column, names), default="")
     values = (event.enabled or event.data.get(column) for event in events)
     return _seconds(value if isinstance(value, datetime) else None for value in values)
+
+
+def _awaited_since(traces: Iterable[Trace]) -> Iterator[tuple[int, datetime]]:
+    """For a task behind a message or a timer: its event's `id`, and when that wait began.
+
+    What other branches did meanwhile, such as sending a reminder, did not hold the task up.
+    """
+    for trace in traces:
+        waits: dict[str | None, tuple[datetime, datetime]] = {}  # by branch: from and to
+        for event in trace.events:
+            if event.time is None:
+                continue
+            since, until = waits.get(event.branch, (None, None))
+            follows = since is not None and event.enabled == until
+            if event.kind in ACTIVITY_KINDS:
+                if since and follows and since != until:
+                    yield id(event), since
+                waits[event.branch] = event.time, event.time
+            elif event.kind == "event" and since and follows:
+                waits[event.branch] = since, event.time
 
 
 def _seconds(moments: Iterable[datetime | None]) -> Floats:

@@ -155,3 +155,45 @@ def test_a_task_with_a_boundary_event_is_left_to_the_owner():
     diagram.connect(timer, diagram.add("endEvent"))
     with pytest.raises(CannotEdit, match="Debts has a boundary event"):
         challenger(diagram)
+
+
+def with_property(diagram, holder, name, value):
+    root = etree.fromstring(diagram.to_xml())
+    entry = etree.SubElement(
+        root.find(f".//*[@id='{holder}']"), "{http://camunda.org/schema/zeebe/1.0}property"
+    )
+    entry.attrib.update({"name": name, "value": value})
+    return etree.tostring(root)
+
+
+@pytest.mark.parametrize(
+    ("holder", "name", "value", "reason"),
+    [
+        ("debts", "fourEyes", "income", "four-eyes rule has Debts check Income"),
+        ("identity", "four_eyes", "Grant, DEBTS", "four-eyes rule has Identity check Debts"),
+        ("loan", "deadline.due.paused_during", "Debts", "deadline stands still during Debts"),
+    ],
+)
+def test_a_rule_that_relies_on_the_order_fixes_it(holder, name, value, reason):
+    with pytest.raises(PassesData, match=reason):
+        Challenger(with_property(loan(), holder, name, value), CHECKS, LoggedData([]))
+    Challenger(with_property(loan(), holder, name, "Grant"), CHECKS, LoggedData([]))
+
+
+def test_an_event_subprocess_that_reads_what_both_tasks_write_fixes_the_order():
+    diagram, remark = Diagram("loan"), [Field("remark", "Remark", "string")]
+    tasks = [diagram.add("userTask", name, form=remark) for name in CHECKS[:2]]
+    diagram.chain(diagram.add("startEvent"), *tasks, diagram.add("endEvent"))
+    challenger(diagram, CHECKS[:2])
+    watch = diagram.add("subProcess", "Watch", attributes={"triggeredByEvent": "true"})
+    late = diagram.add("startEvent", inside=watch, timer="P3D")
+    diagram.chain(late, diagram.add("userTask", "Pass on ${remark}", inside=watch))
+    with pytest.raises(PassesData, match="Watch reads remark"):
+        challenger(diagram, CHECKS[:2])
+
+
+def test_a_rejection_is_not_taken_for_an_error_of_the_owners():
+    own = b'<bpmn:error id="own" errorCode="rejected"/><bpmn:process '
+    bpmn = loan().to_xml().replace(b"<bpmn:process ", own)
+    root = etree.fromstring(Challenger(bpmn, CHECKS, LoggedData([])).in_parallel())
+    assert len({error.get("errorCode") for error in root.iter("{*}error")}) == 2

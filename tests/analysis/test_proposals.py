@@ -9,6 +9,7 @@ from benchmarks.challenger_quality import (
 )
 from benchmarks.simulated_offices import HOUR
 from engine_ext.analysis import LogAnalysis, OfficeChange
+from engine_ext.analysis.html_report import report_html
 from engine_ext.core.errors import InvalidInput
 from tests.staff.logs import case, edited, permit_office
 
@@ -103,3 +104,13 @@ def test_time_that_no_staff_could_save_is_pointed_out():
 def test_a_diagram_of_another_process_is_refused():
     with pytest.raises(InvalidInput, match="No task of the diagram is named like"):
         LogAnalysis(checks()).suggest((HELICOPTER / "a.bpmn").read_bytes())
+
+
+def test_time_in_which_the_log_shows_no_work_is_not_called_work():
+    log = [case(n, ("Release", None, n), ("Return", None, n + 900)) for n in range(20)]
+    analysis = LogAnalysis(log)
+    found = analysis.suggest()
+    [proposal] = found.proposals
+    assert proposal.summary == "Make the time that leads up to Return 25% shorter"
+    assert proposal.cost == "an unknown cost"
+    assert "best change" not in report_html(analysis.report(), "", found, "Ward")

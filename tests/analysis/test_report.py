@@ -120,9 +120,9 @@ def test_the_trend_has_no_median_where_most_cases_are_still_open():
 
 def test_cases_that_an_export_cut_off_are_pointed_out():
     log = permit_office(gap=0.6 * HOUR).log(400, 1)
-    assert not any("--end" in note for note in LogAnalysis(log).notes)
+    assert not any("end activities" in note for note in LogAnalysis(log).notes)
     export = [case(t.case, *map(_task, t.events)) for t in cut_off(log, at(30 * 24))]
-    assert any("--end" in note for note in LogAnalysis(export).notes)
+    assert any("end activities" in note for note in LogAnalysis(export).notes)
 
 
 def _task(event):

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.simulated_offices import HOUR, Office
 from engine_ext.analysis import CaseFilter, LogAnalysis, OfficeChange, forecasts
+from engine_ext.analysis.changes import change_notes
 from engine_ext.core.errors import InvalidInput
 from tests.staff.logs import ALWAYS, case, edited, people, permit_office
 
@@ -154,3 +155,14 @@ def test_each_parallel_branch_runs_its_own_two_tasks_side_by_side():
 def test_a_question_that_the_log_cannot_answer_is_refused_with_the_cause(log, change, message):
     with pytest.raises(InvalidInput, match=message):
         LogAnalysis(log).what_if(OfficeChange(**change))
+
+
+def test_a_change_of_staff_at_a_queue_that_the_log_hides_says_so():
+    log = [
+        case(n, ("A", 3 * n, 3 * n + 1, "Ann"), ("B", 3 * n + 1, 3 * n + 2, "Bob"))
+        for n in range(20)
+    ]
+    model = LogAnalysis(log).model
+    [note] = change_notes(model, OfficeChange(hire=("Ann",)))
+    assert "The queue before it is not in these figures" in note
+    assert change_notes(model, OfficeChange(hire=("Bob",))) == []

@@ -41,3 +41,18 @@ def test_the_map_of_all_history_marks_nothing_as_retired(kim, engine, tmp_path):
     mine(engine, tmp_path, ["A B D", "A C D"] * 30 + ["A C D"] * 60)
     assert "no longer happens" in kim.open(PAGE).text.partition("As a BPMN")[0]
     assert "no longer happens" not in kim.open(f"{PAGE}?period=all").text.partition("As a BPMN")[0]
+
+
+def test_an_owner_sees_the_map_of_only_some_cases(kim, engine, tmp_path, host, monkeypatch):
+    mine(engine, tmp_path, ["Apply Visit Decide", "Apply Phone Decide", "Apply Phone Decide"] * 5)
+
+    def shown(query, visitor=kim):
+        return visitor.open(f"{PAGE}?{query}").text.partition("As a BPMN")[0]
+
+    assert "Phone" in shown("having=")
+    assert "5 of 15 cases: with Visit" in (text := shown("having=Visit&view=time"))
+    assert "Phone" not in text
+    assert "Did you mean 'Visit'" in kim.open(f"{PAGE}?having=Visid").text
+    assert "Phone" in shown("having=Visit", Visitor(host, "viewer"))
+    monkeypatch.setattr("engine_ext.analysis.live.reading.MAX_SELECTED_EVENTS", 18)
+    assert "2 of the latest 6 cases" in shown("having=Visit")

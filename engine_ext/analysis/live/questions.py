@@ -11,6 +11,7 @@ from engine_ext.analysis.changes import OfficeChange
 from engine_ext.analysis.data_use import FormUse
 from engine_ext.analysis.filters import CaseFilter
 from engine_ext.analysis.log_analysis import LogAnalysis
+from engine_ext.analysis.overdue_steps import overdue_steps
 from engine_ext.analysis.progress import Progress, between
 from engine_ext.analysis.proposals import Suggestions
 from engine_ext.analysis.report import TimeReport
@@ -66,9 +67,15 @@ class VersionFilter(CaseFilter, frozen=True, kw_only=True):
         return flags
 
 
+class Selection(Struct, frozen=True):
+    traces: list[Trace]
+    summary: str  # how many of which cases they are
+
+
 class DeployedDiagram(Struct, frozen=True):
     bpmn: bytes
     forms: dict[str, FormUse]  # by the task's name
+    pauses: tuple[str, ...] = ()  # the steps at which one of its deadlines stands still
 
 
 class Inquiry(Struct, frozen=True):
@@ -89,7 +96,9 @@ class HistoryAnalysis:
         self._log = LogAnalysis(traces, self._question.selection, inquiry.zone)
 
     def report(self, progress: Progress) -> TimeReport:
-        report = self._log.report(self._inquiry.target, progress)
+        target, diagrams = self._inquiry.target, self._inquiry.diagrams.values()
+        overdue = (name for diagram in diagrams for name in overdue_steps(diagram.bpmn))
+        report = self._log.report(target, progress, overdue if not target or target.is_time else ())
         return replace(report, notes=[*self._inquiry.notes, *report.notes])
 
     def what_if(self, progress: Progress) -> WhatIf:
@@ -102,7 +111,7 @@ class HistoryAnalysis:
         if (label := self._version_behind_cases()) is None:
             return self._log.suggest(None, progress), None
         diagram = self._inquiry.diagrams[label]
-        return self._log.suggest(diagram.bpmn, progress, diagram.forms), label
+        return self._log.suggest(diagram.bpmn, progress, diagram.forms, diagram.pauses), label
 
     def answers(self, progress: Progress) -> Iterator[Answer]:
         """The last is the whole. A report comes early, as its proposals take much longer."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
 from engine_ext.analysis.data_use import forms_of
-from engine_ext.analysis.live.questions import DeployedDiagram, Inquiry, Question
+from engine_ext.analysis.live.questions import DeployedDiagram, Inquiry, Question, Selection
 from engine_ext.analysis.progress import Progress
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import time_zone
@@ -17,11 +17,12 @@ from engine_ext.history.log import History
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.service import Ppis
 from engine_ext.runtime.calendars import Calendars
+from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Versions
-from engine_ext.spiff import Definition
 
 MAX_EVENTS = 1_000_000  # tasks and rules, all held in memory
+MAX_SELECTED_EVENTS = 100_000  # of those that are read while a page waits
 
 
 @dataclass
@@ -76,10 +77,21 @@ class HistoryReader:
         if not case_ids:
             raise InvalidInput(" ".join(["No case is left to analyse.", *notes]))
         labels = (version.label for version in self._versions.list(process))
-        diagrams = {label: _diagram(self._versions.definition(process, label)) for label in labels}
+        diagrams = {label: self._diagram(process, label) for label in labels}
         target, active = self._target(process, question), self._processes.get(process).active
         size = kept * max((question.cases or 0) // len(case_ids), 1)
         return Inquiry(question, zone, target, diagrams, active, size, notes), case_ids
+
+    def select(self, process: str, question: Question) -> Selection:
+        self.check(process, question)
+        only = question.selection.in_zone(self._zone(process, question))
+        is_whole = self._log.count_activities(process) <= MAX_SELECTED_EVENTS
+        before = None if is_whole else only.before
+        case_ids = self._log.latest_cases(process, MAX_SELECTED_EVENTS, None, before)
+        kept = list(only.apply(self._log.traces_of(case_ids)))
+        among = "" if is_whole else "the latest "
+        summary = f"{len(kept):,} of {among}{counted(len(case_ids), 'case')}: {only.summary}"
+        return Selection(kept, summary.removesuffix(": "))
 
     def traces(self, case_ids: Sequence[int], progress: Progress) -> Iterator[Trace]:
         for done, trace in enumerate(self._log.traces_of(case_ids)):
@@ -101,6 +113,9 @@ class HistoryReader:
             raise InvalidInput(f"The PPI {ppi.name!r} has no target, so no case can miss it.")
         return ppi
 
-
-def _diagram(definition: Definition) -> DeployedDiagram:
-    return DeployedDiagram(definition.files[definition.diagram], forms_of(definition))
+    def _diagram(self, process: str, label: str) -> DeployedDiagram:
+        definition = self._versions.definition(process, label)
+        rules = clock_rules(definition, self._processes.setting(process, OWNERS_CLOCKS))
+        deadlines = rules.deadlines.values() if rules else ()
+        pauses = tuple(step for deadline in deadlines for step in deadline.paused_during)
+        return DeployedDiagram(definition.files[definition.diagram], forms_of(definition), pauses)

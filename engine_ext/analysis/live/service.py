@@ -10,7 +10,7 @@ from engine_ext.analysis.changes import OfficeChange
 from engine_ext.analysis.filters import CaseFilter
 from engine_ext.analysis.live.challengers import Challengers, ProposedVersion
 from engine_ext.analysis.live.jobs import AnalysisJobs
-from engine_ext.analysis.live.questions import Answer, HistoryAnalysis, Question
+from engine_ext.analysis.live.questions import Answer, HistoryAnalysis, Question, Selection
 from engine_ext.analysis.live.reading import HistoryReader
 from engine_ext.analysis.live.store import Analysis, as_stored
 from engine_ext.analysis.progress import silent
@@ -75,6 +75,10 @@ class Analyses:
         """The changes that would shorten cases most. `version` defaults to `usual_version`."""
         question = Question("suggest", version, only, None, timezone)
         return self._read(process, self._completed(process, question)).suggest(silent)[0]
+
+    def select(self, process: str, only: CaseFilter, *, version: str | None = None) -> Selection:
+        """The cases that pass the filter, among the latest that hold 100,000 events."""
+        return self._reader.select(process, as_stored(Question(version=version, only=only)))
 
     def usual_version(self, process: str) -> str | None:
         """The active version if others have cases too, as a proposal edits a single diagram."""

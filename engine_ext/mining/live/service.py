@@ -1,11 +1,13 @@
 """`engine.mining`: a living model of each process, and of each of its versions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from engine_ext.core.errors import InvalidInput, NotFound
+from engine_ext.core.events import Trace
 from engine_ext.core.stored import Format
 from engine_ext.core.text import check_name, one_of
 from engine_ext.db import Database
@@ -17,6 +19,7 @@ from engine_ext.mining.discovery import Discovery
 from engine_ext.mining.live.follower import Follower
 from engine_ext.mining.live.rule_labels import distinct_labels, read_rule_labels
 from engine_ext.mining.live.store import MinerStore
+from engine_ext.mining.miner import Miner
 from engine_ext.mining.model import (
     AUTOMATIC,
     Change,
@@ -93,6 +96,14 @@ class Mining:
         Without `retired`, it is the map of all history, on which nothing is marked as gone.
         """
         return self.discover(process, version).svg(view, detail, retired=retired)
+
+    def discover_in(
+        self, process: str, traces: Iterable[Trace], version: str | None = None
+    ) -> Discovery:
+        """Of only these cases, with the process's thresholds and the labels of its rules."""
+        miner = Miner()
+        miner.add(traces)
+        return self._labelled(miner, process, version, self._settings(process)).found
 
     def bpmn(self, process: str, version: str | None = None) -> bytes:
         name = self._processes.get(process).name
@@ -178,7 +189,12 @@ class Mining:
         self, process: str, version: str | None, thresholds: Thresholds, position: int
     ) -> _Mined:
         """`position` only tells the cache when the counts have moved on."""
-        miner, rules = self._store.miner(process, version), self._store.rules(process)
+        return self._labelled(self._store.miner(process, version), process, version, thresholds)
+
+    def _labelled(
+        self, miner: Miner, process: str, version: str | None, thresholds: Thresholds
+    ) -> _Mined:
+        rules = self._store.rules(process)
         known = self._rule_labels(process, version) if rules else {}
         labels = distinct_labels({n: known[n] for n in rules if n in known}, miner.activities)
         rule_tasks = {labels.get(name, name): tasks for name, tasks in rules.items()}

@@ -47,15 +47,7 @@ def styles(process: str) -> Response:
 
 @pages.change(f"{PROCESS}/analysis", "owner", latest)
 def ask(process: str) -> Response:
-    only = CaseFilter(
-        min_duration=_length("min_duration", "The shortest duration"),
-        max_duration=_length("max_duration", "The longest duration"),
-        having=_given("having"),
-        not_having=_given("not_having"),
-        attribute=tuple(filter(None, map(str.strip, (forms.text("attribute") or "").split("\n")))),
-        since=_day("since"),
-        before=_day("before"),
-    )
+    only = typed_filter()
     version, ppi, zone = forms.chosen("version"), forms.chosen("ppi"), forms.text("timezone")
     return _request(process, Question("report", version, only or None, ppi, zone))
 
@@ -87,6 +79,18 @@ def what_if(process: str, analysis_id: int) -> Response:
 def cancel(process: str, analysis_id: int) -> str:
     engine.analysis.cancel(process, analysis_id, by=user_name())
     return "The analysis is cancelled."
+
+
+def typed_filter() -> CaseFilter:
+    return CaseFilter(
+        min_duration=_length("min_duration", "The shortest duration"),
+        max_duration=_length("max_duration", "The longest duration"),
+        having=_given("having"),
+        not_having=_given("not_having"),
+        attribute=tuple(filter(None, map(str.strip, (forms.text("attribute") or "").split("\n")))),
+        since=_day("since"),
+        before=_day("before"),
+    )
 
 
 def _request(process: str, question: Question) -> Response:
@@ -140,7 +144,7 @@ def _ppis_with_targets(process: str) -> list[str]:
 
 
 def _given(name: str) -> tuple[str, ...]:
-    return tuple(filter(str.strip, request.form.getlist(name)))
+    return tuple(filter(str.strip, request.values.getlist(name)))
 
 
 def _factor(name: str, label: str) -> float | None:

@@ -6,7 +6,7 @@ import msgspec
 from flask import request
 from werkzeug import Response
 
-from engine_ext.analysis.wording import cost, span_range
+from engine_ext.analysis.wording import span_range
 from engine_ext.core.errors import Conflict, InvalidModel
 from engine_ext.diagrams import Overlays
 from engine_ext.web.context import engine, user_name
@@ -39,7 +39,7 @@ def proposal(process: str, analysis_id: int, rank: int) -> str:
         proposal=new.proposal,
         incumbent=new.incumbent,
         interval=span_range(-gain.high, -gain.low),
-        cost=cost(new.proposal.extra_people, new.proposal.extra_work_share),
+        cost=new.proposal.cost,
         before=diagram(old.files[old.diagram], before),
         after=diagram(new.files[old.diagram], after),
         difference=difference,

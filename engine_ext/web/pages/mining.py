@@ -11,8 +11,10 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import Overlays
 from engine_ext.mining.model import SHARES
 from engine_ext.mining.process_map import View
+from engine_ext.web.access import can
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages.analysis import typed_filter
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
@@ -32,9 +34,12 @@ def show(process: str) -> str:
     if detail is None:
         detail = 0.5 if len(model.activities) <= _READABLE_TASKS else 0.0
     retired = forms.text("period") != "all"
+    found, selection = mining.discover(process, version), None
     try:
-        svg = mining.map(process, version, view=cast(View, view), detail=detail, retired=retired)
-        drawn = Markup(svg)
+        if can("owner") and (cases := typed_filter()):
+            selection = engine.analysis.select(process, cases, version=version)
+            found, retired = mining.discover_in(process, selection.traces, version), False
+        drawn = Markup(found.svg(cast(View, view), detail, retired=retired))
     except InvalidInput as error:
         g.problem = error
     only = forms.text("changes")
@@ -52,7 +57,8 @@ def show(process: str) -> str:
         view=view,
         detail=detail,
         marks_retired=retired and bool(model.retired or model.retired_activities),
-        choice=mining.discover(process, version).thresholds.choice,
+        selection=selection,
+        choice=found.thresholds.choice,
         only=only,
         changes=changes[offset : offset + _CHANGES + 1],
         offset=offset,
