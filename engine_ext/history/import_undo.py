@@ -68,7 +68,7 @@ class Undoing:
                     return undone
             with self._db.transaction():
                 self._db.execute("UPDATE imports SET status = 'undone' WHERE id = ?", (number,))
-                self._eraser.note_cleanup(process, requested=False)
+                self._eraser.note_cleanup(process, requested=True)
         return undone
 
     def _remove_cases(

@@ -1,9 +1,10 @@
 """Which messages go when a case is erased, a retention period passes or a process is removed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import EngineError
@@ -45,8 +46,9 @@ class MessageErasure:
         )
         if requested:
             found += self._correlated_with(process, case_ids)
+        awaited = cache(self._of_open_cases)
         for message in found:
-            if message.case_id in ids or not (message.case_id or self._is_wanted(message)):
+            if message.case_id in ids or not (message.case_id or self._is_wanted(message, awaited)):
                 self._drop(message)
             elif message.from_case in ids and message.key is not None:
                 named = self._addresses.named(message)
@@ -96,13 +98,18 @@ class MessageErasure:
         waited_for = f"SELECT correlation FROM waits WHERE {own} AND correlation IS NOT NULL"
         return found | set(self._db.column(waited_for, params))
 
-    def _is_wanted(self, message: MessageRow) -> bool:
+    def _of_open_cases(self, name: str, process: str | None) -> set[str]:
+        is_open = "status IN ('running', 'suspended') AND process = COALESCE(?, process)"
+        return self._correlations(name, is_open, [process])
+
+    def _is_wanted(
+        self, message: MessageRow, awaited: Callable[[str, str | None], set[str]]
+    ) -> bool:
         if self._addresses.named(message):
             return True
         if message.from_case is not None and message.status == "kept":
             return self._addresses.is_awaited(message)
-        is_open = "status IN ('running', 'suspended') AND process = COALESCE(?, process)"
-        return bool(_borne(message) & self._correlations(message.name, is_open, [message.process]))
+        return bool(_borne(message) & awaited(message.name, message.process))
 
     def _drop(self, message: MessageRow) -> bool:
         if message.status != "delivered":

@@ -99,3 +99,12 @@ def test_the_last_process_that_could_take_a_message_takes_it_along(engine):
     assert keys(engine) == ["K"]
     engine.erasure.remove_process("p")
     assert holds(engine, "MARK") == []
+
+
+def test_an_undo_that_only_puts_cases_back_deletes_the_analyses_of_them(engine, log):
+    engine.imports.add("p", log("1 a 1"))
+    wrong = engine.imports.add("p", log("1 a 1", "1 MARK 2"))
+    engine.analysis.request("p", Question())
+    engine.run_due()
+    assert engine.imports.undo("p", wrong.id).restored == 1
+    assert engine.db.rows("SELECT answer FROM analyses") == []

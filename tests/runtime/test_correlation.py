@@ -139,3 +139,12 @@ def test_what_is_kept_for_a_suspended_cases_items_shows_on_it_and_goes_with_it(e
     clock.advance(timedelta(days=40))
     engine.run_due()
     assert at(engine.cases.resume(cases[0].id)) == ["b"]
+
+
+def test_a_copy_does_not_answer_the_next_wait_with_the_same_correlation(engine):
+    engine.deploy(zeebe("invoice", EACH_ITEM.replace("istics>", 'istics isSequential="true">', 1)))
+    case = engine.start("p", {"invoice": "R-1", "items": [1, 2]})
+    for _ in range(2):
+        engine.messages.send("paid", {"amount": 25}, key="R-1")
+    assert correlations(engine, engine.complete(case.tasks[0].id)) == ["R-1"]
+    assert [message.status for message in engine.messages.list(case_id=case.id)] == ["held"]
