@@ -83,8 +83,11 @@ def _conclusion(baseline: Outlook, changed: Outlook, difference: Shift, cases: i
     if difference.is_clear:
         low, high = sorted([abs(difference.low), abs(difference.high)])
         direction = "less" if difference.mean_seconds < 0 else "more"
+        instead = (
+            f"about {now} on average" if then == now else f"{then} on average instead of {now}"
+        )
         text = (
-            f"Cases would take {then} on average instead of {now}: "
+            f"Cases would take {instead}: "
             f"{span(abs(difference.mean_seconds))} {direction} (95%: {span_range(low, high)})."
         )
     elif max(-difference.low, difference.high) <= 0.001 * baseline.mean_seconds:

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from engine_ext.analysis import CaseFilter
 from engine_ext.core.resources import data_folder
 
 ORDERS = data_folder("bpmn") / "orders"
@@ -39,6 +40,8 @@ def test_a_rule_goes_by_its_label(engine, rule, name):
     assert f"{name}: ran 1 time" in engine.mining.map("orders")
     assert f'name="{name}"'.encode() in engine.mining.bpmn("orders")
     assert "unknown_task" not in {each.kind for each in engine.mining.differences("orders")}
+    assert name in engine.analysis.report("orders").variants[0].activities
+    assert len(engine.analysis.select("orders", CaseFilter(having=(name,))).traces) == 1
 
 
 def test_a_new_label_does_not_make_a_new_rule(engine):

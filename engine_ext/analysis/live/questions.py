@@ -1,6 +1,6 @@
 """What can be asked about a process's history, and how it is answered without a database."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import Literal
 
@@ -18,7 +18,7 @@ from engine_ext.analysis.report import TimeReport
 from engine_ext.analysis.sections import activities_named
 from engine_ext.analysis.whatif import WhatIf
 from engine_ext.core.errors import InvalidInput
-from engine_ext.core.events import Trace
+from engine_ext.core.events import Event, Trace
 from engine_ext.diagrams.editing import DiagramEditor
 from engine_ext.ppis.definition import Ppi
 
@@ -88,11 +88,13 @@ class Inquiry(Struct, frozen=True):
     active: str | None
     size: int  # about how many tasks there are to read, or to replay in one run
     notes: list[str] = []  # about cases that were not read
+    rule_labels: dict[str, str] = {}  # for the rules that the log knows only by their ids
 
 
 class HistoryAnalysis:
     def __init__(self, inquiry: Inquiry, traces: Iterable[Trace]) -> None:
         self._inquiry, self._question = inquiry, inquiry.question
+        traces = with_rule_labels(traces, inquiry.rule_labels)
         self._log = LogAnalysis(traces, self._question.selection, inquiry.zone)
 
     def report(self, progress: Progress) -> TimeReport:
@@ -140,6 +142,16 @@ class HistoryAnalysis:
             return None
         editor = DiagramEditor(diagrams[label].bpmn)
         return label if any(activities_named(editor, name) for name in table.activities) else None
+
+
+def with_rule_labels(traces: Iterable[Trace], labels: Mapping[str, str]) -> Iterable[Trace]:
+    def labelled(event: Event) -> Event:
+        label = event.kind == "rule" and labels.get(event.activity)
+        return replace(event, activity=label) if label else event
+
+    if not labels:
+        return traces
+    return (replace(trace, events=list(map(labelled, trace.events))) for trace in traces)
 
 
 def answers(inquiry: Inquiry, traces: list[Trace], progress: Progress) -> Iterator[Answer]:

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
 from engine_ext.analysis.data_use import forms_of
-from engine_ext.analysis.live.questions import DeployedDiagram, Inquiry, Question, Selection
+from engine_ext.analysis.live.questions import (
+    DeployedDiagram,
+    Inquiry,
+    Question,
+    Selection,
+    with_rule_labels,
+)
 from engine_ext.analysis.progress import Progress
 from engine_ext.core.calendars import Calendar
 from engine_ext.core.durations import time_zone
@@ -14,6 +20,7 @@ from engine_ext.core.events import Trace
 from engine_ext.core.text import counted
 from engine_ext.history.imports import Imports
 from engine_ext.history.log import History
+from engine_ext.mining.live.rule_labels import distinct_labels, read_rule_labels
 from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.service import Ppis
 from engine_ext.runtime.calendars import Calendars
@@ -80,7 +87,8 @@ class HistoryReader:
         diagrams = {label: self._diagram(process, label) for label in labels}
         target, active = self._target(process, question), self._processes.get(process).active
         size = kept * max((question.cases or 0) // len(case_ids), 1)
-        return Inquiry(question, zone, target, diagrams, active, size, notes), case_ids
+        rules = self._rule_labels(process, question.version, target)
+        return Inquiry(question, zone, target, diagrams, active, size, notes, rules), case_ids
 
     def select(self, process: str, question: Question) -> Selection:
         self.check(process, question)
@@ -88,7 +96,8 @@ class HistoryReader:
         is_whole = self._log.count_activities(process) <= MAX_SELECTED_EVENTS
         before = None if is_whole else only.before
         case_ids = self._log.latest_cases(process, MAX_SELECTED_EVENTS, None, before)
-        kept = list(only.apply(self._log.traces_of(case_ids)))
+        labels = self._rule_labels(process, question.version)
+        kept = list(only.apply(with_rule_labels(self._log.traces_of(case_ids), labels)))
         among = "" if is_whole else "the latest "
         summary = f"{len(kept):,} of {among}{counted(len(case_ids), 'case')}: {only.summary}"
         return Selection(kept, summary.removesuffix(": "))
@@ -112,6 +121,18 @@ class HistoryReader:
         if ppi and ppi.target is None:
             raise InvalidInput(f"The PPI {ppi.name!r} has no target, so no case can miss it.")
         return ppi
+
+    def _rule_labels(
+        self, process: str, version: str | None, target: Ppi | None = None
+    ) -> dict[str, str]:
+        """As the miner shows them. A rule that the target names keeps the id by which it does."""
+        deployed = [each.label for each in self._versions.list(process)]
+        labels: dict[str, str] = {}
+        for label in sorted(deployed, key=lambda label: label == version):
+            labels |= read_rule_labels(self._versions.definition(process, label).files.values())
+        for name in target.elements if target else ():
+            labels.pop(name, None)
+        return labels and distinct_labels(labels, self._log.activity_names(process))
 
     def _diagram(self, process: str, label: str) -> DeployedDiagram:
         definition = self._versions.definition(process, label)
