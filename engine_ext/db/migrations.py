@@ -4,6 +4,7 @@ A migration is a numbered SQL script, or a Python file with a function `migrate(
 """
 
 import runpy
+from pathlib import Path
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.resources import data_folder
@@ -22,11 +23,15 @@ def migrate(db: Database) -> None:
         pending = _pending(db, list(scripts))
         db.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (name TEXT PRIMARY KEY)")
         for name in pending:
-            if scripts[name].suffix == ".py":
-                runpy.run_path(str(scripts[name]))["migrate"](db)
-            else:
-                db.run_script(scripts[name].read_text(encoding="utf-8"))
+            apply(db, scripts[name])
             db.insert(LEDGER, {"name": name})
+
+
+def apply(db: Database, script: Path) -> None:
+    if script.suffix == ".py":
+        runpy.run_path(str(script))["migrate"](db)
+    else:
+        db.run_script(script.read_text(encoding="utf-8"))
 
 
 def _pending(db: Database, known: list[str]) -> list[str]:

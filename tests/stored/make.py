@@ -16,6 +16,8 @@ from engine_ext.mining import Miner
 from engine_ext.prediction.training import Settings, train
 from engine_ext.web import Accounts
 from tests.prediction.parcels import parcels
+from tests.runtime.models import catching
+from tests.runtime.permits import CALENDAR, do, local, permit
 
 BEGAN = datetime(2030, 1, 1, tzinfo=UTC)
 CASES = 30
@@ -40,6 +42,24 @@ def fill(engine, clock, model):
             engine.run_due()
 
 
+def fill_office(engine):
+    """Leaves a claimed task, a paused and extended deadline, and a kept message."""
+    engine.deploy(permit())
+    engine.deploy(catching("message", process="q"))
+    engine.calendars.set("p", closed="2030-01-15", **CALENDAR)
+    Accounts(engine).users.add("kim", "worker", PASSWORD, groups=["north"])
+    case = do(engine, engine.start("p"), "check", incomplete=True)
+    engine.deadlines.extend(case.id, "due")
+    [supply] = engine.tasks.list(element="supply")
+    engine.tasks.claim(supply.id, by="kim")
+    engine.messages.submit("paid", case_id=engine.start("q").id)
+
+
+def keep(live, target):
+    backup(live, copy := live.with_suffix(".copy"))
+    target.write_bytes(lzma.compress(copy.read_bytes()))
+
+
 def main(release):
     folder = Path(__file__).parent / release
     folder.mkdir()
@@ -48,13 +68,15 @@ def main(release):
     model.save(folder / "model")
     clock, miner = ManualClock(BEGAN), Miner()
     with tempfile.TemporaryDirectory() as scratch:
-        live, copy = Path(scratch) / "live.db", Path(scratch) / "copy.db"
+        live, office = Path(scratch) / "live.db", Path(scratch) / "office.db"
         with Engine(live, clock=clock) as engine:
             fill(engine, clock, folder / "model")
             cases = engine.cases.search()
             miner.update(event for case in cases for event in engine.history(case.id))
-        backup(live, copy)
-        (folder / "engine.db.xz").write_bytes(lzma.compress(copy.read_bytes()))
+        with Engine(office, clock=ManualClock(local("01-02"))) as engine:
+            fill_office(engine)
+        keep(live, folder / "engine.db.xz")
+        keep(office, folder / "office.db.xz")
     (folder / "state.miner").write_bytes(miner.dump())
     write_log(folder / "case.xes", traces[:1])
     [(_, predictions)] = model.predict(traces[:1])

@@ -21,6 +21,7 @@ from engine_ext.mining import Miner
 from engine_ext.prediction.model import Model
 from engine_ext.web import Accounts
 from tests.history.logs import counts, holds
+from tests.runtime.permits import dates, end_of, local
 from tests.stored.make import BEGAN, CASES, PASSWORD, SAMPLE
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
@@ -43,8 +44,8 @@ def restore(stored, url):
         with new.transaction():
             new.execute(f"CREATE TABLE {migrations.LEDGER} (name TEXT PRIMARY KEY)")
             for name in sorted(old.column(f"SELECT name FROM {migrations.LEDGER}")):
-                for script in data_folder("migrations").glob(f"{name}.sql"):
-                    new.run_script(script.read_text())
+                for script in data_folder("migrations").glob(f"{name}.*"):
+                    migrations.apply(new, script)
             for table in old.table_names():
                 columns = old.column_names(table)
                 insert = (
@@ -86,6 +87,20 @@ def test_the_database_opens_and_its_cases_finish(release, expected, database_url
         assert sum(engine.adaptations.counts(PROCESS).values()) == CASES
         assert engine.mining.model(PROCESS).events == 5 * CASES
         assert engine.incidents.list() == []
+
+
+@pytest.mark.parametrize("folder", RELEASES[1:], ids=lambda folder: folder.name)
+def test_an_office_keeps_its_claims_and_its_paused_deadline(folder, database_url, tmp_path):
+    stored = tmp_path / "stored.db"
+    stored.write_bytes(lzma.decompress((folder / "office.db.xz").read_bytes()))
+    restore(stored, database_url)
+    with Engine(database_url, clock=ManualClock(local("01-09"))) as engine:
+        [task] = engine.tasks.list(user=Accounts(engine).users.get("kim"), view="mine")
+        assert task.element == "supply"
+        case = engine.complete(task.id, by="kim")
+        # Ten working days from 2 January, five paused, five of extension, and one closed day.
+        assert dates(engine, case) == ("running", *[end_of("01-31")] * 3)
+        assert [message.name for message in engine.messages.list()] == ["paid"]
 
 
 def test_the_model_predicts_as_it_did(release, expected):
