@@ -62,6 +62,7 @@ class Forecaster:
         if timed.sum() < FEWEST_CASES:
             raise InvalidInput(_too_few(int(timed.sum()), int((table.finished & selected).sum())))
         self.length = cases
+        self.logged_mean = float(table.durations[timed].mean())
         size = self.length * len(table) // len(table.traces)
         if self.length < 1 or (model.has_queues and size > max(MAX_RUN_TASKS, len(table))):
             raise InvalidInput(

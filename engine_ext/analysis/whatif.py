@@ -8,6 +8,7 @@ from engine_ext.analysis.forecasts import Forecast, Forecaster, TeamLoad
 from engine_ext.analysis.progress import Progress, between, silent
 from engine_ext.analysis.wording import span_range
 from engine_ext.core.text import counted, listed, span
+from engine_ext.staff.summary import GOOD_FIT
 
 _NEAR_LIMIT = 0.95
 
@@ -65,7 +66,8 @@ def compare(forecaster: Forecaster, change: OfficeChange, progress: Progress = s
         difference=difference,
         cases=forecaster.length,
         runs=forecaster.runs,
-        conclusion=_conclusion(baseline, changed, difference, forecaster.length),
+        conclusion=_conclusion(baseline, changed, difference, forecaster.length)
+        + _doubt(forecaster, baseline),
         notes=change_notes(forecaster.model, change),
     )
 
@@ -98,6 +100,18 @@ def _conclusion(baseline: Outlook, changed: Outlook, difference: Shift, cases: i
             f"(95%: {span_range(difference.low, difference.high)})."
         )
     return " ".join(filter(None, [text, _strain(baseline, changed, cases)]))
+
+
+def _doubt(forecaster: Forecaster, baseline: Outlook) -> str:
+    """A run of another length may rightly differ from the log."""
+    real = forecaster.logged_mean
+    is_far = abs(baseline.mean_seconds - real) > GOOD_FIT * real
+    if not is_far or forecaster.length != len(forecaster.model.table.traces):
+        return ""
+    return (
+        f" In the log, cases took {span(real)}. The replay differs from that, so read its figures "
+        "as a direction only."
+    )
 
 
 def _strain(baseline: Outlook, changed: Outlook, cases: int) -> str:

@@ -70,7 +70,8 @@ class StaffModel:
         """Whether many cases had been queueing when the log first shows them."""
         rows = np.flatnonzero(self.table.opens_case)
         handed_over = self.work.idle[rows] < self.work.start[rows] - 1
-        return share(self.work.queues[rows] & handed_over) > 0.2
+        # Tasks that only ever begin as the hours do, such as one each morning, show no queue.
+        return share(self.work.queues[rows] & handed_over) > 0.2 and self.table.openings_follow_on
 
     @cached_property
     def arrivals(self) -> Arrivals:

@@ -25,7 +25,9 @@ class Roster:
         # Between coarse times, only the tasks that run on show that anybody is at work.
         is_coarse = hours.is_coarse(table.end)
         self._runs_on = is_coarse & table.has_start & (table.end - table.start <= _LONGEST_SHIFT)
-        self.knows_hours = (
+        # Where cases begin only at fixed times, the times worked say nothing of the others.
+        is_scheduled = hours.is_coarse(table.began) and not table.openings_follow_on
+        self.knows_hours = not is_scheduled and (
             share(self._runs_on) > 0.25 if is_coarse else hours.shows_time_of_day(table.end)
         )
         everything = np.arange(len(table))

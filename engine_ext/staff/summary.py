@@ -123,7 +123,7 @@ def _gaps(model: StaffModel) -> list[str]:
             "load is unknown."
         )
     if not model.roster.knows_hours:
-        notes.append("Many times are bare dates or otherwise coarse, so working hours are unknown.")
+        notes.append("Many times are bare dates, coarse or fixed, so working hours are unknown.")
     return notes
 
 

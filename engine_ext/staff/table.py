@@ -12,7 +12,7 @@ import numpy as np
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import ACTIVITY_KINDS, Event, Trace
 from engine_ext.logs.columns import plain
-from engine_ext.staff.arrays import Flags, Floats, Ints, share
+from engine_ext.staff.arrays import Flags, Floats, Ints, groups, share
 from engine_ext.staff.precedence import PartialOrder, partial_orders
 from engine_ext.staff.timetables import DAY
 
@@ -20,6 +20,7 @@ MAX_ACTIVITIES = 2000
 MAX_YEARS = 100
 NOBODY = -1
 
+_HANDOVER = 300  # seconds from one task of a queue to the next
 _ENABLED_COLUMNS = frozenset(
     {"enabled", "enabledat", "enabledtime", "enabledtimestamp", "enabletime", "enabletimestamp"}
 )
@@ -90,6 +91,15 @@ class TaskTable:
         """Whether the log begins a case with this task, and so hides how long it had waited."""
         is_first: Flags = (self.source < 0) & (self.start == self.ready)
         return is_first & (not self.records_arrivals)
+
+    @cached_property
+    def openings_follow_on(self) -> bool:
+        """Unless the log shows that people seldom begin a case straight after their last task."""
+        follows_on = ~self.has_start
+        for _, rows in groups(self.person):
+            rows = rows[self.start[rows].argsort()]
+            follows_on[rows[1:]] |= self.start[rows[1:]] - self.end[rows[:-1]] < _HANDOVER
+        return not self.opens_case.any() or share(follows_on[self.opens_case]) > 0.1
 
     @cached_property
     def edge(self) -> Ints:

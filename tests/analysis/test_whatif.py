@@ -1,6 +1,8 @@
 """Answers from a log, against the simulator that made the log when it is run with the change."""
 
+import random
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from statistics import fmean
 
@@ -10,6 +12,7 @@ from benchmarks.simulated_offices import HOUR, Office
 from engine_ext.analysis import CaseFilter, LogAnalysis, OfficeChange, forecasts
 from engine_ext.analysis.changes import change_notes
 from engine_ext.core.errors import InvalidInput
+from engine_ext.core.events import Event, Trace
 from tests.staff.logs import ALWAYS, case, edited, people, permit_office
 
 CASES = 400
@@ -166,3 +169,42 @@ def test_a_change_of_staff_at_a_queue_that_the_log_hides_says_so():
     [note] = change_notes(model, OfficeChange(hire=("Ann",)))
     assert "The queue before it is not in these figures" in note
     assert change_notes(model, OfficeChange(hire=("Bob",))) == []
+
+
+def one_a_day(wait):
+    """Each task takes an hour, and nobody ever has a second one to do."""
+    hour, traces = timedelta(hours=1), []
+    for number in range(100):
+        began = datetime(2030, 1, 7, 9, tzinfo=UTC) + timedelta(days=number)
+        decided = began + hour * (1 + wait())
+        check = Event(str(number), "Check", began + hour, participant="Kim", started=began)
+        decide = Event(str(number), "Decide", decided + hour, participant="Lee", started=decided)
+        traces.append(Trace(str(number), [check, decide], {}, began, decide.time))
+    return LogAnalysis(traces)
+
+
+def test_a_log_like_clockwork_shows_no_full_load():
+    answer = one_a_day(lambda: 3).what_if(OfficeChange(time={"Check": 0.5}))
+    assert (answer.baseline.mean_seconds, answer.changed.mean_seconds) == (5 * HOUR, 4.5 * HOUR)
+    assert answer.baseline.keeps_up
+
+
+def test_one_task_each_morning_is_no_queue():
+    chance = random.Random(1)
+    analysis = one_a_day(lambda: chance.uniform(0, 4))
+    answer = analysis.what_if(OfficeChange(time={"Decide": 0.5}))
+    assert answer.difference.mean_seconds == pytest.approx(-0.5 * HOUR)
+    assert "as a direction only" not in answer.conclusion
+
+
+def test_an_answer_says_so_if_the_replay_is_far_from_the_log():
+    """The quick cases are served first, which the replay does not know."""
+    hour, traces = timedelta(hours=1), []
+    for day in range(30):
+        began = free = datetime(2030, 1, 7, tzinfo=UTC) + timedelta(days=day, minutes=day)
+        for place, work in enumerate([0.05] * 9 + [20]):
+            name, start, free = f"{day}-{place}", free, free + work * hour
+            check = Event(name, "Check", free, participant="Kim", started=start)
+            traces.append(Trace(name, [Event(name, "Apply", began), check], {}, began, free))
+    conclusion = LogAnalysis(traces).what_if(OfficeChange(hire=("Kim",))).conclusion
+    assert "In the log, cases took 2.27 hours" in conclusion
