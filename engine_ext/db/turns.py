@@ -13,12 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 
 BUSY_TIMEOUT = 0.004  # seconds that a writer's connection waits by itself
+_LOOK_EVERY = 0.001  # so that a run of quick steps does not ask the file system at each
 _STAND_BACK = 0.05  # at most, as the file may be that of a process that was killed
 
 
 class Turns:
     def __init__(self, database: Path | None) -> None:
         self._marker = database and f"{database}-waiting"
+        self._next_look = 0.0
         self.reset()
 
     def reset(self) -> None:
@@ -38,7 +40,8 @@ class Turns:
 
     def begin(self, connection: sqlite3.Connection, give_up: float) -> None:
         """Among processes."""
-        if self._marker and os.access(self._marker, os.F_OK):
+        if self._marker and (now := time.monotonic()) > self._next_look:
+            self._next_look = now + _LOOK_EVERY
             self._stand_back(self._marker)
         waited = False
         try:

@@ -100,6 +100,8 @@ class Followers:
     ) -> int:
         total = 0
         try:
+            if (condition := self._hooks.follower_conditions[name]) and not condition():
+                return self._feed(name, None, end) or 0
             for batch_end in self._log.batch_ends(position, end, BATCH):
                 if stop() or (fed := self._feed(name, follower, batch_end)) is None:
                     break
@@ -113,8 +115,8 @@ class Followers:
                 self._incidents.open("follower", name, message, cause=describe(error))
         return total
 
-    def _feed(self, name: str, follower: Follower, end: int) -> int | None:
-        """None if another node is feeding it."""
+    def _feed(self, name: str, follower: Follower | None, end: int) -> int | None:
+        """Without a follower, only its place moves. None if another node is feeding it."""
         with self._db.transaction():
             position = self._db.value(
                 "SELECT position FROM cursors WHERE follower = ? FOR UPDATE SKIP LOCKED", (name,)
@@ -124,7 +126,9 @@ class Followers:
                 return None
             if position >= end:
                 return 0
-            if events := self._log.read("id > ? AND id <= ? ORDER BY id", (position, end)):
+            between = "id > ? AND id <= ? ORDER BY id"
+            events = self._log.read(between, (position, end)) if follower else []
+            if follower and events:
                 with self._watchdog.running(f"The follower {name!r}", None, GRACE):
                     call(follower, events)
             self._db.execute("UPDATE cursors SET position = ? WHERE follower = ?", (end, name))

@@ -75,7 +75,7 @@ class Ppis:
     def __post_init__(self) -> None:
         self._values = ValueStore(self._db, self._log, self._calendars)
         self._edit_listeners: list[EditListener] = []
-        self._hooks.follow("ppis")(self._follow)
+        self._hooks.follow("ppis", only_if=lambda: self._processes.any_has(_SETTING))(self._follow)
         self._erasure.wait_for("ppis")
         self._erasure.before_erasing(self._keep_values)
         self._erasure.before_removing(self._forget_values)

@@ -123,6 +123,7 @@ class Hooks:
         self.end_hooks: list[EndHook] = []
         self.edit_listeners: list[Callable[[CaseView, Mapping[str, Any]], None]] = []
         self.followers: dict[str, Follower] = {}
+        self.follower_conditions: dict[str, Callable[[], bool] | None] = {}
         self._listeners: list[Callable[[HookKind, object], object]] = []
         self._follow_listeners: list[Callable[[str], object]] = []
 
@@ -165,17 +166,21 @@ class Hooks:
         self.end_hooks.append(hook)
         return self._registered("end", hook)
 
-    def follow(self, name: str) -> Callable[[_Follower], _Follower]:
+    def follow(
+        self, name: str, *, only_if: Callable[[], bool] | None = None
+    ) -> Callable[[_Follower], _Follower]:
         """Calls `follower(events)` with each batch of committed events, from the log's beginning.
 
         The name keeps its place in the log. What it writes to the engine's database commits with
         that place, so each event counts once. A batch that fails is offered again.
+        While `only_if()` is false, the follower passes over the events, and they are not read.
         """
 
         def register(follower: _Follower) -> _Follower:
             for listener in self._follow_listeners:
                 listener(name)
             self.followers[name] = follower
+            self.follower_conditions[name] = only_if
             return follower
 
         return register

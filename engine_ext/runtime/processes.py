@@ -118,6 +118,10 @@ class Processes:
     def setting(self, process: str, setting: Format[Value]) -> Value | None:
         return self.settings(process).get(setting)
 
+    def any_has(self, setting: Format[Any]) -> bool:
+        sql = "SELECT 1 FROM settings WHERE name = ? LIMIT 1"
+        return self._db.row(sql, (setting.name,)) is not None
+
     def exists(self, process: str) -> bool:
         return self._db.row("SELECT 1 FROM processes WHERE id = ?", (process,)) is not None
 

@@ -101,3 +101,15 @@ def test_a_follower_gets_each_event_once_across_failures_and_restarts(engine, da
     engine.run_due()
     assert seen == engine.history(first.id) + engine.history(second.id)
     assert engine.incidents.count() == 0
+
+
+def test_a_follower_passes_over_events_while_its_condition_is_false(engine):
+    seen, wanted = [], []
+    engine.hooks.follow("idle", only_if=lambda: bool(wanted))(seen.extend)
+    engine.deploy(chain("a"))
+    engine.start("p")
+    engine.run_due()
+    wanted.append(True)
+    later = engine.start("p")
+    engine.run_due()
+    assert [event.case for event in seen] == [str(later.id)]

@@ -81,6 +81,9 @@ class Registry:
     def serving(self, process: str) -> ActiveModel:
         return self._processes.setting(process, ACTIVE_MODEL) or ActiveModel()
 
+    def has_any(self) -> bool:
+        return self._db.row("SELECT 1 FROM models LIMIT 1") is not None
+
     def has_served(self, process: str) -> bool:
         exists = self._processes.exists(process)  # a follower may see a removed one's last events
         return exists and self._processes.setting(process, ACTIVE_MODEL) is not None

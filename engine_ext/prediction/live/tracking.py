@@ -38,7 +38,7 @@ class Tracking:
         self._listeners: list[Listener] = []
         self._weighers: list[Weigher] = []
         self._registry.on_switch(self._on_switch)
-        self._hooks.follow("predictions")(self._follow)
+        self._hooks.follow("predictions", only_if=self._registry.has_any)(self._follow)
         self._recent = RecentOutcomes(self._db, self._clock, self._log, self.weights)
         self._erasure.wait_for("predictions")
         self._erasure.before_erasing(self._recent.keep)

@@ -85,7 +85,7 @@ class Refresher:
         self._loaders: dict[int, _LedgerLoader] = {}
         # By process: a forked child would inherit a held lock, and not its holder.
         self._busy: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        self._followers.follow(FOLLOWER)(self._follow)
+        self._followers.follow(FOLLOWER, only_if=self._experiments.has_any)(self._follow)
         self._jobs.register(
             _JOB, lambda job: self.refresh(job.payload["experiment"]), lease=timedelta(minutes=1)
         )

@@ -124,6 +124,9 @@ class ExperimentStore:
             experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
         )
 
+    def has_any(self) -> bool:
+        return self._db.row("SELECT 1 FROM experiments LIMIT 1") is not None
+
     def routed(self, case_ids: Collection[int]) -> dict[int, int]:
         """The experiment of each of these cases that was routed."""
         sql = f"""SELECT case_id, experiment FROM experiment_decisions
