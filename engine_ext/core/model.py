@@ -8,7 +8,7 @@ from msgspec import Struct
 from engine_ext.core.forms import Field
 
 TaskKind = Literal["user", "service", "choice"]
-WaitKind = Literal[TaskKind, "message", "signal", "timer", "incident"]
+WaitKind = Literal[TaskKind, "message", "signal", "timer", "condition", "incident"]
 
 
 class Element(Struct, frozen=True):
@@ -42,8 +42,8 @@ class Trigger(Struct, frozen=True):
     """A start event that begins a case by itself."""
 
     element: str
-    kind: Literal["message", "signal", "timer"]
-    name: str  # of the message or signal; a timer's ISO 8601 text
+    kind: Literal["message", "signal", "timer", "condition"]
+    name: str  # of the message or signal; the text of a timer or a condition
 
 
 class Candidates(Struct, frozen=True, omit_defaults=True):
@@ -65,7 +65,7 @@ class Wait(Struct, frozen=True):
     token: int  # never reused within a case
     kind: WaitKind
     element: str
-    # A service's topic, a message's or signal's name, or an incident's cause.
+    # A service's topic, a message's or signal's name, a condition, or an incident's cause.
     subject: str | None = None
     due: datetime | None = None  # of a timer or a person's task
     assignee: str | None = None  # as the diagram names it

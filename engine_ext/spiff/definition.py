@@ -50,11 +50,13 @@ class Definition:
         return self.forms.get(first.name) if isinstance(first, Start) else None
 
     def catchers(self) -> dict[str, list[Correlation | None]]:
-        """For each message that a running case can wait for, its catchers' correlations."""
+        """For each message that a running case can wait for, its catchers' correlations.
+
+        Those whose name is an expression are listed under an empty name.
+        """
         found = defaultdict(list)
         for spec in self.specs.values():
-            starts_case = isinstance(spec, Start) and not spec.opens
-            if spec.wait_kind == "message" and not starts_case:
+            if spec.wait_kind == "message" and not spec.starts_case:
                 found[spec.event_definition.name].append(spec.correlation)
         return found
 
@@ -68,8 +70,8 @@ class Definition:
         return {text for each in declared for text in each.of_variables(variables)}
 
     def _correlations(self, message: str) -> list[Correlation]:
-        catchers = self.catchers().get(message, ()) if self.runs_here != "never" else ()
-        return list(filter(None, catchers))
+        catchers = self.catchers() if self.runs_here != "never" else {}
+        return [each for name in (message, "") for each in catchers.get(name, ()) if each]
 
     def __repr__(self) -> str:
         return f"Definition({self.process!r})"
@@ -93,7 +95,7 @@ def parse(
     main = bundle.main_process(process)
     bundle.fetch_called(main, library)
     bundle.take_forms_for(main, None if stored else library)
-    context = ParseContext(bundle, trusted)
+    context = ParseContext(bundle, trusted, stored)
     spec = parse_processes(context, main)
     if problems := bundle.problems + context.problems + ([] if stored else bundle.unreadable_forms):
         raise InvalidModel(dict.fromkeys(problems))

@@ -22,6 +22,7 @@ _OTHER_LANGUAGES = ("groovy", "javascript", "ecmascript", "ruby", "java", "mvel"
 class ParseContext:
     bundle: Bundle
     trusted: bool
+    stored: bool = False  # the version was deployed before, perhaps by an earlier release
     problems: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)
     elements: dict[str, Element] = field(default_factory=dict)
@@ -49,6 +50,10 @@ class Place:
 
     def refuse(self, message: str) -> None:
         self.context.problems.append(self._about(message))
+
+    def refuse_unless_stored(self, message: str) -> None:
+        """For what an earlier release took and ignored, since its cases must still finish."""
+        (self.note if self.context.stored else self.refuse)(message)
 
     def note(self, message: str) -> None:
         self.context.notes.append(self._about(message))

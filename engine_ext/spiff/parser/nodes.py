@@ -48,8 +48,6 @@ class ElementParser(TaskParser):
             four_eyes=read_four_eyes(place),
         )
         read_data_handling(place, spec)
-        if flag(node, "isForCompensation"):
-            place.refuse("Compensation is not supported.")
         if {node.get("startQuantity"), node.get("completionQuantity")} - {None, "", "0", "1"}:
             place.refuse("A start or completion quantity above 1 is not supported.")
         if loop is not None and flag(node, "triggeredByEvent"):
@@ -104,6 +102,6 @@ class ExclusiveGatewayParser(ElementParser):
 
 class EventGatewayParser(ElementParser):
     def create_task(self) -> Node:
-        if flag(self.node, "instantiate") or self.node.get("eventGatewayType") == "Parallel":
-            self.place.refuse("A gateway that starts cases is not supported. Use start events.")
+        if self.node.get("eventGatewayType") == "Parallel":
+            self.place.refuse("A gateway that waits for all of its events is not supported.")
         return self.build(self.spec_class, event_definition=MultipleEventDefinition())

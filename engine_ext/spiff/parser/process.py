@@ -124,6 +124,8 @@ class ScopeParser(ProcessParser):
                 self._attach(node, spec, by_id)
         for node, spec in specs.items():
             flows.check_gateway(self.place(node), spec)
+            if isinstance(spec, gateways.EventGateway) and flag(node, "instantiate"):
+                self.place(node).refuse("A gateway that starts cases is not supported.")
             if node.get("default") and spec.default is None and len(spec.routes) > 1:
                 self.place(node).refuse("Its default flow is not one of its outgoing flows.")
         self._find_entries(specs)

@@ -49,6 +49,8 @@ class Node(BpmnSpecMixin):
     boundaries: tuple["Node", ...] = ()
     on_boundary = False
     opens: "Node | None" = None  # of a start event: the event subprocess that it begins
+    starts_case = False  # its trigger begins a new case, so no running one waits for that
+    undo: "Node | None" = None  # what compensates it, once it has completed
 
     input_mappings = Assignments()
     output_mappings = Assignments()
@@ -137,6 +139,8 @@ class Node(BpmnSpecMixin):
             self._on_complete_hook(token)
             if token.id not in token.workflow.tasks:  # it threw something that interrupted it
                 return
+            if self.undo:
+                self.undo.remember(token)
             token.internal_data["leaving"] = True
         token.parent.task_spec.pass_on(token.parent, token)
 

@@ -227,6 +227,10 @@ class Boundary(Catch, spiff.BoundaryEvent):
 class Start(Catch, spiff.StartEvent):
     interrupting = True  # matters in an event subprocess
 
+    @property
+    def starts_case(self) -> bool:  # type: ignore[override]
+        return not self.opens
+
     def begin(self, token: Token) -> bool:
         if token.listening:
             return super().begin(token)
