@@ -17,6 +17,7 @@ from engine_ext.engine import Engine
     "--base",
     help="The version that gives a lone table or form its other files.  [default: the active one]",
 )
+@click.option("--expect", metavar="ID", help="Refuse a diagram whose process has another id.")
 @click.option("--activate", is_flag=True, help="Send new cases to this version.")
 @click.option("--check", is_flag=True, help="Only list the problems; needs no database.")
 @trust_option
@@ -27,6 +28,7 @@ def command(
     label: str | None,
     process: str | None,
     base: str | None,
+    expect: str | None,
     activate: bool,
     check: bool,
     trust_scripts: bool,
@@ -41,7 +43,7 @@ def command(
         # A refused file must not leave a new database behind.
         exists = is_postgres(database) or Path(database).exists()
         with Engine(database if exists else ":memory:", trust_scripts=trust_scripts) as engine:
-            definition = engine.versions.check(*files, process=process, base=base)
+            definition = engine.versions.check(*files, process=process, base=base, expect=expect)
     except InvalidModel as error:
         if as_json:
             print_json({"problems": error.problems})

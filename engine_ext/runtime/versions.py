@@ -20,11 +20,26 @@ from engine_ext.runtime.outlook import Draft, NewCases, Routing, lost_safeguards
 from engine_ext.runtime.processes import Process, Processes
 from engine_ext.runtime.replacements import Replacements
 from engine_ext.runtime.sources import Source, digest_of, own_digest_of, read_sources
-from engine_ext.spiff import Definition, needs_trust, parse
+from engine_ext.spiff import EDITION, Definition, needs_trust, parse, process_ids
 from engine_ext.work.audit import Audit
 
 _NEEDS_NO_TRUST = """NOT EXISTS (SELECT 1 FROM versions
     WHERE versions.process = cases.process AND label = cases.version AND needs_trust = 1)"""
+_OUTDATED = (
+    "It runs by the rules of the earlier release that stored it. For today's, use a new label."
+)
+
+
+class OtherProcess(InvalidModel):
+    """The files hold the process `found`, and not the one that the caller expected."""
+
+    def __init__(self, definition: Definition, expected: str) -> None:
+        self.found = definition.process
+        message = (
+            f"The diagram's process id is {self.found!r}, so it is no version of {expected!r}. "
+            "Change the id in the modeler, or deploy it as a process of its own."
+        )
+        super().__init__([Problem(message, file=definition.diagram)])
 
 
 class Version(msgspec.Struct, eq=False):
@@ -37,10 +52,11 @@ class Version(msgspec.Struct, eq=False):
     # Of those whose start names no version, unless a hook of the application picks another.
     new_cases: NewCases = "none"
     outlook: str = ""  # from `deploy` and `activate`: the same in sentences, with what else to know
+    already_deployed: bool = False  # from `deploy` alone: these files made it on an earlier call
 
     def __eq__(self, other: object) -> bool:
         """The same files again give an equal version, whatever its outlook says."""
-        return isinstance(other, Version) and astuple(self)[:-1] == astuple(other)[:-1]
+        return isinstance(other, Version) and astuple(self)[:-2] == astuple(other)[:-2]
 
 
 Check = Callable[[Definition], object]
@@ -96,10 +112,11 @@ class Versions:
         *sources: Source,
         process: str | None = None,
         base: str | None = None,
+        expect: str | None = None,
         by: str | None = None,
     ) -> Definition:
         """Raises InvalidModel, with every problem, if the files could not be deployed."""
-        return self._draft(read_sources(sources), process, base, by).definition
+        return self._draft(read_sources(sources), process, base, expect, by).definition
 
     def deploy(
         self,
@@ -107,6 +124,7 @@ class Versions:
         label: str | None = None,
         process: str | None = None,
         base: str | None = None,
+        expect: str | None = None,
         activate: bool = False,
         by: str | None = None,
     ) -> Version:
@@ -114,9 +132,12 @@ class Versions:
 
         Decision tables and forms without a diagram replace their own in the process that uses
         them. The other files are those of the version `base`, by default the active one.
+
+        `expect` is the id of the process that the files are meant for. If they hold no such
+        process, they are refused with `OtherProcess`, where they would else make a new one.
         """
         check_name("A label", label)
-        draft = self._draft(read_sources(sources), process, base, by)
+        draft = self._draft(read_sources(sources), process, base, expect, by)
         definition, process = draft.definition, draft.definition.process
         digest = digest_of(definition.files)
         with self._db.transaction():
@@ -128,7 +149,7 @@ class Versions:
                     "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
                 )
             )
-            label = label or _label_for(digest, digests, before.active)
+            label = label or self._label_for(process, digest, digests, before.active)
             compared = digest_of if draft.base else own_digest_of
             if label not in digests:
                 self._store(definition, label, digest, by)
@@ -146,11 +167,17 @@ class Versions:
             outlook = [
                 f"Version {label} is deployed{', and is active' * version.active}.",
                 *draft.origin(label, list(digests)),
+                *([_OUTDATED] if self.definition(process, label).outdated else []),
                 *self._outlook(before, label),
                 *remarks,
                 *draft.elsewhere(self._other_active_files(process, by), is_first=not digests),
             ]
-        return replace(version, notes=list(definition.notes), outlook=" ".join(outlook))
+        return replace(
+            version,
+            notes=list(definition.notes),
+            outlook=" ".join(outlook),
+            already_deployed=label in digests,
+        )
 
     def activate(self, process: str, label: str, *, by: str | None = None) -> Version:
         """New cases start on this version. Running cases stay on theirs."""
@@ -198,13 +225,14 @@ class Versions:
         if definition := self._definitions.get((process, label)):
             return definition
         self.get(process, label)
-        [(trusted, needed)] = self._db.rows(
-            "SELECT trusted, needs_trust FROM versions WHERE process = ? AND label = ?",
+        [(trusted, needed, edition)] = self._db.rows(
+            "SELECT trusted, needs_trust, edition FROM versions WHERE process = ? AND label = ?",
             (process, label),
         )
         # Reading runs no script, so every node can show every case.
         full_python = bool(needed or (self._trust_scripts and trusted != 0))
-        parsed = self._parse(self._files(process, label), process, full_python, stored=True)
+        files = self._files(process, label)
+        parsed = parse(files, process=process, trusted=full_python, stored=True, edition=edition)
         if not self._trust_scripts and trusted:
             parsed = dataclasses.replace(parsed, runs_here="never" if needed else "restricted")
         if (process, label) in self._uncommitted:  # its deployment may yet be undone
@@ -223,13 +251,18 @@ class Versions:
         return definition.files[definition.diagram]
 
     def _draft(
-        self, files: dict[str, bytes], process: str | None, base: str | None, by: str | None = None
+        self,
+        files: dict[str, bytes],
+        process: str | None,
+        base: str | None,
+        expect: str | None,
+        by: str | None,
     ) -> Draft:
         others: Sequence[Definition] = ()
         if replacements := Replacements.among(files):
             known = [each for each in self._processes.list() if _may_know(by, each.id)]
             active = [self.definition(each.id, each.active) for each in known if each.active]
-            process = process or replacements.only_user(active).process
+            process = process or expect or replacements.only_user(active).process
             _require_role(by, process)
             if (base := base or self._processes.get(process).active) is None:
                 raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
@@ -237,7 +270,12 @@ class Versions:
             others = replacements.users(each for each in active if each.process != process)
         elif base is not None:
             raise InvalidInput("Only decision tables and forms without a diagram have a base.")
-        definition, problems = self._parse(files, process, self._trust_scripts, by=by), []
+        elif expect and not process and expect in process_ids(files):
+            process = expect
+        definition = self._parse(files, process, by)
+        if expect not in (None, definition.process):
+            raise OtherProcess(definition, str(expect))
+        problems = list(definition.objections)
         _require_role(by, definition.process)
         for check in self._checks:
             try:
@@ -287,18 +325,23 @@ class Versions:
         for key in [key for key in list(self._definitions) if key[0] == process]:
             self._definitions.pop(key, None)
 
-    def _parse(
-        self,
-        files: Mapping[str, bytes],
-        process: str | None,
-        trusted: bool,
-        stored: bool = False,
-        by: str | None = None,
-    ) -> Definition:
+    def _label_for(
+        self, process: str, digest: str, digests: Mapping[str, str], active: str | None
+    ) -> str:
+        """That of the version which these files made, unless it is outdated. Else a new one."""
+        same = [label for label, known in digests.items() if known == digest]
+        if same := [label for label in same if not self.definition(process, label).outdated]:
+            return active if active in same else same[0]
+        number = len(digests) + 1
+        while f"v{number}" in digests:
+            number += 1
+        return f"v{number}"
+
+    def _parse(self, files: Mapping[str, bytes], process: str | None, by: str | None) -> Definition:
         def library(called: str) -> dict[str, bytes] | None:
             return self._active_files(called) if _may_know(by, called) else None
 
-        return parse(files, process=process, trusted=trusted, library=library, stored=stored)
+        return parse(files, process=process, trusted=self._trust_scripts, library=library)
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -319,6 +362,7 @@ class Versions:
             "files": msgspec.msgpack.encode(dict(definition.files)),
             "deployed_at": to_micros(self._clock.now()),
             "deployed_by": by,
+            "edition": EDITION,
             "trusted": int(self._trust_scripts),
             "needs_trust": int(
                 self._trust_scripts and needs_trust(definition.files, definition.process)
@@ -368,12 +412,3 @@ def _may_know(by: str | None, process: str) -> bool:
 def _require_role(by: str | None, process: str) -> None:
     if not _may_know(by, process):
         raise Forbidden(f"{by} has no role in {process!r}.")
-
-
-def _label_for(digest: str, digests: Mapping[str, str], active: str | None) -> str:
-    if same := [label for label, known in digests.items() if known == digest]:
-        return active if active in same else same[0]
-    number = len(digests) + 1
-    while f"v{number}" in digests:
-        number += 1
-    return f"v{number}"

@@ -3,11 +3,13 @@
 from engine_ext.spiff.definition import Definition, needs_trust, parse
 from engine_ext.spiff.execution import Execution
 from engine_ext.spiff.forms.files import LIBRARY, base_name, home_of, is_form_file
-from engine_ext.spiff.parser.documents import links_to
+from engine_ext.spiff.parser.context import EDITION
+from engine_ext.spiff.parser.documents import links_to, process_ids
 from engine_ext.spiff.specs.events import SKIPPED_ROUNDS
 from engine_ext.spiff.workflow import Host
 
 __all__ = [
+    "EDITION",
     "LIBRARY",
     "SKIPPED_ROUNDS",
     "Definition",
@@ -19,4 +21,5 @@ __all__ = [
     "links_to",
     "needs_trust",
     "parse",
+    "process_ids",
 ]

@@ -12,7 +12,7 @@ from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.forms import Form
 from engine_ext.core.model import Element, Flow, Trigger
 from engine_ext.spiff.forms.files import Link
-from engine_ext.spiff.parser.context import ParseContext
+from engine_ext.spiff.parser.context import EDITION, ParseContext
 from engine_ext.spiff.parser.documents import Bundle, Library
 from engine_ext.spiff.parser.extensions import read_properties
 from engine_ext.spiff.parser.process import parse_processes
@@ -40,6 +40,8 @@ class Definition:
     specs: dict[str, Node]
     forms: dict[str, Form]  # by the id of their task or start event
     links: dict[Link, list[str]]  # its decisions and linked forms, with the files that hold them
+    objections: list[Problem]  # they refuse a deployment, though a stored version runs with them
+    outdated: bool  # it follows an earlier edition of the rules, and that makes a difference
     # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
     runs_here: Literal["fully", "restricted", "never"] = "fully"
 
@@ -84,21 +86,22 @@ def parse(
     trusted: bool = False,
     library: Library | None = None,
     stored: bool = False,
+    edition: int = EDITION,
 ) -> Definition:
     """Reads BPMN, DMN and form files, or raises InvalidModel with every problem.
 
     `library` gives the files of a process's active version, for a called process or a form that
     `files` does not hold. A `stored` version takes no forms from there, and runs without those
-    that cannot be read.
+    that cannot be read. Whoever deploys the result must heed its `objections`.
     """
     bundle = Bundle(files, trusted)
     main = bundle.main_process(process)
     bundle.fetch_called(main, library)
     bundle.take_forms_for(main, None if stored else library)
-    context = ParseContext(bundle, trusted, stored)
+    context = ParseContext(bundle, trusted, stored, edition)
     spec = parse_processes(context, main)
     if problems := bundle.problems + context.problems + ([] if stored else bundle.unreadable_forms):
-        raise InvalidModel(dict.fromkeys(problems))
+        raise InvalidModel(dict.fromkeys(problems + context.objections))
     forms = {
         key: replace(form, steering=form.steering | context.steering)
         for key, form in context.element_forms.items()
@@ -122,6 +125,8 @@ def parse(
         specs=context.specs,
         forms=forms,
         links=bundle.links,
+        objections=list(dict.fromkeys(context.objections)),
+        outdated=context.outdated,
     )
 
 

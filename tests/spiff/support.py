@@ -12,6 +12,7 @@ from engine_ext.spiff import Execution, parse
 START = datetime(2030, 1, 1, tzinfo=UTC)
 NAMESPACES = {
     "camunda": "http://camunda.org/schema/1.0/bpmn",
+    "flowable": "http://flowable.org/bpmn",
     "zeebe": "http://camunda.org/schema/zeebe/1.0",
     "spiffworkflow": "http://spiffworkflow.org/bpmn/schema/1.0/core",
 }
@@ -87,7 +88,10 @@ def diagram(*parts, beside=""):
 
 
 def define(*parts, beside="", files=None, **options):
-    return parse({"p.bpmn": diagram(*parts, beside=beside), **(files or {})}, **options)
+    definition = parse({"p.bpmn": diagram(*parts, beside=beside), **(files or {})}, **options)
+    if definition.objections:
+        raise InvalidModel(definition.objections)
+    return definition
 
 
 def problems(*parts, **options):

@@ -1,7 +1,7 @@
 """What the parsers of one deployment share: its results so far, and its problems."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
@@ -18,12 +18,29 @@ if TYPE_CHECKING:
 _OTHER_LANGUAGES = ("groovy", "javascript", "ecmascript", "ruby", "java", "mvel", "freemarker")
 
 
+# Of the rules by which files are read. A stored version keeps the one that it was deployed under.
+# The first is that of releases 0.1 and 0.2, in which variables passed more freely.
+EDITION = 2
+
+Cause = Literal["invalid", "missing", "language", "untrusted", "unknown name", "unsupported"]
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal(Problem):
+    """A problem of an element, with its cause in a word for programs."""
+
+    cause: Cause = "invalid"
+
+
 @dataclass
 class ParseContext:
     bundle: Bundle
     trusted: bool
     stored: bool = False  # the version was deployed before, perhaps by an earlier release
+    edition: int = EDITION
+    outdated: bool = False  # whether the present edition would read these files differently
     problems: list[Problem] = field(default_factory=list)
+    objections: list[Problem] = field(default_factory=list)  # these refuse only a deployment
     notes: list[Problem] = field(default_factory=list)
     elements: dict[str, Element] = field(default_factory=dict)
     flows: list[Flow] = field(default_factory=list)
@@ -47,20 +64,33 @@ class Place:
     context: ParseContext
     node: Xml
     file: str
+    spares_stored: bool = False
 
-    def refuse(self, message: str) -> None:
-        self.context.problems.append(self._about(message))
+    def refuse(self, message: str, cause: Cause = "invalid") -> None:
+        context, problems = self.context, self.context.problems
+        if self.spares_stored:
+            problems = context.notes if context.stored else context.objections
+        problems.append(Refusal(message, self._element, self.file, cause))
 
-    def refuse_unless_stored(self, message: str) -> None:
+    def refuse_unless_stored(self, message: str, cause: Cause = "unsupported") -> None:
         """For what an earlier release took and ignored, since its cases must still finish."""
-        (self.note if self.context.stored else self.refuse)(message)
+        self.sparing_stored().refuse(message, cause)
+
+    def sparing_stored(self) -> "Place":
+        """The same place, for code that an earlier release did not compile."""
+        return replace(self, spares_stored=True)
+
+    def keeps_first_edition(self) -> bool:
+        """Ask only where the editions differ for this element."""
+        self.context.outdated |= self.context.edition == 1
+        return self.context.edition == 1
 
     def note(self, message: str) -> None:
-        self.context.notes.append(self._about(message))
+        self.context.notes.append(Problem(message, self._element, self.file))
 
-    def _about(self, message: str) -> Problem:
-        element = self.node.get("id") or f"the {tag(self.node)} on line {self.node.sourceline}"
-        return Problem(message, element, self.file)
+    @property
+    def _element(self) -> str:
+        return self.node.get("id") or f"the {tag(self.node)} on line {self.node.sourceline}"
 
     def expression(self, source: str, *, feel: bool = False) -> Expression:
         try:

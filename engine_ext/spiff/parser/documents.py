@@ -216,6 +216,10 @@ class Bundle:
         return local if local in self.processes or local in self.global_tasks else name
 
 
+def process_ids(files: Mapping[str, bytes]) -> set[str]:
+    return set(Bundle(files, trusted=False).processes)
+
+
 def links_to(name: str, content: bytes) -> set[Link] | None:
     """By which a diagram may use this decision table or form. None for any other file."""
     with suppress(InvalidInput):
