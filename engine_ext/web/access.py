@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from flask import Flask, abort, current_app, g, redirect, request, session, url_for
+from flask import Flask, abort, current_app, g, redirect, render_template, request, session, url_for
 from flask_wtf import CSRFProtect
 from msgspec import Struct
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict
 from engine_ext.core.users import acting_as
-from engine_ext.web import visibility
+from engine_ext.web import unsaved, visibility
 from engine_ext.web.accounts import Role, User
 from engine_ext.web.accounts.credentials import PREFIX
 from engine_ext.web.context import (
@@ -81,6 +81,7 @@ def log_in(name: str, password: str) -> None:
     secret = current_accounts().log_in(name, password, request.remote_addr or "")
     log_out()
     session["secret"] = secret
+    g.user = current_accounts().session_user(secret)
 
 
 def log_out() -> None:
@@ -161,9 +162,14 @@ def _ask_to_log_in() -> Response:
         abort(401, "Send a valid API token in the header 'Authorization: Bearer …'.")
     host_login = current_site().host_login
     login_url = host_login.login_url if host_login else url_for("account.login")
+    here = unsaved.address() if request.method == "GET" else quote(f"{request.script_root}/")
+    if login_url is not None:
+        login_url += f"{'&' if '?' in login_url else '?'}{urlencode({'next': here})}"
+    if form := unsaved.of_request():
+        page = render_template("unsaved.html", unsaved=form, login_url=login_url)
+        return Response(page, 401, mimetype="text/html")
+    if (request.content_length or 0) > MAX_PUBLIC_BYTES:
+        abort(401, "Your login has ended, so nothing was saved. Log in, and send the form again.")
     if login_url is None:
         abort(401, "Log in to the application first.")
-    here = quote(request.script_root + (request.path if request.method == "GET" else "/"))
-    if request.method == "GET" and request.query_string:
-        here += "?" + request.query_string.decode(errors="replace")
-    return redirect(f"{login_url}{'&' if '?' in login_url else '?'}{urlencode({'next': here})}")
+    return redirect(login_url)

@@ -10,6 +10,7 @@ from werkzeug.http import HTTP_STATUS_CODES
 
 from engine_ext.core.errors import Conflict, EngineError, NotFound, Problem, Unavailable
 from engine_ext.core.users import Forbidden
+from engine_ext.web import unsaved
 from engine_ext.web.accounts import Throttled
 from engine_ext.web.context import current_user, is_api_request
 
@@ -50,11 +51,18 @@ def _engine_error(error: EngineError) -> Response:
 
 
 def _http_error(error: HTTPException) -> Response:
+    if isinstance(error, CSRFError) and (form := unsaved.of_request()) and _can_go_on(form):
+        return Response(render_template("unsaved.html", unsaved=form), error.code)
     response = _answer(error.code or 500, _explain(error), [])
     response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
     if error.code == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def _can_go_on(form: unsaved.Unsaved) -> bool:
+    """A form from before the latest login, unless it is the login's own."""
+    return current_user() is not None and (form.is_whole or request.endpoint != "account.login")
 
 
 def _explain(error: HTTPException) -> str:

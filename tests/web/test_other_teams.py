@@ -105,7 +105,9 @@ class Office:
                     response = self.browser.client.open(
                         PREFIX + path, method=method, headers=headers, buffered=True, **sent
                     )
-                    text = re.sub(r'csrf\w*"? ?(value)?=".*?"', "", response.data.decode("latin-1"))
+                    text = re.sub(
+                        r'(csrf\w*|once)"? ?(value)?=".*?"', "", response.data.decode("latin-1")
+                    )
                     yield (method, path, str(sent)), response.status_code, text
                     if response.status_code == 403 and "query" not in text:
                         break

@@ -19,6 +19,7 @@ LOG = b"case,activity,timestamp\n" + b"".join(
 )
 
 
+GUARDS = {"csrf_token", "once", "shown", "labels"}  # in every form
 GREEN, BLUE, RED, DASHED = "#15703a", "#1d4ed8", "#c81e1e", "#a3123a"
 
 
@@ -308,7 +309,7 @@ def test_no_typing_breaks_a_form_or_a_filter(host, kim, engine):
             continue
         for form in Page(kim, kim.get(path)).root.xpath("//main//form[@action]"):
             shown = dict(form.form_values())
-            names = {each.name for each in form.inputs if each.name} - {"csrf_token"}
+            names = {each.name for each in form.inputs if each.name} - GUARDS
             for name, bad in product(sorted(names), ["", "9" * 30, "\0", MARKUP]):
                 place = "data" if form.method == "POST" else "query_string"
                 sent = {place: shown | {name: bad}}

@@ -176,8 +176,8 @@ def test_the_inbox_page_shows_what_is_due_and_whose_it_is(scratch_engine, clock)
     assert "No task is waiting" in kim.open("/").text
 
     users = admin.open("/users")
-    assert "Only these" in users.submit("Save", name="worker", processes="p").text
-    assert "north 1 member" in users.submit("Save", name="worker", groups="north").text
+    assert "Choose 'Only these'" in users.submit("Save", place=1, processes="p").text
+    assert "north 1 member" in users.submit("Save", place=1, groups="north").text
     inbox = kim.open("/tasks?view=teams").text
     assert "Mine (0) My teams (3) 1 overdue" in inbox
     assert inbox.index("Check Ola Overdue Priority 80") < inbox.index("1 of 2: Fire brigade")

@@ -22,13 +22,13 @@ class Page:
         self.root = dom.fromstring(self.source)
         self.text = " ".join(self.root.find(".//main").text_content().split())
 
-    def form(self, button):
-        [found, *_] = self.root.xpath("//main//button[normalize-space()=$name]", name=button)
+    def form(self, button, place=0):
+        found = self.root.xpath("//main//button[normalize-space()=$name]", name=button)[place]
         return found, next(found.iterancestors("form"))
 
-    def submit(self, button, changed=None, **typed):
+    def submit(self, button, changed=None, place=0, **typed):
         """Sends the button's form with the values that it shows, but for those typed."""
-        pressed, form = self.form(button)
+        pressed, form = self.form(button, place)
         fields = {pressed.get("name"): pressed.get("value", "")} if pressed.get("name") else {}
         for name, value in form.form_values():
             fields.setdefault(name, []).append(value)

@@ -1,6 +1,5 @@
 """Random secrets that stand for a session, an API token or a set-up link."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,18 +8,14 @@ from typing import Literal
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.users import User
 from engine_ext.db import Database
+from engine_ext.web.accounts.digests import digest
 from engine_ext.web.accounts.users import from_row
 
-Kind = Literal["session", "token", "setup"]
+Kind = Literal["session", "token", "setup", "form"]
 
 PREFIX = "ee_"  # tells our secrets from a host's, and helps secret scanners
 
 _VALID = "digest = ? AND kind = ? AND (expires_at IS NULL OR expires_at > ?)"
-
-
-def digest(secret: str) -> str:
-    """A fast hash is enough for 256 random bits."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 @dataclass
@@ -35,8 +30,20 @@ class Credentials:
         user_id: int | None = None,
         name: str | None = None,
     ) -> str:
-        now = self._clock.now()
         secret = f"{PREFIX}{kind}_{secrets.token_urlsafe(32)}"
+        self.store(kind, secret, lifetime, user_id, name)
+        return secret
+
+    def store(
+        self,
+        kind: Kind,
+        secret: str,
+        lifetime: timedelta | None,
+        user_id: int | None = None,
+        name: str | None = None,
+    ) -> bool:
+        """False if it is there already."""
+        now = self._clock.now()
         row = {
             "kind": kind,
             "digest": digest(secret),
@@ -50,8 +57,7 @@ class Credentials:
                 "DELETE FROM credentials WHERE kind <> 'token' AND expires_at <= ?",
                 (to_micros(now),),
             )
-            self._db.insert("credentials", row)
-        return secret
+            return self._db.insert("credentials", row)
 
     def user(self, kind: Kind, secret: str) -> User | None:
         row = self._db.row(
@@ -73,3 +79,17 @@ class Credentials:
 
     def _params(self, kind: Kind, secret: str) -> tuple[str, str, int]:
         return digest(secret), kind, to_micros(self._clock.now())
+
+
+@dataclass
+class SentForms:
+    """Those that have acted, on any node. Only a digest of each is kept, and only for a day."""
+
+    _credentials: Credentials
+
+    def add(self, sending: str) -> bool:
+        """False if it has been added before."""
+        return self._credentials.store("form", sending, timedelta(days=1))
+
+    def discard(self, sending: str) -> None:
+        self._credentials.withdraw("form", sending)

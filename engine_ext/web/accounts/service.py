@@ -7,7 +7,7 @@ from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.users import User
 from engine_ext.engine import Engine
-from engine_ext.web.accounts.credentials import Credentials
+from engine_ext.web.accounts.credentials import Credentials, SentForms
 from engine_ext.web.accounts.directory import Directory
 from engine_ext.web.accounts.throttle import Throttle
 from engine_ext.web.accounts.tokens import Tokens
@@ -30,9 +30,10 @@ class Accounts:
         self._db = db = engine.db
         self._credentials = Credentials(db, clock)
         self._throttle = Throttle(db, clock)
-        self.users = Users(db, clock, engine.audit, engine.teams, engine.tasks)
+        self.sent_forms = SentForms(self._credentials)
+        self.users = Users(db, clock, engine.audit, engine.teams, engine.tasks, self._throttle)
         self.directory = Directory(db, engine.teams, engine.tasks)
-        self.tokens = Tokens(db, self.users, self._credentials, engine.audit)
+        self.tokens = Tokens(db, clock, self.users, self._credentials, engine.audit)
 
     def log_in(self, name: str, password: str, address: str = "") -> str:
         """Returns the secret of a new session. Raises WrongPassword or Throttled."""

@@ -9,7 +9,8 @@ from engine_ext.core.errors import EngineError
 from engine_ext.core.text import counted
 from engine_ext.core.users import fold
 from engine_ext.db import Database
-from engine_ext.web.accounts.credentials import digest
+from engine_ext.db.queries import where
+from engine_ext.web.accounts.digests import digest
 
 WINDOW = timedelta(minutes=15)
 # The tightest limit takes the address too, so that one stranger cannot lock a user out.
@@ -38,11 +39,10 @@ class Throttle:
             self._db.execute("DELETE FROM login_attempts WHERE at <= ?", (to_micros(now - WINDOW),))
             self._db.insert("login_attempts", {**who, "at": to_micros(now)})
 
-    def forgive(self, name: str, address: str) -> None:
-        self._db.execute(
-            "DELETE FROM login_attempts WHERE name = ? AND address = ?",
-            list(_who(name, address).values()),
-        )
+    def forgive(self, name: str, address: str | None = None) -> None:
+        """Forgets the tries for a name, by default from every address."""
+        conditions, params = where({"name = ?": _who(name, "")["name"], "address = ?": address})
+        self._db.execute(f"DELETE FROM login_attempts WHERE {conditions}", params)
 
     def _check(self, who: dict[str, str]) -> None:
         since = self._clock.now() - WINDOW

@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from engine_ext.core.clock import from_micros
+from engine_ext.core.clock import Clock, from_micros
 from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.users import User
 from engine_ext.db import Database
 from engine_ext.db.queries import where
-from engine_ext.web.accounts.credentials import Credentials, digest
+from engine_ext.web.accounts.credentials import Credentials
+from engine_ext.web.accounts.digests import digest
 from engine_ext.web.accounts.users import Users, clean_name
 from engine_ext.work.audit import Audit
 
@@ -33,6 +34,7 @@ class NewToken(Struct):
 @dataclass
 class Tokens:
     _db: Database
+    _clock: Clock
     _users: Users
     _credentials: Credentials
     _audit: Audit
@@ -58,6 +60,9 @@ class Tokens:
                 raise NotFound(f"There is no token {token_id}.")
             self._db.execute("DELETE FROM credentials WHERE id = ?", (token_id,))
             self._audit.record("revoke token", by=by, user=token.user, token=token.name)
+
+    def has_expired(self, token: ApiToken) -> bool:
+        return token.expires_at is not None and token.expires_at <= self._clock.now()
 
     def user(self, secret: str) -> User | None:
         return self._credentials.user("token", secret)

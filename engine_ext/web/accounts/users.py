@@ -16,6 +16,7 @@ from engine_ext.core.users import ROLES, Role, User, fold
 from engine_ext.db import Database
 from engine_ext.runtime.tasks import Tasks
 from engine_ext.runtime.teams import Teams
+from engine_ext.web.accounts.throttle import Throttle
 from engine_ext.work.audit import Audit
 
 MAX_NAME = 100
@@ -69,6 +70,7 @@ class Users:
     _audit: Audit
     _teams: Teams
     _tasks: Tasks
+    _throttle: Throttle
 
     def add(
         self,
@@ -125,7 +127,7 @@ class Users:
         return self._change(name, "processes", processes, by)
 
     def set_password(self, name: str, password: str, *, by: str | None = None) -> Account:
-        """Ends the user's sessions. Their tokens go on working."""
+        """Ends the user's sessions, and lifts a lock-out. Their tokens go on working."""
         hashed = hash_password(password)
         with self._db.transaction():
             user = self.id_of(name)
@@ -133,6 +135,7 @@ class Users:
             self._db.execute(
                 "DELETE FROM credentials WHERE user_id = ? AND kind = 'session'", (user,)
             )
+            self._throttle.forgive(name)
             self._audit.record("set password", by=by, user=name)
             return self.get(name)
 

@@ -6,6 +6,7 @@ from flask import Blueprint, Flask
 from flask_bootstrap import Bootstrap5
 
 from engine_ext.diagrams.charts import COLOURS
+from engine_ext.web import unsaved
 from engine_ext.web.pages import forms, layout, wording
 
 _GROUPS = (
@@ -27,6 +28,7 @@ def register(app: Flask) -> None:
     jinja.filters.update(wording.FILTERS)
     jinja.globals.update(
         Form=forms.Form,
+        unsaved_form=unsaved.of_request,
         menu=layout.menu,
         process_names=layout.process_names,
         page_path=layout.page_path,

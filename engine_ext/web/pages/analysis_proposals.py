@@ -1,16 +1,13 @@
 """A proposal beside the owner's diagram, and the way from there to an experiment."""
 
-import hashlib
-
-import msgspec
 from flask import request
 from werkzeug import Response
 
 from engine_ext.analysis.wording import span_range
-from engine_ext.core.errors import Conflict, InvalidModel
+from engine_ext.core.errors import InvalidModel
 from engine_ext.diagrams import Overlays
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms
+from engine_ext.web.pages import forms, guards
 from engine_ext.web.pages.analysis import ANALYSIS, pages
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.experiments import latest_report
@@ -47,16 +44,17 @@ def proposal(process: str, analysis_id: int, rank: int) -> str:
         ppis=[ppi.name for ppi in ppis],
         duration_ppi=engine.analysis.duration_ppi(process),
         is_testing=bool(experiment and experiment.status != "stopped"),
-        shown=_digest(process, analysis_id, rank),
+        shown=(new, ppis),
     )
 
 
 @pages.change(PROPOSAL, "owner", proposal)
 def take_up(process: str, analysis_id: int, rank: int) -> Response:
-    if request.form.get("shown") != _digest(process, analysis_id, rank):
-        raise Conflict("The proposal or a PPI has changed since you opened this. Look again.")
+    # After a restore, even an analysis's id may be another's.
+    new = engine.analysis.proposed_version(process, analysis_id, rank)
+    guards.require_shown((new, engine.ppis.list(process)), "The proposal or a PPI")
     confirmed, label, by = request.form.getlist("confirmed"), forms.text("label"), user_name()
-    questions = engine.analysis.proposed_version(process, analysis_id, rank).proposal.questions
+    questions = new.proposal.questions
     confirmed = [text for number, text in enumerate(questions) if str(number) in confirmed]
     if "only_deploy" in request.form:
         version = engine.analysis.deploy(
@@ -76,9 +74,3 @@ def take_up(process: str, analysis_id: int, rank: int) -> Response:
     )
     message = f"Version {report.versions[1].label} is deployed, and the experiment has started."
     return forms.done(message, "experiments.show", process=process)
-
-
-def _digest(process: str, analysis_id: int, rank: int) -> str:
-    """Of all that the form acts on. After a restore, even an analysis's id may be another's."""
-    new = engine.analysis.proposed_version(process, analysis_id, rank)
-    return hashlib.sha256(msgspec.msgpack.encode((new, engine.ppis.list(process)))).hexdigest()

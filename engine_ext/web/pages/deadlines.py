@@ -5,7 +5,7 @@ from flask import request
 from engine_ext.core.errors import Conflict
 from engine_ext.core.terms import parse_term
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages import forms, guards, layout
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
@@ -34,12 +34,7 @@ def show(process: str) -> str:
 
 @pages.change(f"{PROCESS}/calendar", "owner", show)
 def set_calendar(process: str) -> str:
-    with engine.db.transaction():
-        engine.processes.lock(process)
-        if request.form.get("shown") != repr(engine.calendars.get(process)):
-            raise Conflict(
-                "Someone has changed the calendar. Compare it with yours, and save again."
-            )
+    with guards.as_shown(process, lambda: engine.calendars.get(process), "The calendar"):
         settings = {name: forms.text(name) for name in ("zone", "hours", "holidays", "closed")}
         engine.calendars.set(process, by=user_name(), **settings)
     return "The calendar is saved. The deadlines of open cases follow it."
@@ -47,27 +42,34 @@ def set_calendar(process: str) -> str:
 
 @pages.change(f"{PROCESS}/calendar/reset", "owner", show)
 def reset_calendar(process: str) -> str:
-    engine.calendars.reset(process, by=user_name())
+    with guards.as_shown(process, lambda: engine.calendars.get(process), "The calendar"):
+        engine.calendars.reset(process, by=user_name())
     return "Your calendar is dropped."
 
 
 @pages.change(f"{PROCESS}/deadlines/define", "owner", show)
 def add(process: str) -> str:
     name = forms.text("name") or ""
-    if any(rule.name == name for rule in engine.deadlines.list(process)):
+    if _rule(process, name):
         raise Conflict(f"There is a deadline called {name!r} already. Change it above.")
     return _define(process, name)
 
 
 @pages.change(f"{PROCESS}/deadlines/<name>/change", "owner", show)
 def change(process: str, name: str) -> str:
-    return _define(process, name)
+    with guards.as_shown(process, lambda: _rule(process, name), "The deadline"):
+        return _define(process, name)
 
 
 @pages.change(f"{PROCESS}/deadlines/<name>/remove", "owner", show)
 def remove(process: str, name: str) -> str:
-    engine.deadlines.remove(process, name, by=user_name())
+    with guards.as_shown(process, lambda: _rule(process, name), "The deadline"):
+        engine.deadlines.remove(process, name, by=user_name())
     return f"Your definition of {name} is removed."
+
+
+def _rule(process: str, name: str) -> object:
+    return next((rule for rule in engine.deadlines.list(process) if rule.name == name), None)
 
 
 def _define(process: str, name: str) -> str:

@@ -4,24 +4,31 @@ import functools
 import inspect
 import math
 import re
+import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
-from flask import Blueprint, flash, g, redirect, request, url_for
+from flask import Blueprint, flash, g, make_response, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
-from engine_ext.core.errors import Conflict, InvalidInput, NotFound
+from engine_ext.core.errors import Conflict, EngineError, InvalidInput, NotFound
 from engine_ext.core.text import literal, located, split_names
 from engine_ext.web.access import View, requires
 from engine_ext.web.accounts import Role
 from engine_ext.web.errors import status_of
+from engine_ext.web.pages import guards
 
 REFUSALS = (InvalidInput, Conflict, NotFound)
+NONE = "(none)"  # a choice that switches a setting off, where empty leaves it to the engine
 
+# How an engine's message names a setting: as the command's flag, or as the argument of a call.
+_SETTING = re.compile(r"(?<![\w'-])--([a-z][a-z-]*)( '')?|`(\w+)`")
 
+Page = Callable[..., str | Response]
 Change = Callable[..., str | Response]
 
 
@@ -29,11 +36,50 @@ class ShowAgain(Exception):
     """The form was sent only to be drawn again, say with one more row."""
 
 
+class Refused(Exception):
+    """A refusal after which the page is given more to show, such as a marked diagram."""
+
+    def __init__(self, error: EngineError, **shown: Any) -> None:
+        self.error, self.shown = error, shown
+
+
 class Form:
     """One form of a page. If it is the one that was just sent, it shows what was typed."""
 
-    def __init__(self, action: str) -> None:
-        self.sent = request.method == "POST" and action.partition("?")[0] == _requested_path()
+    def __init__(self, action: str, hidden: Mapping[str, object] | None = None) -> None:
+        """`hidden` are the fields that tell it from other forms with the same action."""
+        self.sent = (
+            request.method == "POST"
+            and action.partition("?")[0] == _requested_path()
+            and all(request.form.get(name) == str(own) for name, own in (hidden or {}).items())
+        )
+        self.is_outdated = self.sent and isinstance(g.get("problem"), guards.Outdated)
+        self.labels: dict[str, str] = {}
+
+    def label(self, name: str, label: str) -> str:
+        """Notes a field's label, by which a refusal or a copy of the form calls it."""
+        self.labels[name] = str(label)
+        return ""
+
+    def guards(self, shown: object) -> dict[str, str]:
+        """The hidden fields of every form. It stays about what it first showed, until told."""
+        is_same = self.sent and not self.is_outdated
+        return {
+            "once": secrets.token_urlsafe(12),
+            "shown": request.form.get("shown", "") if is_same else guards.fingerprint(shown),
+            "labels": msgspec.json.encode(self.labels).decode(),
+        }
+
+    def worded(self, message: object, **aliases: str) -> str:
+        """With the form's labels in place of the flags and settings that the message names."""
+
+        def label(found: re.Match[str]) -> str:
+            name = (found[1] or found[3]).replace("-", "_")
+            if not (words := aliases.get(name) or self.labels.get(name)):
+                return found[0]
+            return f"“{words}: {NONE}”" if found[2] else f"“{words}”"
+
+        return _SETTING.sub(label, str(message))
 
     def value(self, name: str, default: object = None) -> str:
         if self.sent:
@@ -52,26 +98,30 @@ class Form:
         return g.pop("problem", None) if self.sent else None
 
 
-def changes(page: Callable[..., str]) -> Callable[[Change], Callable[..., ResponseReturnValue]]:
-    """For a view that returns what it did, in a sentence, after which `page` is shown again."""
+def changes(page: Page) -> Callable[[Change], Callable[..., ResponseReturnValue]]:
+    """For a view that returns what it did, in a sentence, after which `page` is shown again.
+
+    The query of the form's action is the page's too, so a list stays where it was.
+    """
     wanted = inspect.signature(page).parameters
 
     def decorate(change: Change) -> Callable[..., ResponseReturnValue]:
         @functools.wraps(change)
         def view(**parts: Any) -> ResponseReturnValue:
             page_parts = {name: part for name, part in parts.items() if name in wanted}
+            g.page_path = url_for(f".{page.__name__}", **page_parts)
             try:
-                answer = change(**parts)
+                answer = guards.once(lambda: change(**parts))
             except ShowAgain:
-                g.page_path = url_for(f".{page.__name__}", **page_parts)
                 return page(**page_parts)
-            except REFUSALS as error:
-                g.problem = error
-                g.page_path = url_for(f".{page.__name__}", **page_parts)
-                return page(**page_parts), status_of(error)
+            except (Refused, *REFUSALS) as error:
+                refusal = error if isinstance(error, Refused) else Refused(error)
+                g.problem = refusal.error
+                return make_response(page(**page_parts, **refusal.shown), status_of(refusal.error))
             if isinstance(answer, Response):
                 return answer
-            return done(answer, f".{page.__name__}", **page_parts)
+            flash(answer, "success")
+            return redirect(f"{g.page_path}?{urlencode(request.args)}".rstrip("?"))
 
         return view
 
@@ -84,7 +134,7 @@ class Pages(Blueprint):
         return lambda view: self.get(rule)(requires(role)(view))
 
     def change(
-        self, rule: str, role: Role, page: Callable[..., str], *, takes_log: bool = False
+        self, rule: str, role: Role, page: Page, *, takes_log: bool = False
     ) -> Callable[[Change], object]:
         """Registers the view that a form on `page` posts to. See `changes`."""
         return lambda view: self.post(rule)(
@@ -124,20 +174,24 @@ def number(name: str, label: str) -> float | None:
     raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
 
 
-def whole(name: str, label: str) -> int | None:
+def whole(name: str, label: str, within: tuple[int, int] | None = None) -> int | None:
     if (typed := text(name)) is None:
         return None
-    if not re.fullmatch(r"[-+]?\d{1,18}", typed):
+    if not (digits := re.fullmatch(r"([-+]?\d{1,18})(\.0*)?", typed)):
         raise InvalidInput(f"{label} must be a whole number, not {typed!r:.40}.")
-    return int(typed)
+    if within and not within[0] <= int(digits[1]) <= within[1]:
+        raise InvalidInput(f"{label} must be from {within[0]:,} to {within[1]:,}, not {typed}.")
+    return int(digits[1])
 
 
-def share(name: str, label: str) -> float | None:
-    """Of a field that is typed in per cent."""
-    percent = number(name, label)
-    if percent is not None and not 0 <= percent <= 100:
-        raise InvalidInput(f"{label} must be from 0 to 100%, not {percent:g}%.")
-    return None if percent is None else percent / 100
+def share(name: str, label: str, within: tuple[float, float] = (0, 1)) -> float | None:
+    """Of a field that is typed in per cent. Give the engine's limits, to refuse in per cent too."""
+    if (percent := number(name, label)) is None:
+        return None
+    low, high = (round(100 * end, 10) for end in within)
+    if not low <= percent <= high:
+        raise InvalidInput(f"{label} must be from {low:g} to {high:g}%, not {percent:.15g}%.")
+    return percent / 100
 
 
 def position(name: str) -> int | None:

@@ -17,7 +17,7 @@ from engine_ext.ppis.definition import Ppi
 from engine_ext.ppis.service import ExperimentChoice
 from engine_ext.ppis.summaries import PERIOD_DAYS, Figures, Preview, Summary
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, guards, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
@@ -35,6 +35,7 @@ MEASURES = {
     "expression": ("A formula over the case's data", ("expression",)),
     "reported": ("A value that is reported later, such as a rating", ("wait",)),
 }
+_MAY_LACK_A_VALUE = ("between", "variable", "expression")
 EXPERIMENT_CHOICES: dict[ExperimentChoice, str] = {
     "keep": "Keep it going, with the definition that it started with",
     "stop": "Stop it, so that a new one can use this definition",
@@ -91,31 +92,46 @@ def define(process: str) -> Response:
     settings = {field: forms.text(field) for field in fields}
     if measure in ("duration", "between"):
         settings["working_time"] = forms.text("working_time") and "yes"
-    if measure != "reported":
+    if measure in _MAY_LACK_A_VALUE:
         settings["default"] = forms.text("default")
     if not settings["better"] and measure in ("variable", "expression", "reported"):
         raise InvalidInput("Choose whether a lower or a higher value is better.")
     if "preview" in request.form:
         page = form(process, ppis.preview(process, name, **settings))
         return Response(page, mimetype="text/html")
-    if not edited and any(ppi.name == name for ppi in ppis.list(process)):
-        raise Conflict(f"There is a PPI called {name!r} already. Edit it, or choose another name.")
-    ppi = ppis.define(process, name, experiment=_choice(), by=user_name(), **settings)
+    with guards.as_shown(process, lambda: _find(process, edited), "The PPI"):
+        if not edited and _find(process, name):
+            raise Conflict(
+                f"There is a PPI called {name!r} already. Edit it, or choose another name."
+            )
+        ppi = ppis.define(process, name, experiment=_choice(), by=user_name(), **settings)
     return forms.done(f"The PPI {ppi.name} is saved.", ".show", process=process, name=ppi.name)
 
 
 @pages.change(f"{PROCESS}/ppis/remove", "owner", show)
 def remove(process: str) -> str:
-    engine.ppis.remove(process, name := request.form["ppi"], by=user_name())
+    name = request.form["ppi"]
+    with guards.as_shown(process, lambda: _find(process, name), "The PPI"):
+        engine.ppis.remove(process, name, by=user_name())
     return f"The PPI {name} is removed."
 
 
 @pages.change(f"{PROCESS}/ppis/offer", "owner", show)
 def answer_offer(process: str) -> Response:
     name, accept = request.form["ppi"], "accept" in request.form
-    engine.ppis.answer_offer(process, name, accept, experiment=_choice(), by=user_name())
+    with guards.as_shown(process, lambda: _with_offer(process, name), "The PPI"):
+        engine.ppis.answer_offer(process, name, accept, experiment=_choice(), by=user_name())
     outcome = "is now as the diagram defines it" if accept else "stays as it is"
     return forms.done(f"The PPI {name} {outcome}.", ".show", process=process, name=name)
+
+
+def _find(process: str, name: str | None) -> Ppi | None:
+    return next((ppi for ppi in engine.ppis.list(process) if ppi.name == name), None)
+
+
+def _with_offer(process: str, name: str) -> list[Ppi | None]:
+    summary = engine.ppis.summary(process, name)
+    return [summary.ppi, summary.offer.ppi if summary.offer else None]
 
 
 def _choice() -> ExperimentChoice | None:

@@ -2,14 +2,15 @@
 
 from typing import cast
 
-from flask import render_template
+from flask import g, render_template, request
 from werkzeug import Response
 
+from engine_ext.core.errors import NotFound
 from engine_ext.runtime.inbox import View
-from engine_ext.runtime.records import Task
+from engine_ext.runtime.records import Task, split_task_id
 from engine_ext.web.api import cases as api_cases
 from engine_ext.web.context import caller, current_accounts, engine, user_name
-from engine_ext.web.pages import answers, forms
+from engine_ext.web.pages import answers, forms, guards
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
 
@@ -43,8 +44,11 @@ def inbox() -> str:
 
 
 @pages.show("/tasks/<task>", "viewer")
-def show(task: str) -> str:
-    found = engine.tasks.get(task)
+def show(task: str) -> str | Response:
+    try:
+        found = engine.tasks.get(task)
+    except NotFound:
+        return Response(_ended(task), 404, mimetype="text/html")
     case = engine.instance(found.case_id)
     known = case.variables | found.inputs
     elements = engine.versions.definition(case.process, str(case.version)).elements
@@ -86,8 +90,21 @@ def release(task: str) -> str:
 
 @pages.change("/tasks/<task>/assign", "owner", show)
 def assign(task: str) -> str:
+    guards.require_shown(engine.tasks.get(task).assignee, "Who holds the task")
     assignee = api_cases.assign(engine.tasks, task, forms.text("assignee"), user_name()).assignee
     return f"The task is with {assignee} now." if assignee else "The task is free again."
+
+
+def _ended(task: str) -> str:
+    """A task's forms say which step it was and when it opened, as its id is gone with it."""
+    case, opened = engine.instance(split_task_id(task)[0]), request.form.get("opened")
+    completions = [
+        event
+        for event in engine.history(case.id)
+        if event.kind in ("task", "event") and f"{event.element} {event.enabled}" == opened
+    ]
+    g.pop("problem", None)
+    return process_page("task_ended.html", case.process, case=case, completions=completions)
 
 
 def _assignable(task: Task) -> list[str]:

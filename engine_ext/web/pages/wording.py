@@ -1,7 +1,9 @@
 """Template filters that put numbers, times and values into plain words."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -21,7 +23,7 @@ def exact_span(length: timedelta | str | None) -> str:
     if length is None:
         return ""
     length = parse_duration(length) if isinstance(length, str) else length
-    words = format_duration(length)
+    words = _in_full(length.total_seconds())
     return words if parse_duration(words) == length else f"PT{length.total_seconds():f}S"
 
 
@@ -35,11 +37,46 @@ def exact_period(period: Period | None) -> str:
     return str(period) if rest.startswith("P") else " ".join([*words, rest]).strip()
 
 
-def measured(value: float, unit: str) -> str:
-    """A PPI's value."""
+def exact(value: float, unit: str = "") -> str:
+    """A number that someone has set, such as a target, or a PPI's value in full."""
+    if unit == "seconds":
+        return _in_full(value)
+    if unit == "working_seconds":
+        return f"{exact(round(value / 3600, 4))} working hours"
+    if unit in ("share", "missed_share"):
+        return f"{exact(100 * value)}%"
+    return f"{Decimal(f'{value:.14g}'):,f}"
+
+
+def measured(value: float, unit: str, target: float | None = None) -> str:
+    """A PPI's value, rounded unless it would then seem to be on the other side of its target."""
+    if target is not None and _rounded(value, unit) == _rounded(target, unit):
+        apart = (n for n in range(4, 15) if f"{value:.{n}g}" != f"{target:.{n}g}")
+        return exact(value if unit == "seconds" else float(f"{value:.{next(apart, 14)}g}"), unit)
+    return _rounded(value, unit)
+
+
+def _in_full(seconds: float) -> str:
+    if seconds < 60:
+        return format_duration(timedelta(seconds=seconds))
+    parts, left = [], round(seconds)
+    for unit, length in {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}.items():
+        count, left = divmod(left, length)
+        parts += [f"{count} {unit}{'s' * (count > 1)}"] * bool(count)
+    return " ".join(parts)
+
+
+def _rounded(value: float, unit: str) -> str:
     if unit == "working_seconds":  # days of 24 such hours would mislead
         return f"{number(value / 3600)} working hours"
     return (span if unit == "seconds" else percent if unit == "missed_share" else number)(value)
+
+
+def named(message: object, names: Mapping[str, str]) -> str:
+    """An engine's message, with the names of the steps whose ids it quotes."""
+    return re.sub(
+        r"'([\w.:-]+)'", lambda m: f"“{names[m[1]]}”" if m[1] in names else m[0], str(message)
+    )
 
 
 def day(moment: date) -> str:
@@ -115,9 +152,9 @@ def _in_utc(moment: datetime) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    **{f.__name__: or_dash(f) for f in (number, percent, span, measured, day, when, ago)},
+    **{f.__name__: or_dash(f) for f in (number, percent, span, exact, measured, day, when, ago)},
     **{
         f.__name__: f
-        for f in (counted, exact_period, exact_span, later, office_time, value, sentence)
+        for f in (counted, exact_period, exact_span, later, named, office_time, value, sentence)
     },
 }

@@ -17,6 +17,8 @@ function showFittingFields() {
     const answers = part.closest("form").elements;
     const conditions = part.dataset.if.split(" ").map((condition) => condition.split("="));
     part.hidden = !conditions.some(([name, value]) => answers[name].value === value);
+    // What is out of sight is not checked or sent, so it cannot refuse the form.
+    for (const field of part.querySelectorAll("input, select, textarea")) field.disabled = part.hidden;
   }
 }
 
@@ -32,6 +34,7 @@ function complain(place, message) {
   Object.assign(alert, { className: "alert alert-danger", role: "alert", textContent: message });
   place.querySelector(":scope > .alert")?.remove();
   place.prepend(alert);
+  return alert;
 }
 
 // A filter applies at once, and keeps the keyboard's focus and the place on the page.
@@ -51,12 +54,27 @@ async function applyFilter(form) {
   enhance();
 }
 
+// The page stays, as it alone holds the chosen files.
+function askToLogIn(form) {
+  form.ariaBusy = null;
+  const link = document.createElement("a");
+  Object.assign(link, { href: document.querySelector(".brand").href, target: "_blank", textContent: "Log in, in a new tab" });
+  complain(form, "Your login has ended, so nothing was saved. ").append(link, ", and then send this form again.");
+  link.focus();
+}
+
 // A browser forgets chosen files when it leaves a page, so these forms are sent from within it.
-async function sendKeepingFiles(form, button) {
+async function sendKeepingFiles(form, button, isRepeat) {
   const inputs = [...form.querySelectorAll("[type=file]")];
   const body = new FormData(form, button);
   try {
     const { response, page } = await load(form.action, { method: "POST", body });
+    if (response.status === 401) return askToLogIn(form);
+    const unsaved = page.getElementById("unsaved");
+    if (unsaved && form.elements.csrf_token.value !== unsaved.elements.csrf_token.value && !isRepeat) {
+      form.elements.csrf_token.value = unsaved.elements.csrf_token.value; // of the new login
+      return sendKeepingFiles(form, button, true);
+    }
     for (const input of inputs) {
       const twin = page.querySelector(`[type=file][name="${CSS.escape(input.name)}"]`);
       if (twin) twin.files = input.files;
@@ -84,6 +102,7 @@ async function redraw(form, button) {
   const sent = new URLSearchParams([...new FormData(form)].filter(([, value]) => typeof value === "string"));
   sent.set("redraw", button?.value ?? "");
   const answer = await load(form.action, { method: "POST", body: sent }).catch(() => null);
+  if (answer?.response.status === 401) return complain(form, "Your login has ended. Send the form as it is, and you can log in without losing it.");
   if (!answer?.response.ok || answer.response.redirected) {
     return complain(form, "The form could not be updated. The task may be gone, or the server out of reach.");
   }
