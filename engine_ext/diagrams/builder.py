@@ -9,6 +9,7 @@ from itertools import pairwise
 from lxml import etree
 
 from engine_ext.core.forms import Field
+from engine_ext.core.model import PROCESS_ID
 from engine_ext.core.text import printable
 from engine_ext.diagrams.grid import Cell
 from engine_ext.diagrams.layout import add_layout
@@ -46,6 +47,11 @@ class Diagram:
         self._process = append(self._root, "bpmn:process", attributes)
         if documentation:
             append(self._process, "bpmn:documentation", text=documentation)
+        if self.process != process:
+            properties = append(
+                append(self._process, "bpmn:extensionElements"), "camunda:properties"
+            )
+            append(properties, "camunda:property", {"name": PROCESS_ID, "value": process})
 
     def add(
         self,

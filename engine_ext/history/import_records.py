@@ -1,6 +1,6 @@
 """What each import was told and what it did, and the settings that the next one inherits."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -50,7 +50,7 @@ class Imported(Struct):
     remembered: dict[str, Any] = {}  # the settings that came from the last import
     id: int | None = None  # by which to undo it; None if nothing was stored
 
-    def sentences(self) -> list[str]:
+    def sentences(self, described: Callable[[dict[str, Any]], str] | None = None) -> list[str]:
         """All but the counts of new cases and events, in words that fit a dry run too."""
         counts = _counts({"changed": self.extended})
         if turns := _counts({"ended": self.ended, "reopened": self.reopened}):
@@ -63,7 +63,8 @@ class Imported(Struct):
             self.erased and f"Left out, as erased before: {counted(self.erased, 'case')}.",
             self.merged and describe_merged(self.merged),
             self.unknown_ends and f"No case has reached {' or '.join(self.unknown_ends)} yet.",
-            self.remembered and f"Settings from the last import: {describe(self.remembered)}.",
+            self.remembered
+            and f"Settings from the last import: {(described or describe)(self.remembered)}.",
         ]
         return [sentence for sentence in said if isinstance(sentence, str) and sentence]
 

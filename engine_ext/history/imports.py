@@ -75,6 +75,7 @@ class Imports:
         dry_run: bool = False,
         by: str | None = None,
         progress: Callable[[float], None] | None = None,
+        on_publishing: Callable[[Imported], object] = lambda result: None,
     ) -> Imported:
         """Adds what the process lacks of a log file, or of traces: all of it or nothing.
 
@@ -82,6 +83,7 @@ class Imports:
         activities and it reached none. Settings that are not given are those of the last import,
         unless `fresh`. With `correct`, the log's times and names replace stored ones that differ.
         A `dry_run` says what would change. No hook runs, as all of this lies in the past.
+        `on_publishing(result)` is called in the transaction that makes an import visible.
         """
         check_name("A process id", process)
         check_name("A version", version)
@@ -92,6 +94,8 @@ class Imports:
         result = self._settle(process, options, end_activities, key_prefix, fresh)
         known = self._known_activities(process)
         packed = self._read(log, version, known, result, lambda s: report(s * _READING_SHARE))
+        if not (packed or self._processes.exists(process)):
+            raise InvalidInput(f"The log has no events, so it cannot make the process {process!r}.")
         _check_ends(result, [*known, *packed.activities], are_given=end_activities is not None)
         rules = self._rules(result, fresh or end_activities is not None, correct)
         matcher = Matcher(self._db, self._log, self._erased, process, rules)
@@ -110,13 +114,22 @@ class Imports:
         file = printable(Path(log).name) if isinstance(log, str | os.PathLike) else None
         with self._alone():
             return self._store(
-                result, matched(), lambda key: matcher.changes([packed[key]])[0], file, by
+                result,
+                matched(),
+                lambda key: matcher.changes([packed[key]])[0],
+                file,
+                by,
+                on_publishing,
             )
 
     def settings(self, process: str) -> ImportSettings:
         """Those that the next import inherits."""
         self._processes.get(process)
         return remembered(self._records.in_force(process))
+
+    def in_force(self, process: str) -> list[int]:
+        """The ids of those that have not been undone."""
+        return [each.id for each in self._records.in_force(process) if each.id]
 
     def options_for(
         self, process: str, options: LogOptions | None = None, *, fresh: bool = False
@@ -247,6 +260,7 @@ class Imports:
         match_again: Callable[[str], Change],
         file: str | None,
         by: str | None,
+        on_publishing: Callable[[Imported], object],
     ) -> Imported:
         process, changes, number = result.process, dict[str, Change](), None
         try:
@@ -270,6 +284,7 @@ class Imports:
                 self._audit.record(
                     "log imported", by=by, process=process, import_id=number, **counts
                 )
+                on_publishing(replace(counted, id=number))
         except Exception:
             with suppress(EngineError):  # then `run_due` does it, as after a crash
                 self._drafts.discard_abandoned()

@@ -5,6 +5,7 @@ for a choice at each until someone adds them.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
 from engine_ext.diagrams import Diagram
 from engine_ext.mining.model import END, START
@@ -39,10 +40,21 @@ def _draw(diagram: Diagram, net: Net, start: str, end: str, in_block: bool = Fal
         if len(ways) == 1:
             diagram.connect(exits[sources[0]], entries[next(iter(ways))])
             continue
-        split = diagram.add("exclusiveGateway", id=f"after_{exits[sources[0]]}")
+        split = diagram.add(
+            "exclusiveGateway", _question(net, sources), id=f"after_{exits[sources[0]]}"
+        )
         for source in sources:
             diagram.connect(exits[source], split)
         for node, _ in ways.most_common():
             # A flow to a task needs no name for someone to choose it.
             name = "Done" if node == END else f"{node} and others" if node in net.blocks else ""
             diagram.connect(split, entries[node], name)
+
+
+def _question(net: Net, sources: Sequence[str]) -> str:
+    """A split's name, which is that of the task at which someone chooses."""
+    if len(sources) > 1:
+        return "What comes next?"
+    if sources[0] == START:
+        return "What comes first?"
+    return f"What follows {sources[0]}{' and others' * (sources[0] in net.blocks)}?"

@@ -1,6 +1,6 @@
 """Starting cases, finding them, and what an operator can do to one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, get_args
@@ -11,11 +11,11 @@ from engine_ext.core import values
 from engine_ext.core.clock import Clock
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
 from engine_ext.core.events import Status
-from engine_ext.core.model import Trigger
+from engine_ext.core.model import Trigger, WaitKind
 from engine_ext.core.text import check_name
 from engine_ext.core.users import User, acting_user, fold
 from engine_ext.core.values import own_copy
-from engine_ext.db import Database
+from engine_ext.db import Database, placeholders
 from engine_ext.db.queries import page_size, where
 from engine_ext.runtime.candidates import cases_seen_by
 from engine_ext.runtime.case_store import CaseStore
@@ -156,15 +156,22 @@ class Cases:
         )
         return [CaseCount(*row) for row in rows]
 
-    def token_counts(self, process: str, version: str) -> dict[str, int]:
+    def token_counts(
+        self, process: str, version: str, kind: WaitKind | None = None
+    ) -> dict[str, int]:
         """How many waits are open at each element."""
         rows = self._db.rows(
             """SELECT element, COUNT(*) FROM waits JOIN cases ON id = case_id
                WHERE process = ? AND status IN ('running', 'suspended') AND version = ?
-               GROUP BY element""",
-            (process, version),
+                 AND kind = COALESCE(?, kind) GROUP BY element""",
+            (process, version, kind),
         )
         return dict(rows)
+
+    def keys(self, case_ids: Sequence[int]) -> dict[int, str | None]:
+        """Of those that have not been erased."""
+        sql = f"SELECT id, key FROM cases WHERE id IN ({placeholders(case_ids)})"
+        return dict(self._db.rows(sql, case_ids)) if case_ids else {}
 
     def suspend(self, case_id: int, *, by: str | None = None) -> Case:
         """Holds the case still. Timers that fall due, and messages, wait for `resume`."""

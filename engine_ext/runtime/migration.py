@@ -56,12 +56,7 @@ class CaseMigration:
                 mapping, [self._versions.definition(process, label) for label in versions], target
             )
         if cases is None:
-            cases = self._db.column(
-                """SELECT id FROM cases WHERE process = ? AND status IN ('running', 'suspended')
-                     AND version <> ? AND version = COALESCE(?, version) AND origin = 'engine'
-                   ORDER BY id""",
-                (process, to, source),
-            )
+            cases = self.open_cases(process, to, source)
 
         def move(case_id: int) -> Move:
             try:
@@ -83,6 +78,24 @@ class CaseMigration:
             return Move(case_id, True)
 
         return [move(case_id) for case_id in cases]
+
+    def open_cases(self, process: str, to: str, source: str | None) -> list[int]:
+        return self._db.column(
+            """SELECT id FROM cases WHERE process = ? AND status IN ('running', 'suspended')
+                 AND version <> ? AND version = COALESCE(?, version) AND origin = 'engine'
+               ORDER BY id""",
+            (process, to, source),
+        )
+
+
+def counterparts(old: Definition, element: str, new: Definition, has_incident: bool) -> list[str]:
+    """The elements to which a mapping may take cases from this one. A dry run has the last word.
+
+    A case goes on waiting for the same kind of thing, unless an incident kept it from beginning.
+    """
+    kind = old.specs[element].wait_kind
+    alike = [key for key in new.elements if new.specs[key].wait_kind == kind]
+    return list(dict.fromkeys([*alike, *new.elements])) if has_incident or not kind else alike
 
 
 def _check(mapping: dict[str, str], sources: list[Definition], target: Definition) -> None:

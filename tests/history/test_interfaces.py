@@ -82,13 +82,14 @@ def test_the_pages(engine):
 
     page = send(kim.open("/import"), "Preview", FIRST, process="p", end_activities="Close")
     assert "stay open: 1" in page.text
-    send(page, "Import", FIRST)
+    send(page, "Import", FIRST).after_the_work(engine)
     page = kim.open("/import?process=p")
-    assert "as in the last import: end 'Close'" in page.text
+    assert "as in the last import: Activities that end a case: Close" in page.text
     page = send(send(page, "Preview", FIRST), "Import", SECOND)
     assert "Nothing is imported yet" in page.text and "'CLOSE' as 'Close'" in page.text
     assert history(engine) == AFTER_FIRST
-    assert "Imported 1 new case and 2 events." in send(page, "Import", SECOND).text
+    page = send(page, "Import", SECOND).after_the_work(engine)
+    assert "Imported 1 new case and 2 events." in page.text
 
     page = kim.open("/process/p/data")
     assert "put back the 1 that it changed" in page.form("Undo")[1].get("data-confirm")

@@ -1,6 +1,8 @@
 """An engine with something at every address, and markup wherever a user can write."""
 
 from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from xml.sax.saxutils import quoteattr
 
 from engine_ext.core.events import Event, Trace
@@ -41,6 +43,10 @@ def populate(engine, accounts):
     engine.incidents.open("hook", MARKUP, MARKUP, process="p", case_id=case.id)
     message = engine.messages.submit(MARKUP, {MARKUP: MARKUP}, key=case.key, by=MARKUP)
     analysis = engine.analysis.request("p", by=MARKUP)
+    engine.move_jobs.request("p", MARKUP, dry_run=True, by=MARKUP)
+    with TemporaryDirectory() as folder:
+        (log := Path(folder, f"{MARKUP}.csv")).write_text(f"case,activity,timestamp\n1,a,{MARKUP}")
+        job = engine.import_jobs.request("p", log, by=MARKUP)
     engine.run_due()
     accounts.users.add(MARKUP, "viewer")
     accounts.users.add("time", "viewer")  # <name> stands for both a PPI and a user
@@ -55,6 +61,7 @@ def populate(engine, accounts):
         "case_id": case.id,
         "task": case.tasks[0].id,
         "incident_id": engine.incidents.list()[0].id,
+        "job_id": job.id,
         "import_id": imported.id,
         "message_id": message.id,
         "token_id": accounts.tokens.create(MARKUP, MARKUP).token.id,

@@ -203,9 +203,10 @@ def test_a_log_is_chosen_once_for_its_previews_and_its_import(site):
     site.page.get_by_label("Case", exact=True).select_option("Zaak")
     site.page.get_by_label("Activity", exact=True).select_option("Stap")
     site.press("Import")
-    site.see("Imported 3 new cases and 6 events")
-    expect(site.page).to_have_url(f"{site.url}/process/permits/mining")
+    site.see("Waiting for a worker")
     site.engine.run_due()
+    site.see("Imported 3 new cases and 6 events")  # without a reload
+    site.follow("See the map")
     site.see("3 cases, 6 events")
     assert site.faults == []
 

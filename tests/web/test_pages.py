@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from engine_ext.core.resources import data_folder
-from tests.runtime.models import ENDS, chain, gateway, model, parallel, snapshot, tasks
+from tests.runtime.models import ENDS, chain, gateway, model, parallel, tasks
 from tests.web.clients import PREFIX, Browser, accounts_of, mount, upload
 from tests.web.populated import MARKUP, populate
 from tests.web.visitors import Page, Visitor, page_paths
@@ -70,14 +70,14 @@ def test_every_page_opens_for_a_history_without_a_diagram(host, kim, engine):
     page = page.submit("Import", log=upload(("log.csv", LOG)), process="a/b")
     assert (page.status, "Ask · Answer" in page.text) == (422, True)
     page = page.submit("Import", log=upload(("log.csv", LOG)), process=process)
-    assert "Imported 3 new cases and 6 events" in page.text
+    assert "Imported 3 new cases and 6 events" in page.after_the_work(engine).text
 
     engine.ppis.define(process, "time", target="P2D")
     engine.models.add(process, data_folder("models") / "permit")
     analysis = engine.analysis.request(process)
     engine.run_due()
     parts = {"process": "Bouw & zo 2029 %231%3F", "case_id": 1, "number": 1, "task": ""}
-    parts["analysis_id"] = analysis.id
+    parts |= {"analysis_id": analysis.id, "job_id": 1}
     for path in set(page_paths(host.extensions["engine_ext"].app, parts)) - {"/tasks/"}:
         kim.open(path)
     page = kim.open(f"/process/{parts['process']}/experiment/new")
@@ -92,7 +92,7 @@ def test_markup_in_a_log_stays_text_in_its_preview_map_and_charts(kim, engine):
     assert MARKUP in page.text
     shown = page.source
     typed = {"log": upload(("log.csv", log.encode())), "process": MARKUP, "version": MARKUP}
-    shown += page.submit("Import", **typed).source
+    shown += page.submit("Import", **typed).after_the_work(engine).source
     engine.ppis.define(MARKUP, "time")
     engine.run_due()
     for path in ("/changes", "/cases/1", f"/process/{MARKUP}/mining"):
@@ -124,21 +124,6 @@ def test_versions_side_by_side_show_what_differs(kim, engine):
     assert "5 hours" in kim.open("/process/p/versions?view=time").text
     page.submit("Activate")
     assert engine.processes.get("p").active == "B"
-
-
-def test_cases_move_only_after_a_dry_run(kim, engine):
-    engine.deploy(chain("a", "b"), label="A")
-    engine.deploy(chain("a", "c"), label="B")
-    first, second = engine.start("p"), engine.start("p")
-    engine.complete(second.tasks[0].id)
-    page = kim.open("/process/p/migration?source=A")
-    before = snapshot(engine)
-    page = page.submit("Dry run")
-    assert "1 of 2 cases can move" in page.text
-    page = page.submit("Dry run", {"map:b": "c"})
-    assert snapshot(engine) == before
-    assert "Moved 2 cases from A to B" in page.submit("Move 2 cases").text
-    assert [engine.instance(each.id).tasks[0].element for each in (first, second)] == ["a", "c"]
 
 
 @pytest.mark.parametrize(

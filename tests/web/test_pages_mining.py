@@ -56,3 +56,19 @@ def test_an_owner_sees_the_map_of_only_some_cases(kim, engine, tmp_path, host, m
     assert "Phone" in shown("having=Visit", Visitor(host, "viewer"))
     monkeypatch.setattr("engine_ext.analysis.live.reading.MAX_SELECTED_EVENTS", 18)
     assert "2 of the latest 6 cases" in shown("having=Visit")
+
+
+def test_a_process_whose_id_has_a_space_runs_its_mined_diagram(host, scratch_engine, tmp_path):
+    engine, process = scratch_engine, "Bouw & zo"
+    steps = [(case, step) for case in range(20) for step in ("Take in", "AB"[case % 2])]
+    rows = "".join(f"{case},{step},2029-01-0{1 + n % 2}\n" for n, (case, step) in enumerate(steps))
+    (tmp_path / "log.csv").write_text(f"case,activity,timestamp\n{rows}")
+    engine.imports.add(process, tmp_path / "log.csv")
+    engine.run_due()
+    page = Visitor(host).open(f"/process/{process}/mining").submit("Deploy")
+    assert "New cases of Bouw & zo start on it" in page.text
+    assert b'<bpmn:process id="Bouw_zo"' in (download := engine.mining.bpmn(process))
+    assert engine.deploy(("edited.bpmn", download), label="B", expect=process).process == process
+    case = engine.complete(engine.start(process).tasks[0].id)
+    assert case.tasks[0].name == "What follows Take in?"
+    assert engine.mining.differences(process, diagram="B") == []

@@ -4,7 +4,7 @@ import re
 
 from lxml import html as dom
 
-from tests.web.clients import PASSWORD, Browser, accounts_of
+from tests.web.clients import PASSWORD, PREFIX, Browser, accounts_of
 
 
 def page_paths(app, parts):
@@ -35,6 +35,12 @@ class Page:
         data = fields | typed | (changed or {})
         client = self.visitor.client
         return Page(self.visitor, client.post(form.action, data=data, follow_redirects=True))
+
+    def after_the_work(self, engine):
+        """The page that one showing a job's progress gives way to."""
+        [address] = self.root.xpath("//*[@id='job']/@data-refresh")
+        engine.run_due()
+        return Page(self.visitor, self.visitor.get(address.removeprefix(PREFIX)))
 
     def typed(self, button):
         return dict(self.form(button)[1].form_values())

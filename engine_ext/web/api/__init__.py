@@ -10,6 +10,7 @@ from flask import Blueprint, Flask, Response, render_template, request, send_fro
 from engine_ext.web.access import public
 from engine_ext.web.api import (
     analysis,
+    bulk,
     cases,
     clocks,
     experiments,
@@ -31,6 +32,7 @@ SECTIONS = {
     "Deadlines": clocks.DEADLINES,
     "Repair": clocks.REPAIRS,
     "Event logs": processes.LOGS,
+    "Jobs": bulk.JOBS,
     "PPIs": experiments.PPIS,
     "Experiments": experiments.EXPERIMENTS,
     "Models": predictions.MODELS,

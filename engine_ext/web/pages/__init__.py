@@ -7,12 +7,12 @@ from flask_bootstrap import Bootstrap5
 
 from engine_ext.diagrams.charts import COLOURS
 from engine_ext.web import unsaved
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, import_form, layout, wording
 
 _GROUPS = (
     "overview", "versions", "ppis", "experiments", "cases", "tasks", "predictions", "adaptation",
     "starting", "mining", "logs", "operations", "account", "deadlines", "repair",
-    "analysis_proposals",
+    "analysis_proposals", "jobs", "moving",
 )  # fmt: skip
 
 
@@ -21,14 +21,16 @@ def register(app: Flask) -> None:
     Bootstrap5(app)
     files = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
     app.register_blueprint(files)
-    for group in _GROUPS:
-        app.register_blueprint(import_module(f"{__name__}.{group}").pages)
+    modules = [import_module(f"{__name__}.{group}") for group in _GROUPS]
+    for blueprint in dict.fromkeys(module.pages for module in modules):  # some share one
+        app.register_blueprint(blueprint)
     jinja = app.jinja_env
     jinja.trim_blocks = jinja.lstrip_blocks = True
     jinja.filters.update(wording.FILTERS)
     jinja.globals.update(
         Form=forms.Form,
         unsaved_form=unsaved.of_request,
+        import_settings=import_form.described,
         menu=layout.menu,
         process_names=layout.process_names,
         page_path=layout.page_path,

@@ -23,10 +23,6 @@ from engine_ext.web.errors import status_of
 from engine_ext.web.pages import guards
 
 REFUSALS = (InvalidInput, Conflict, NotFound)
-NONE = "(none)"  # a choice that switches a setting off, where empty leaves it to the engine
-
-# How an engine's message names a setting: as the command's flag, or as the argument of a call.
-_SETTING = re.compile(r"(?<![\w'-])--([a-z][a-z-]*)( '')?|`(\w+)`")
 
 Page = Callable[..., str | Response]
 Change = Callable[..., str | Response]
@@ -69,17 +65,6 @@ class Form:
             "shown": request.form.get("shown", "") if is_same else guards.fingerprint(shown),
             "labels": msgspec.json.encode(self.labels).decode(),
         }
-
-    def worded(self, message: object, **aliases: str) -> str:
-        """With the form's labels in place of the flags and settings that the message names."""
-
-        def label(found: re.Match[str]) -> str:
-            name = (found[1] or found[3]).replace("-", "_")
-            if not (words := aliases.get(name) or self.labels.get(name)):
-                return found[0]
-            return f"“{words}: {NONE}”" if found[2] else f"“{words}”"
-
-        return _SETTING.sub(label, str(message))
 
     def value(self, name: str, default: object = None) -> str:
         if self.sent:
@@ -163,6 +148,10 @@ def chosen(name: str) -> str | None:
 def names(name: str) -> list[str]:
     """Of a field that lists them with commas."""
     return split_names(text(name) or "")
+
+
+def lines(name: str) -> list[str]:
+    return [line.strip() for line in (text(name) or "").split("\n") if line.strip()]
 
 
 def number(name: str, label: str) -> float | None:

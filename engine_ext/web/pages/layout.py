@@ -1,5 +1,6 @@
 """What all pages share: the menu, the frame of a process's pages, pictures and paging."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
@@ -15,6 +16,7 @@ from engine_ext.diagrams import Overlays, render_svg
 from engine_ext.diagrams.charts import Bars, Lines, bar_chart, line_chart
 from engine_ext.runtime.candidates import Condition, rows_seen_by
 from engine_ext.runtime.processes import Process
+from engine_ext.spiff import Definition
 from engine_ext.web.context import caller, engine
 from engine_ext.web.visibility import without_other_processes
 
@@ -79,6 +81,23 @@ def elements_of(process: str) -> list[Element]:
     """Those of all its versions."""
     definitions = (engine.versions.definition(process, v) for v in labels_of(process))
     return [element for each in definitions for element in each.elements.values()]
+
+
+def step_names(definition: Definition) -> dict[str, str]:
+    """By id. One that the diagram leaves unnamed is called after its kind and what it follows."""
+    elements = definition.elements
+    before = {flow.target: flow.source for flow in definition.flows}
+
+    def name(element: Element) -> str:
+        if element.name != element.id:
+            return element.name
+        kind = re.sub(r"(?=[A-Z])", " ", element.type).lower().replace("intermediate catch ", "")
+        other = elements.get(element.attached_to or before.get(element.id, ""))
+        if other and other.name != other.id:
+            return f"{kind} {'on' if element.attached_to else 'after'} {other.name}"
+        return kind if element.type == "startEvent" else f"{kind} {element.id}"
+
+    return {key: name(element) for key, element in elements.items()}
 
 
 def names_of(elements: Iterable[Element]) -> list[str]:

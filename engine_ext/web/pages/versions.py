@@ -3,24 +3,20 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from flask import flash, g, render_template, request
-from flask.typing import ResponseReturnValue
+from flask import flash, redirect, render_template, request, url_for
 from markupsafe import Markup
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidModel, Problem
-from engine_ext.core.text import counted, span
+from engine_ext.core.text import span
 from engine_ext.diagrams import Overlays, markup
-from engine_ext.runtime.migration import Move
-from engine_ext.web.access import requires
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.errors import status_of
-from engine_ext.web.pages import forms
+from engine_ext.web.pages import forms, guards
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.experiments import latest_report
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PROCESS, diagram, labels_of, process_page
-from engine_ext.web.uploads import contents
+from engine_ext.web.pages.layout import PROCESS, diagram, process_page
+from engine_ext.web.uploads import Files, contents
 
 pages = Pages("versions", __name__)
 
@@ -29,26 +25,24 @@ _MOST_NOTES = 3  # they travel in the cookie
 
 @pages.show("/deploy", "owner")
 def upload(**shown: Any) -> str:
-    return render_template("deploy.html", **shown)
+    """From a process's page, it takes only files of that process."""
+    meant = forms.chosen("process")
+    return render_template("deploy.html", meant=meant and engine.processes.get(meant), **shown)
 
 
-@pages.post("/deploy")
-@requires("owner")
-def deploy() -> ResponseReturnValue:
+@pages.change("/deploy", "owner", upload)
+def deploy() -> Response:
     files = contents([file for file in request.files.getlist("files") if file.filename])
+    which = {"process": forms.text("pool"), "base": forms.text("base")}
+    which |= {"expect": forms.chosen("process"), "by": user_name()}
     try:
         if "check" not in request.form:
-            return _deploy(files)
-        checked = engine.versions.check(
-            *files, process=forms.text("pool"), base=forms.text("base"), by=user_name()
-        )
-        main = [(checked.diagram, checked.files[checked.diagram])]
-        return upload(checked=checked, **_marked(main, checked.notes))
+            return _deploy(files, which)
+        checked = engine.versions.check(*files, **which)
     except InvalidModel as error:
-        return upload(**_marked(files, error.problems)), status_of(error)
-    except forms.REFUSALS as error:
-        g.problem = error
-        return upload(), status_of(error)
+        raise forms.Refused(error, **_marked(files, error.problems)) from None
+    main = [(checked.diagram, checked.files[checked.diagram])]
+    return Response(upload(checked=checked, **_marked(main, checked.notes)), mimetype="text/html")
 
 
 @pages.show(f"{PROCESS}/versions", "viewer")
@@ -83,73 +77,26 @@ def show(process: str) -> str:
 
 @pages.change(f"{PROCESS}/versions/activate", "owner", show)
 def activate(process: str) -> str:
-    return engine.activate(process, request.form["version"], by=user_name()).outlook
+    with guards.as_shown(process, lambda: _new_cases(process), "Where new cases go"):
+        return engine.activate(process, request.form["version"], by=user_name()).outlook
 
 
-@pages.show(f"{PROCESS}/migration", "owner")
-def migration(process: str, moves: list[Move] | None = None) -> str:
-    labels = labels_of(process)
-    if len(labels) < 2:
-        return process_page("migration.html", process, labels=labels)
-    source, target = _ends(process)
-    old, new = (engine.versions.definition(process, label) for label in (source, target))
-    tokens = engine.cases.token_counts(process, source)
-    refused = defaultdict(list)
-    for move in moves or ():
-        if not move.moved:
-            refused[move.reason].append(move.case_id)
-    return process_page(
-        "migration.html",
-        process,
-        labels=labels,
-        source=source,
-        target=target,
-        tokens=tokens,
-        unpaired=[each for key, each in old.elements.items() if key not in new.elements],
-        offered=list(new.elements.values()),
-        moves=moves,
-        refused=refused,
-    )
+def _new_cases(process: str) -> tuple[str | None, int | None]:
+    """What an activation replaces: the active version, and any experiment that it would stop."""
+    report = latest_report(process)
+    testing = report.id if report and report.status != "stopped" else None
+    return engine.processes.get(process).active, testing
 
 
-@pages.change(f"{PROCESS}/migration", "owner", migration)
-def migrate(process: str) -> Response:
-    source, target = request.args["source"], request.args["target"]
-    pairs = request.form.items()
-    moves = engine.migrate(
-        process,
-        target,
-        source=source,
-        mapping={key[4:]: new for key, new in pairs if key.startswith("map:") and new},
-        dry_run="move" not in request.form,
-        by=user_name(),
-    )
-    if "move" in request.form and all(move.moved for move in moves):
-        message = f"Moved {counted(len(moves), 'case')} from {source} to {target}."
-        return forms.done(message, ".show", process=process, version=target)
-    return Response(migration(process, moves), mimetype="text/html")
-
-
-def _deploy(files: list[tuple[str, bytes]]) -> Response:
-    version = engine.deploy(
-        *files,
-        label=forms.text("label"),
-        process=forms.text("pool"),
-        base=forms.text("base"),
-        activate="activate" in request.form,
-        by=user_name(),
-    )
-    answer = forms.done(
-        version.outlook[:1000],
-        ".show",
-        process=version.process,
-        version=version.label,
-    )
+def _deploy(files: Files, which: dict[str, str | None]) -> Response:
+    label, activate = forms.text("label"), "activate" in request.form
+    version = engine.deploy(*files, label=label, activate=activate, **which)
+    flash(version.outlook[:1000], "info" if version.already_deployed else "success")
     for note in version.notes[:_MOST_NOTES]:
         flash(f"{note!s:.300}", "warning")
     if len(version.notes) > _MOST_NOTES:
         flash("There are more notes. Check the same files to see them all.", "warning")
-    return answer
+    return redirect(url_for(".show", process=version.process, version=version.label))
 
 
 def _marked(files: list[tuple[str, bytes]], problems: list[Problem]) -> dict[str, Any]:
@@ -175,15 +122,3 @@ def _picture(process: str, label: str, view: str, marks: dict[str, Any]) -> Mark
     heat = {key: mean for key, mean in engine.log.open_seconds(process, label).items() if mean}
     notes = {key: span(mean) for key, mean in heat.items()}
     return diagram(bpmn, Overlays(heat=heat, notes=notes))
-
-
-def _ends(process: str) -> tuple[str, str]:
-    """By default, from the version with the most open cases to the active or the latest one."""
-    labels = labels_of(process)
-    running = {c.version: c.cases for c in engine.cases.counts(process) if c.status == "running"}
-    source, target = forms.chosen("source"), forms.chosen("target")
-    active = engine.processes.get(process).active
-    if target is None:
-        target = active if active and active != source else [v for v in labels if v != source][-1]
-    others = [label for label in labels if label != target]
-    return source or max(others, key=lambda label: running.get(label, 0)), target

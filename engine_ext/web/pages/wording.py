@@ -15,7 +15,10 @@ from engine_ext.core.text import counted, number, or_dash, span
 from engine_ext.core.text import percent as percent
 from engine_ext.web.context import engine
 
+NONE = "(none)"  # a choice that switches a setting off, where empty leaves it to the engine
 _LONGEST_VALUE = 2000
+# How an engine's message names a setting: as the command's flag, or as the argument of a call.
+_SETTING = re.compile(r"(?<![\w'-])--([a-z][a-z-]*)(?: COLUMN|( ''))?|`(\w+)`")
 
 
 def exact_span(length: timedelta | str | None) -> str:
@@ -72,10 +75,21 @@ def _rounded(value: float, unit: str) -> str:
     return (span if unit == "seconds" else percent if unit == "missed_share" else number)(value)
 
 
+def worded(message: object, labels: Mapping[str, str]) -> str:
+    """An engine's message, with a form's labels for the flags and settings that it names."""
+
+    def label(found: re.Match[str]) -> str:
+        if not (words := labels.get((found[1] or found[3]).replace("-", "_"))):
+            return found[0]
+        return f"“{words}: {NONE}”" if found[2] else f"“{words}”"
+
+    return _SETTING.sub(label, str(message))
+
+
 def named(message: object, names: Mapping[str, str]) -> str:
     """An engine's message, with the names of the steps whose ids it quotes."""
     return re.sub(
-        r"'([\w.:-]+)'", lambda m: f"“{names[m[1]]}”" if m[1] in names else m[0], str(message)
+        r"'([\w.:-]+)'", lambda m: f"“{names[m[1]]}”" if names.get(m[1]) else m[0], str(message)
     )
 
 
@@ -155,6 +169,16 @@ FILTERS: dict[str, Callable[..., object]] = {
     **{f.__name__: or_dash(f) for f in (number, percent, span, exact, measured, day, when, ago)},
     **{
         f.__name__: f
-        for f in (counted, exact_period, exact_span, later, named, office_time, value, sentence)
+        for f in (
+            counted,
+            exact_period,
+            exact_span,
+            later,
+            named,
+            worded,
+            office_time,
+            value,
+            sentence,
+        )
     },
 }
