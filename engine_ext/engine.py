@@ -18,6 +18,7 @@ from engine_ext.history.erasure import Erasure
 from engine_ext.history.exports import Exports
 from engine_ext.history.followers import Followers
 from engine_ext.history.import_drafts import Drafts
+from engine_ext.history.import_jobs import ImportJobs
 from engine_ext.history.import_undo import Undoing
 from engine_ext.history.imports import Imports
 from engine_ext.history.log import History
@@ -44,6 +45,7 @@ from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.message_erasure import MessageErasure
 from engine_ext.runtime.messages import Messages
 from engine_ext.runtime.migration import CaseMigration
+from engine_ext.runtime.move_jobs import MoveJobs
 from engine_ext.runtime.posting import Posting
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.repair import Repairs
@@ -59,6 +61,7 @@ from engine_ext.runtime.versions import Versions
 from engine_ext.runtime.waits import WaitStore
 from engine_ext.runtime.workload import Workload
 from engine_ext.work.audit import Audit
+from engine_ext.work.bulk import BulkJobs
 from engine_ext.work.incidents import Incidents
 from engine_ext.work.jobs import Jobs
 from engine_ext.work.watchdog import Watchdog
@@ -88,6 +91,7 @@ class Engine:
         watchdog = Watchdog(db, clock, incidents)
         worker = self._worker = Worker(watchdog)
         jobs = self.jobs = Jobs(db, clock, incidents, watchdog)
+        bulk = self.bulk = BulkJobs(db, clock, jobs, audit, worker.stopping)
 
         # What is running.
         hooks = self.hooks = Hooks()
@@ -114,6 +118,7 @@ class Engine:
             db, clock, processes, cases, mailbox, courier, senders, jobs
         )
         migration = CaseMigration(db, versions, store)
+        self.move_jobs = MoveJobs(db, bulk, migration)
         self.repairs = Repairs(store)
         self.deadlines = Deadlines(db, processes, versions, calendars, store, jobs, audit)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
@@ -132,6 +137,8 @@ class Engine:
         self.imports = Imports(
             db, processes, versions, log, external, erased, drafts, undoing, eraser, audit
         )
+        self.import_jobs = ImportJobs(bulk, self.imports)
+        erasure.after_erasing(bulk.forget)
         self.exports = Exports(db, processes, cases, self.deadlines, log, audit)
         self.metrics = Metrics(
             clock, processes, Workload(db), incidents, followers, self._step_times

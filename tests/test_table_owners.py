@@ -12,7 +12,7 @@ from engine_ext.db import open_database
 SOURCE = Path(__file__).parents[1] / "engine_ext"
 TABLES = {
     "db": "engine_ext_migrations",
-    "work": "audit clock_mark incidents jobs",
+    "work": "audit bulk_jobs bulk_uploads clock_mark incidents jobs",
     "runtime": """case_parties cases erased_keys event_drafts events external_cases hooks
                   known_groups message_catchers message_correlations messages posted_ids processes
                   settings step_times task_parties triggers versions waits""",

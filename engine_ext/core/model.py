@@ -10,6 +10,9 @@ from engine_ext.core.forms import Field
 TaskKind = Literal["user", "service", "choice"]
 WaitKind = Literal[TaskKind, "message", "signal", "timer", "condition", "incident"]
 
+# The property that gives a process an id that XML does not allow, such as one with a space.
+PROCESS_ID = "engine-ext.process"
+
 
 class Element(Struct, frozen=True):
     """A task, gateway, event or subprocess."""

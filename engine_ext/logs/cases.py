@@ -129,7 +129,7 @@ class CaseBuilder:
         if not self._had_activities:
             raise InvalidInput(
                 "No event has the lifecycle 'complete'. To count every row as an activity, "
-                "pass --lifecycle ''."
+                "choose --lifecycle ''."
             )
 
 

@@ -130,7 +130,7 @@ class CellReader:
                     raise InvalidInput(
                         f"{self._place(name, cells, text)} is ambiguous, and no date in the file "
                         "shows whether the day or the month comes first. "
-                        "Pass --day-first or --month-first."
+                        "Choose --day-first or --month-first."
                     ) from None
                 return self._read_times(name, cells, distinct, read)
             except ValueError:

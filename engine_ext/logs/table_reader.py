@@ -176,7 +176,7 @@ class TableReader:
         is_guessed = self._options.start is None and any(starts)
         if is_telling and is_guessed and not varies(starts) and varies(times):
             raise InvalidInput(
-                f"{self._roles['start']!r} is the same throughout each case. Pass --start '' if "
+                f"{self._roles['start']!r} is the same throughout each case. Choose --start '' if "
                 "it is the case's start, or name it with --start if it is each activity's."
             )
 
@@ -188,7 +188,7 @@ class TableReader:
             if not case_attribute(name) and cells and shows_date(cells[0]):
                 raise InvalidInput(
                     f"No column has a usual name for the time, but {name!r} holds dates. "
-                    "Name the column with --timestamp, or pass --timestamp '' for none."
+                    "Name the column with --timestamp, or choose --timestamp '' for none."
                 )
 
     def _attributes(self) -> tuple[_Columns, _Columns]:

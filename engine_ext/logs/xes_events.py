@@ -105,7 +105,7 @@ class XesDecoder:
         if self.timed is not None:
             raise ValueError(
                 f"the event has {'a' if timed else 'no'} {self.roles['timestamp']!r}, unlike "
-                "those before it. To go by the order in the file, pass --timestamp ''"
+                "those before it. To go by the order in the file, choose --timestamp ''"
             )
         self.timed = timed
 

@@ -195,7 +195,7 @@ class Tasks:
             show_case_to(self._db, step.row.id, [user_party(assignee)])
         action = "Assigned" if assignee else "Unassigned"
         step.add("note", action, {"to": assignee}, participant=step.by, element=wait.element)
-        step.audit(action.lower())
+        step.audit(action.lower(), task=wait.element, to=assignee)
 
     def count(self, user: User, *, process: str | None = None) -> inbox.InboxCounts:
         """How many tasks the user holds, and how many wait for their teams."""

@@ -121,11 +121,6 @@ class Mining:
         if self.discover(process, version).empty:
             raise InvalidInput(f"Nothing has been mined of {process!r} yet.")
         source = ("mined.bpmn", self.bpmn(process, version))
-        if (valid := self._versions.check(source).process) != process:
-            raise InvalidInput(
-                f"{process!r} cannot be the id of a BPMN process. Download the BPMN and deploy it "
-                f"as the new process {valid!r}."
-            )
         return self._versions.deploy(source, label=label, by=by)
 
     def conformance(self, process: str, version: str | None = None) -> Conformance:

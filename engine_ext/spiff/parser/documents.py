@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
+from engine_ext.core.model import PROCESS_ID
 from engine_ext.spiff.decisions import Decision, read_decisions
 from engine_ext.spiff.forms.files import (
     LIBRARY,
@@ -23,6 +24,7 @@ from engine_ext.spiff.parser.xml import (
     ZEEBE,
     Xml,
     extension,
+    extensions,
     flag,
     label,
     normalise,
@@ -48,6 +50,11 @@ class Process:
     def size(self) -> int:
         endings = ("Event", "Task", "task", "Gateway", "Process", "Activity", "transaction")
         return sum(tag(node).endswith(endings) for node in self.node.iter(BPMN + "*"))
+
+
+def _stated_id(process: Xml) -> str | None:
+    properties = extensions(process, CAMUNDA + "properties", "*")
+    return next((each.get("value") for each in properties if each.get("name") == PROCESS_ID), None)
 
 
 def called_id(call: Xml) -> str:
@@ -110,13 +117,13 @@ class Bundle:
     def _add_processes(self, root: Xml, file: str) -> None:
         pools = {pool.get("processRef"): label(pool) for pool in root.iter(BPMN + "participant")}
         for node in root.iterchildren(BPMN + "*"):
-            name = node.get("id", "")
+            name, pool = _stated_id(node) or node.get("id", ""), pools.get(node.get("id"), "")
             if tag(node).startswith("global"):
                 self.global_tasks.setdefault(name, node)
             elif tag(node) == "process" and not name:
                 self.problems.append(Problem("A process has no id.", file=file))
             elif tag(node) == "process" and self._is_new(name, self.processes, file):
-                self.processes[name] = Process(name, node, file, pools.get(name, ""))
+                self.processes[name] = Process(name, node, file, pool)
 
     def _is_new(self, name: str, known: Mapping[str, object], file: str) -> bool:
         if name in known and not file.startswith(LIBRARY):
