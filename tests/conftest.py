@@ -58,6 +58,12 @@ def chromium():
     return need(shutil.which("chromium"), "Chromium on the PATH")
 
 
+@pytest.fixture(scope="session")
+def nginx():
+    need(shutil.which("openssl"), "openssl on the PATH")
+    return need(shutil.which("nginx") or shutil.which("/usr/sbin/nginx"), "nginx on the PATH")
+
+
 @pytest.fixture
 def postgres_url():
     """An empty schema of its own on the server that ENGINE_EXT_TEST_POSTGRES names."""
