@@ -21,7 +21,7 @@ serve: $(VENV)/.runtime
 	$(BIN)/engine-ext serve --db demo.db
 
 test: $(VENV)/.development
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -1,8 +1,9 @@
 """Fixtures for what a machine may lack. A test that needs one is skipped, or fails in CI."""
 
+import gc
 import os
 import shutil
-import uuid
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,16 @@ from werkzeug.routing import Rule
 from werkzeug.security import generate_password_hash
 
 from engine_ext.core.clock import ManualClock
+from tests.databases import Schemas, SQLiteTemplate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spares every later collection of garbage the walk through all that was imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,26 +72,42 @@ def nginx():
     return need(shutil.which("nginx") or shutil.which("/usr/sbin/nginx"), "nginx on the PATH")
 
 
-@pytest.fixture
-def postgres_url():
-    """An empty schema of its own on the server that ENGINE_EXT_TEST_POSTGRES names."""
+@pytest.fixture(scope="session", autouse=True)
+def sqlite_template(tmp_path_factory):
+    template = SQLiteTemplate(tmp_path_factory.mktemp("template") / "empty.db")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("engine_ext.db.migrate", template.migrate)
+        yield template.path
+
+
+@pytest.fixture(scope="session")
+def schemas():
     server = need(
         os.environ.get("ENGINE_EXT_TEST_POSTGRES"), "a PostgreSQL URL in ENGINE_EXT_TEST_POSTGRES"
     )
     import psycopg
 
-    schema = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {schema}")
-    yield f"{server}?options=-csearch_path%3D{schema}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+    with (
+        psycopg.connect(server, autocommit=True) as connection,
+        closing(Schemas(server, connection)) as made,
+    ):
+        yield made
+
+
+@pytest.fixture
+def postgres_url(schemas, request):
+    """A schema of its own on the server that ENGINE_EXT_TEST_POSTGRES names, with no rows."""
+    is_opened = {"engine", "database_url"} <= set(request.fixturenames)
+    with schemas.migrated() if is_opened else schemas.bare() as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def database_url(request, tmp_path):
+def database_url(request, tmp_path, sqlite_template):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_url")
+    if "engine" in request.fixturenames:
+        shutil.copy(sqlite_template, tmp_path / "engine.db")
     return str(tmp_path / "engine.db")
 
 
