@@ -93,6 +93,9 @@ class EventLog:
     def last_position(self) -> int:
         return int(self._db.value("SELECT MAX(id) FROM events") or 0)
 
+    def last_position_of(self, case_id: int) -> int:
+        return int(self._db.value("SELECT MAX(id) FROM events WHERE case_id = ?", (case_id,)) or 0)
+
     def end(self) -> int:
         """A position up to which the log is complete."""
         settled = self._db.settled_id("events")

@@ -1,12 +1,13 @@
-"""What imported and posted cases share: when they end, and how they go on after an end."""
+"""What imported, posted and attached cases share: when they end, and how they then go on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
+from engine_ext.core import values
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import InvalidInput
@@ -16,12 +17,17 @@ from engine_ext.core.text import check_name
 from engine_ext.db import Database
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.event_log import PUBLISHED, EventLog, to_row
-from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.processes import Processes, ProcessSettings
 from engine_ext.work.audit import Audit
 from engine_ext.work.jobs import BATCH, Job, Jobs
 
 _IDLE_JOB = "close_idle_cases"
 _LONGEST_IDLE_LIMIT = timedelta(days=36_500)
+# Without an idle limit, attached workflows are spared the cost of noting this at each step.
+_LAST_HEARD_OF_ATTACHED = """
+    UPDATE external_cases
+    SET heard_at = (SELECT MAX(at) FROM events WHERE events.case_id = external_cases.case_id)
+    WHERE process = ? AND case_id IN (SELECT case_id FROM attached_cases)"""
 
 
 class Ending(Struct, frozen=True):
@@ -32,6 +38,11 @@ class Ending(Struct, frozen=True):
 
 
 _SETTING = Format("case_ending", Ending)
+
+
+def is_watched_for_silence(settings: ProcessSettings) -> bool:
+    ending = settings.get(_SETTING)
+    return ending is not None and ending.idle_limit is not None
 
 
 def reopening(case_id: int, ended: datetime, last_activity: str | None) -> Event:
@@ -72,6 +83,8 @@ class ExternalCases:
         ending = Ending(names, limit)
         with self._db.transaction():
             self._processes.ensure(process)
+            if not is_watched_for_silence(self._processes.settings(process)):
+                self._db.execute(_LAST_HEARD_OF_ATTACHED, (process,))
             self._jobs.schedule(_IDLE_JOB, key=f"{_IDLE_JOB}:{process}", process=process)
             self._processes.put(process, _SETTING, ending)
             self._audit.record("case ending set", by=by, process=process, ending=ending)
@@ -124,6 +137,10 @@ class ExternalCases:
         params = (to_micros(to), case_id)
         self._db.execute("UPDATE cases SET started_at = ? WHERE id = ?", params)
         self._db.execute("UPDATE events SET at = ? WHERE case_id = ? AND kind = 'start'", params)
+
+    def restate_start(self, case_id: int, variables: Mapping[str, Any]) -> None:
+        sql = "UPDATE events SET data = ? WHERE case_id = ? AND kind = 'start'"
+        self._db.execute(sql, (values.dumps(variables), case_id))
 
     def _close_idle(self, job: Job) -> datetime | None:
         process, now = str(job.process), self._clock.now()

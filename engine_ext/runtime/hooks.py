@@ -122,6 +122,7 @@ class Hooks:
         self.checkpoint_hooks: list[tuple[CheckpointHook, Format[Any] | None]] = []
         self.end_hooks: list[EndHook] = []
         self.edit_listeners: list[Callable[[CaseView, Mapping[str, Any]], None]] = []
+        self.rewind_listeners: list[EndHook] = []
         self.followers: dict[str, Follower] = {}
         self.follower_conditions: dict[str, Callable[[], bool] | None] = {}
         self._listeners: list[Callable[[HookKind, object], object]] = []
@@ -140,6 +141,13 @@ class Hooks:
         sets them. An error in it opens an incident, and the edit stands.
         """
         self.edit_listeners.append(listener)
+
+    def on_rewind(self, listener: EndHook) -> None:
+        """Calls `listener(case)` when steps that an attached workflow did not save are taken back.
+
+        Their events and variables are gone by then. The commands that it returns commit with that.
+        """
+        self.rewind_listeners.append(listener)
 
     def choose_version(self, hook: _Version) -> _Version:
         """Calls `hook(new_case)` at each start that pins no version, the newest hook first.

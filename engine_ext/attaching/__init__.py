@@ -1,0 +1,1 @@
+"""Cases that run in an application's own SpiffWorkflow: `engine.attach`."""

@@ -1,0 +1,175 @@
+"""Makes a case's history tell what its workflow has done.
+
+The workflow and the case each have a list of steps. What only the workflow has is added. What only
+the case has was not saved, and is taken back as soon as the workflow goes another way.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from engine_ext.core.clock import from_micros
+from engine_ext.core.events import ACTIVITY_KINDS, REMARK_KINDS
+from engine_ext.db import Database
+from engine_ext.history.followers import Followers
+from engine_ext.runtime.attached_cases import STEERING, AttachedCases, AttachedRow
+from engine_ext.runtime.case_store import CaseStore
+from engine_ext.runtime.event_log import EventLog, from_row
+from engine_ext.runtime.external_cases import ExternalCases, is_watched_for_silence
+from engine_ext.runtime.hooks import Hooks
+from engine_ext.runtime.records import no_such_case
+from engine_ext.runtime.step import Step
+from engine_ext.runtime.step_view import StepView
+from engine_ext.runtime.versions import Versions
+from engine_ext.spiff.stock import TOKEN_LENGTH, Completion, Progress
+from engine_ext.spiff.stock.variables import changes
+
+WRITTEN = "Variables written"  # by the workflow, outside any task
+
+
+def shared_steps(row: AttachedRow, progress: Progress) -> int:
+    pairs = list(zip(row.steps, progress.steps, strict=False))
+    alike = next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    return alike // TOKEN_LENGTH
+
+
+@dataclass
+class Recorder:
+    _db: Database
+    _versions: Versions
+    _store: CaseStore
+    _log: EventLog
+    _hooks: Hooks
+    _external: ExternalCases
+    _attached: AttachedCases
+    _followers: Followers
+
+    def record(self, case_id: int, progress: Progress, *, is_final: bool = False) -> AttachedRow:
+        """With `is_final`, a workflow that is merely behind its case takes the rest back too."""
+        with self._store.step(case_id) as step:
+            row = self._row(case_id)
+            if step.row.ended_at is None and progress.steps.startswith(row.steps):
+                self._add(step, row, progress)
+                return row
+        with self._db.transaction(queue=case_id):
+            self._store.lock(case_id)
+            return self._mend(self._row(case_id), progress, is_final)
+
+    def _row(self, case_id: int) -> AttachedRow:
+        if (row := self._attached.find(case_id)) is None:
+            raise no_such_case(case_id)
+        return row
+
+    def _mend(self, row: AttachedRow, progress: Progress, is_final: bool) -> AttachedRow:
+        """For a case that has ended, or has steps that the workflow lacks."""
+        case, shared = self._store.peek(row.case_id).row, shared_steps(row, progress)
+        if progress.steps == row.steps:
+            goes_on = not progress.ending and (is_final or progress.places)
+            if not goes_on and progress.ending in (None, case.status):
+                return row
+        elif row.steps.startswith(progress.steps) and not (is_final or progress.ending):
+            return row  # so far, it only repeats what is recorded
+        rewinds = shared < len(row.event_counts)
+        if unsaved := self._attached.events_from(row, shared):
+            self._followers.retract(unsaved)
+        row.steps, row.event_counts = row.steps[: shared * TOKEN_LENGTH], row.event_counts[:shared]
+        if ended := from_micros(case.ended_at):
+            self._external.reopen(case.id, case.process, case.version, ended)
+        with self._store.step(case.id) as step:
+            if rewinds:
+                self._rewind(step)
+                row.is_steered = True  # perhaps
+            self._add(step, row, progress)
+        return row
+
+    def _rewind(self, step: Step) -> None:
+        history = self._log.events_of(step.row.id)
+        step.row.activity_count = sum(event.kind in ACTIVITY_KINDS for event in history)
+        step.variables.clear()
+        for event in history:
+            if event.kind not in REMARK_KINDS:
+                step.variables.update(event.data)
+        step.add("note", "Unsaved steps taken back")
+        view = StepView(
+            step.row, step.now, step.settings, step.variables, step.event_rows, self._log
+        )
+        for listener in self._hooks.rewind_listeners:
+            step.write(step.run_hook(listener, view))
+
+    def _add(self, step: Step, row: AttachedRow, progress: Progress) -> None:
+        case, recorded = step.row, len(row.event_counts)
+        completions = progress.completions(recorded)
+        # Before the checkpoints, so that no alarm is raised for a case that is over.
+        if progress.ending:
+            self._external.forget(case.id)
+        elif completions and is_watched_for_silence(step.settings):
+            self._external.heard_of(case.process, [case.id])
+        counts = ["0"] * (len(progress.steps) // TOKEN_LENGTH - recorded)
+        told = self._told_before(step) if case.activity_count and not recorded else Counter()
+        last_task = max((each.number for each in completions if each.kind == "task"), default=None)
+        for done in completions:
+            row.has_manual_steps |= done.is_manual
+            if done.kind == "task" and told[done.name] > 0:
+                told[done.name] -= 1
+                continue
+            events = int(self._write(step, row, done))
+            if done.number == last_task:  # at the earlier ones, the case has moved on
+                events += (steered := self._checkpoint(step, done.element))
+                row.is_steered |= steered
+            counts[done.number - recorded] = str(events)
+        row.steps, row.places = progress.steps, " ".join(progress.places)
+        row.event_counts += "".join(counts)
+        self._attached.save_steps(row)
+        if progress.ending:
+            step.close(progress.ending, from_micros(max(progress.ended, case.started_at)))
+
+    def _told_before(self, step: Step) -> Counter[str]:
+        """The tasks that were imported or posted before the workflow was attached."""
+        history = self._log.events_of(step.row.id)
+        return Counter(event.activity for event in history if event.kind == "task")
+
+    def _write(self, step: Step, row: AttachedRow, done: Completion) -> bool:
+        """Whether it has left an event."""
+        data = done.data if done.kind == "task" else changes(done.data, step.variables)
+        if done.kind == "start":
+            self._begin(step, done, data)
+        is_named = done.kind != "edit" and (done.kind != "start" or done.name != done.element)
+        if is_named or data:
+            step.add(
+                "task" if done.kind == "task" else "event" if is_named else "edit",
+                done.name if is_named else WRITTEN,
+                data,
+                participant=done.participant,
+                at=from_micros(max(done.at, step.row.started_at)),
+                enabled=done.enabled and max(done.enabled, step.row.started_at),
+                element=done.element,
+                branch=self._branch(step, row, done) if done.branch else None,
+            )
+        step.variables.update(data)
+        return is_named or bool(data)
+
+    def _begin(self, step: Step, start: Completion, news: dict[str, Any]) -> None:
+        """The first variables may have been set after attaching, or only some given to `route`."""
+        if news:
+            self._external.restate_start(step.row.id, step.variables | news)
+        if start.at < step.row.started_at:
+            self._external.move_start(step.row.id, from_micros(start.at))
+            step.row.started_at = start.at
+
+    def _checkpoint(self, step: Step, element: str) -> bool:
+        """Whether its hooks set variables. These become one event, which belongs to the step."""
+        rows, before = step.event_rows, len(step.event_rows)
+        if not (steering := step.checkpoint()):
+            return False
+        rows[before:] = [each for each in rows[before:] if from_row(0, each).kind != "edit"]
+        step.add("edit", STEERING, steering, element=element)
+        step.write(steering)
+        return True
+
+    def _branch(self, step: Step, row: AttachedRow, done: Completion) -> str:
+        """Where the diagram is deployed, named as in our own cases, so that one model fits both."""
+        flows = {}
+        if row.diagram is None and (version := step.row.version):
+            definition = self._versions.definition(step.row.process, version, step.settings.stamp)
+            flows = {(flow.source, flow.target): flow.id for flow in definition.flows}
+        return "/".join(flows.get(way, way[1]) for way in done.branch)

@@ -1,0 +1,18 @@
+"""Follows and steers an application's own workflows, which run on SpiffWorkflow as it comes."""
+
+from engine_ext.spiff.stock.listening import Listener, check_workflow, listeners_of
+from engine_ext.spiff.stock.logbook import TOKEN_LENGTH, Completion, Logbook, Progress, Workflow
+from engine_ext.spiff.stock.outline import Outline, outline_of
+
+__all__ = [
+    "TOKEN_LENGTH",
+    "Completion",
+    "Listener",
+    "Logbook",
+    "Outline",
+    "Progress",
+    "Workflow",
+    "check_workflow",
+    "listeners_of",
+    "outline_of",
+]

@@ -1,0 +1,53 @@
+"""Variables on their way between an application's workflow and the engine."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from engine_ext.core import values
+from engine_ext.core.errors import InvalidInput
+
+LARGEST_VALUE = 2**20  # characters, as stored
+
+
+def changes(data: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies of what is new or different. What the engine cannot store is left out."""
+    changed = {}
+    for name, value in data.items():
+        if name not in before or not is_same(value, before[name]):
+            changed.update(_storable(name, value))
+    return changed
+
+
+def is_same(one: object, other: object) -> bool:
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except Exception:  # an array, say, which compares item by item
+        return False
+
+
+def is_serializable(value: object) -> bool:
+    """Whether SpiffWorkflow's own serializer can save it and read it back.
+
+    >>> is_serializable({"days": [1, 2]}), is_serializable(b"raw")
+    (True, False)
+    """
+    if isinstance(value, dict):
+        return "typename" not in value and all(map(is_serializable, value.values()))
+    if isinstance(value, list):
+        return all(map(is_serializable, value))
+    return value is None or isinstance(value, str | int | float | datetime | timedelta)
+
+
+def _storable(name: str, value: object) -> dict[str, Any]:
+    with suppress(InvalidInput, TypeError, ValueError, OverflowError, RecursionError):
+        try:
+            text = values.dumps({name: value})
+        except InvalidInput:  # such as a UUID, a tuple, a set or a dataclass
+            text = values.dumps({name: msgspec.json.decode(msgspec.json.encode(value))})
+        if len(text) <= LARGEST_VALUE:
+            return values.loads(text)
+    return {}
