@@ -5,12 +5,16 @@ from typing import Self
 
 from engine_ext.adaptation.actions import ActionRunner
 from engine_ext.adaptation.alarms import AlarmStore
+from engine_ext.adaptation.attached import AttachedAdaptations
 from engine_ext.adaptation.replays import OfficeReplays
 from engine_ext.adaptation.service import Adaptations
 from engine_ext.analysis.live.challengers import Challengers
 from engine_ext.analysis.live.jobs import AnalysisJobs
 from engine_ext.analysis.live.reading import HistoryReader
 from engine_ext.analysis.live.service import Analyses
+from engine_ext.attaching.enrolling import Enrolment
+from engine_ext.attaching.recording import Recorder
+from engine_ext.attaching.service import Attachments
 from engine_ext.core.clock import Clock, SystemClock
 from engine_ext.db import Durability, open_database
 from engine_ext.history.eraser import Eraser
@@ -32,6 +36,7 @@ from engine_ext.prediction.live.tracking import Tracking
 from engine_ext.prediction.live.training_jobs import TrainingJobs
 from engine_ext.routing.live.dispatch import Dispatcher
 from engine_ext.routing.live.service import Experiments
+from engine_ext.runtime.attached_cases import AttachedCases
 from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
@@ -122,7 +127,7 @@ class Engine:
         self.repairs = Repairs(store)
         self.deadlines = Deadlines(db, processes, versions, calendars, store, jobs, audit)
         external = ExternalCases(db, clock, processes, log, store, jobs, audit)
-        erased = ErasedKeys(db)
+        erased, attached = ErasedKeys(db), AttachedCases(db, log)
         self.posting = Posting(db, clock, processes, store, external, erased)
 
         # What has happened.
@@ -152,6 +157,11 @@ class Engine:
         self.experiments = Experiments(
             db, clock, processes, versions, log, followers, erasure, jobs, audit, ppis, dispatcher
         )
+        enrolment = Enrolment(
+            db, processes, versions, store, log, external, attached, erased, incidents, dispatcher
+        )
+        recorder = Recorder(db, versions, store, log, hooks, external, attached, followers)
+        self.attachments = Attachments(clock, versions, attached, enrolment, recorder, incidents)
         registry = Registry(db, clock, processes, audit)
         scoring = Scoring(db, clock, hooks, registry)
         tracking = Tracking(db, clock, log, hooks, erasure, jobs, incidents, registry)
@@ -163,12 +173,13 @@ class Engine:
         self.models = Models(db, processes, log, audit, ppis, *prediction)
         alarms = AlarmStore(db, clock, log)
         erasure.before_erasing(alarms.keep_totals)
+        adapting = AttachedAdaptations(versions, hooks, triggers, attached, alarms)
         moves = cases, tasks, messages, triggers, migration
-        actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms)
+        actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms, adapting)
         replays = OfficeReplays(db, clock, calendars, log, erasure, jobs, registry, alarms)
         running = processes, versions, store, external
         self.adaptations = Adaptations(
-            db, clock, *running, log, jobs, audit, *prediction, alarms, actions, replays
+            db, clock, *running, log, jobs, audit, *prediction, alarms, actions, replays, adapting
         )
         self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
         reader = HistoryReader(processes, versions, log, calendars, self.imports, ppis)
@@ -185,6 +196,7 @@ class Engine:
         worker.add_lane(jobs.run_due)
         worker.add_lane(jobs.run_leased, threads=32)
         worker.add_lane(self.imports.run_due)
+        worker.add_lane(self.attachments.run_due)
         worker.add_lane(followers.run_due)
         worker.add_lane(erasure.run_due)
 
@@ -193,6 +205,7 @@ class Engine:
         self.activate = versions.activate
         self.start = cases.start
         self.complete = tasks.complete
+        self.attach = self.attachments.attach
         self.instance = cases.get
         self.history = log.history
         self.migrate = migration.migrate
@@ -203,6 +216,7 @@ class Engine:
     def close(self, patience: float | None = PATIENCE) -> None:
         """Gives the work in hand so many seconds to finish. What is cut off runs again later."""
         self._worker.stop(patience)
+        self.attachments.run_due()
         self._step_times.save()
         self.db.close()
 

@@ -15,7 +15,8 @@ TABLES = {
     "work": "audit bulk_jobs bulk_uploads clock_mark incidents jobs",
     "runtime": """case_parties cases erased_keys event_drafts events external_cases hooks
                   known_groups message_catchers message_correlations messages posted_ids processes
-                  settings step_times task_parties triggers versions waits""",
+                  settings step_times task_parties triggers versions waits
+                  attached_cases attached_diagrams""",
     # The runtime writes cases and events as they happen; history answers for them afterwards.
     "history": """cases cursors draft_cases erased_ends erasure_cleanups events import_changes
                   imports""",

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from engine_ext.adaptation.alarms import Alarm, AlarmStore
+from engine_ext.adaptation.attached import AttachedAdaptations
 from engine_ext.adaptation.plan import Actions
 from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, EngineError, Unavailable
@@ -56,6 +57,7 @@ class ActionRunner:
     _jobs: Jobs
     _incidents: Incidents
     _alarms: AlarmStore
+    _attached: AttachedAdaptations
 
     def __post_init__(self) -> None:
         self._jobs.register(_ACT, self._act)
@@ -93,6 +95,7 @@ class ActionRunner:
                     self._alarms.update(case_id, status="too_late")
                 break
             try:
+                self._attached.require_possible(name, case_id)
                 with self._db.transaction():
                     perform(alarm, case)
                 has_acted = True

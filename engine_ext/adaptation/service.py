@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import ActionRunner, Handler, commands_for
 from engine_ext.adaptation.alarms import Alarm, AlarmStore, Grounds, Status
+from engine_ext.adaptation.attached import AttachedAdaptations
 from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, TunedPlan, raise_alarm
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.adaptation.replays import OfficeReplays
@@ -66,6 +67,7 @@ class Adaptations:
     _alarms: AlarmStore
     _actions: ActionRunner
     _replays: OfficeReplays
+    _attached: AttachedAdaptations
 
     def __post_init__(self) -> None:
         self._timers = DeadlineTimers(
@@ -77,6 +79,7 @@ class Adaptations:
             self._registry,
             self._scoring,
             self._alarms,
+            self._attached,
         )
         self._scoring.on_score(self._on_score)
         self._tracking.on_events(self._timers.follow)
@@ -157,7 +160,10 @@ class Adaptations:
         """
         with self._store.step(case_id, by) as step:
             asked = self._alarms.find(case_id)
-            too_late = asked and is_too_late_for(asked.actions, step.execution)
+            too_late = asked and (
+                is_too_late_for(asked.actions, step.execution)
+                or self._attached.is_too_late(asked.actions, step.row)
+            )
             alarm = self._answer(step, "too_late" if too_late else "adapted")
             if step.row.ended_at is not None:
                 raise Conflict(f"Case {case_id} is {step.row.status}; it is too late to adapt it.")
@@ -196,6 +202,7 @@ class Adaptations:
 
     def _put(self, process: str, plan: Plan, by: str | None) -> TunedPlan:
         registry = self._registry
+        self._attached.check(process, plan.actions)
         with self._db.transaction():
             self._processes.lock(process)
             if plan.seed is None:
@@ -257,6 +264,8 @@ class Adaptations:
             self._versions.definition(case.process, str(case.version), case.settings.stamp),
             [place],
         )
+        if event.element and not event.branch:
+            too_late |= self._attached.is_too_late(adaptation.plan.actions, case, event.element)
         return raise_alarm(
             adaptation,
             Grounds(cause="checkpoint", reason=reason, risk=risk, actions=adaptation.plan.actions),

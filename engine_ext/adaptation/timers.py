@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from engine_ext.adaptation.alarms import AlarmStore, Grounds
+from engine_ext.adaptation.attached import AttachedAdaptations
 from engine_ext.adaptation.deciding import ADAPTATION, TunedPlan, raise_alarm
 from engine_ext.adaptation.plan import Plan
 from engine_ext.adaptation.steering import is_too_late_for
@@ -48,6 +49,7 @@ class DeadlineTimers:
     _registry: Registry
     _scoring: Scoring
     _alarms: AlarmStore
+    _attached: AttachedAdaptations
 
     def __post_init__(self) -> None:
         self._jobs.register(_CHECK, self._check)
@@ -131,7 +133,8 @@ class DeadlineTimers:
                 model=model,
                 deadline=deadline,
                 now=now,
-                too_late=is_too_late_for(plan.actions, step.execution),
+                too_late=is_too_late_for(plan.actions, step.execution)
+                or self._attached.is_too_late(plan.actions, step.row),
             )
             step.write(step.run_hook(lambda: commands))
         return None

@@ -72,6 +72,7 @@ class Scoring:
         self._listeners: list[Listener] = []
         self._hooks.checkpoint(self.score, only_with=ACTIVE_MODEL)
         self._hooks.end(self.forget)
+        self._hooks.on_rewind(self._take_back)
         self._hooks.on_edit(self._follow_deadline)
 
     def on_score(self, listener: Listener) -> None:
@@ -113,6 +114,10 @@ class Scoring:
                 WHERE case_id = ? AND checkpoint = ?""",
             (*row.values(), case.id, checkpoint),
         )
+
+    def _take_back(self, case: CaseView) -> None:
+        sql = "DELETE FROM scores WHERE case_id = ? AND checkpoint > ?"
+        self._db.execute(sql, (case.id, case.activity_count))
 
     def forget(self, case: CaseView) -> None:
         if loaded := self._registry.loaded.get(case.process):

@@ -5,6 +5,7 @@ from typing import Any, cast, get_args
 
 from flask import g, render_template, request
 from markupsafe import Markup
+from msgspec.structs import replace
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
@@ -51,6 +52,9 @@ def show(case_id: int) -> str:
         overlays = overlays_of(case, history, definition)
         drawn = layout.diagram(engine.versions.diagram(case.process, case.version), overlays)
         names = {key: element.name for key, element in definition.elements.items()}
+    elif drawing := engine.attachments.drawing(case):
+        overlays = overlays_of(replace(case, waits=drawing.waits), history, drawing)
+        drawn = layout.diagram(drawing.bpmn, overlays)
     risks = engine.models.risks(case_id)
     shown = history if "all" in request.args else history[-_LATEST_EVENTS:]
     return process_page(

@@ -6,6 +6,7 @@ The history names tasks and events. The gateways and flows between them are work
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 
+from engine_ext.attaching.diagrams import Drawing
 from engine_ext.core.events import Event
 from engine_ext.core.model import Flow
 from engine_ext.diagrams import Overlays
@@ -15,7 +16,7 @@ from engine_ext.spiff import Definition
 _JOINS = ("parallelGateway", "inclusiveGateway")
 
 
-def overlays_of(case: Case, history: Iterable[Event], definition: Definition) -> Overlays:
+def overlays_of(case: Case, history: Iterable[Event], definition: Definition | Drawing) -> Overlays:
     steps = [
         event.element
         for event in history
@@ -40,7 +41,7 @@ def overlays_of(case: Case, history: Iterable[Event], definition: Definition) ->
 
 
 class _Trail:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition | Drawing) -> None:
         self.passed: set[str] = set()
         self._elements = definition.elements
         self._incoming: dict[str, list[Flow]] = defaultdict(list)
