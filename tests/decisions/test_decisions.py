@@ -2,7 +2,6 @@
 
 from datetime import date, datetime
 from decimal import Decimal
-from xml.sax.saxutils import escape
 
 import pytest
 from hypothesis import given
@@ -11,52 +10,7 @@ from lxml import etree
 
 from engine_ext.core.expressions import ExpressionError
 from engine_ext.spiff.decisions import read_decisions
-
-NAMESPACES = [
-    "http://www.omg.org/spec/DMN/20151101/dmn.xsd",
-    "http://www.omg.org/spec/DMN/20180521/MODEL/",
-    "https://www.omg.org/spec/DMN/20191111/MODEL/",
-    "https://www.omg.org/spec/DMN/20211108/MODEL/",
-    "https://www.omg.org/spec/DMN/20230324/MODEL/",
-]
-Y = '<output name="y"/>'
-
-
-def cell(tag, text, attributes=""):
-    return f"<{tag} {attributes}><text>{escape(text)}</text></{tag}>"
-
-
-def table(rows, attributes="", inputs=("x",), outputs=Y, kind="string"):
-    columns = "".join(
-        f"<input>{cell('inputExpression', text, f'typeRef={kind!r}')}</input>" for text in inputs
-    )
-    rules = "".join(
-        f'<rule id="r{number}">'
-        + "".join(cell("inputEntry", text) for text in row[: len(inputs)])
-        + "".join(cell("outputEntry", text) for text in row[len(inputs) :])
-        + "</rule>"
-        for number, row in enumerate(rows, 1)
-    )
-    return f"<decisionTable {attributes}>{columns}{outputs}{rules}</decisionTable>"
-
-
-def decision(logic, key="d", needs=(), name=""):
-    links = "".join(
-        f'<informationRequirement><requiredDecision href="#{need}"/></informationRequirement>'
-        for need in needs
-    )
-    return f'<decision id="{key}" name="{name}">{links}{logic}</decision>'
-
-
-def read(body, namespace=NAMESPACES[2], **options):
-    root = etree.fromstring(f'<definitions xmlns="{namespace}">{body}</definitions>')
-    return read_decisions(root, "rules.dmn", **options)
-
-
-def decide(logic, **variables):
-    decisions, problems = read(decision(logic))
-    assert problems == []
-    return decisions["d"].decide(variables)
+from tests.decisions.files import NAMESPACES, cell, decide, decision, read, table
 
 
 @pytest.mark.parametrize(
@@ -197,11 +151,6 @@ def test_text_is_read_as_the_inputs_declared_type():
     assert decide(table([("false", "1")], kind="boolean"), x="False").result == 1
 
 
-def test_one_python_cell_makes_its_neighbours_python():
-    assert decide(table([("true", "xs[1]")]), x=True, xs=[1, 2]).result == 1
-    assert decide(table([("True", "xs[1]")]), x=True, xs=[1, 2]).result == 2
-
-
 @pytest.mark.parametrize(
     ("note", "label"),
     [
@@ -246,7 +195,7 @@ def test_all_problems_are_listed_by_element():
         "t": "hit policy",
         "unranked": "highest priority",
         "groovy": "not supported",
-        "boxed": "invocation",
+        "boxed": "knowledge model",
         "empty": "neither",
         "orphan": "absent",
     }

@@ -3,7 +3,7 @@
 import ast
 import copy
 import decimal
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, time
@@ -12,14 +12,17 @@ from typing import Any, Literal
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.expressions import feel as feel_parser
 from engine_ext.core.expressions import juel, python
-from engine_ext.core.expressions.evaluator import Evaluator, MissingVariable
-from engine_ext.core.expressions.feel_operators import Months
+from engine_ext.core.expressions.evaluator import Evaluator, MissingVariable, Visible
+from engine_ext.core.expressions.feel import Setting
+from engine_ext.core.expressions.feel_time import Months, write_moment, zone_name
 from engine_ext.core.expressions.limits import MAX_SOURCE, SMALL, Refused
 from engine_ext.core.expressions.nodes import INPUT, check_nesting, free_names
 from engine_ext.core.expressions.operators import describe
 from engine_ext.core.expressions.trusted import FullPython
 
 Language = Literal["python", "juel", "feel"]
+
+_USUAL, _CAMUNDA_8 = Setting(), Setting("camunda8")
 
 
 class ExpressionError(EngineError):
@@ -31,14 +34,21 @@ class ExpressionError(EngineError):
 class Expression:
     """`names` are the variables that it reads, outside FEEL's filters."""
 
-    __slots__ = ("_full", "_tree", "language", "names", "text")
+    __slots__ = ("_full", "language", "lenient", "names", "text", "tree")
 
     def __init__(
-        self, text: str, language: Language, tree: ast.expr | None, full: FullPython | None = None
+        self,
+        text: str,
+        language: Language,
+        tree: ast.expr | None,
+        full: FullPython | None = None,
+        *,
+        lenient: bool = False,
     ) -> None:
         self.text = text
         self.language = language
-        self._tree = tree
+        self.lenient = lenient  # as in Camunda 8, a missing variable or wrong type is only null
+        self.tree = tree
         self._full = full
         if tree is not None:
             check_nesting(tree)
@@ -48,16 +58,18 @@ class Expression:
         return f"Expression({self.text!r})"
 
     def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> Any:
-        value = self._value(variables, now)
+        value = self.value(variables, now)
         return value if type(value) in SMALL else self._attempt(storable, value)
 
     def test(self, variables: Mapping[str, Any], now: datetime | None = None) -> bool:
         """Python takes any value's truth. `${…}` and FEEL must give true or false."""
-        value = self._value(variables, now)
+        value = self.value(variables, now)
         if type(value) is bool or self.language == "python":
             return bool(value)
         if self.language == "juel" and str(value).lower() in ("true", "false"):
             return juel.to_boolean(value)
+        if value is None and self.lenient:  # null decides nothing: find what caused it
+            return compile_expression(self.text, feel=True).test(variables, now)
         if value is None:
             self.require(variables)
         raise self._failure(TypeError(f"it gave {describe(value)}, not true or false"))
@@ -71,16 +83,21 @@ class Expression:
         self, value: Any, variables: Mapping[str, Any], now: datetime | None = None
     ) -> bool:
         """Whether a value passes these unary tests."""
-        result = self._value(variables, now, {INPUT: value})
+        result = self.value(variables, now, {INPUT: value})
         return result is True or (self.language == "python" and bool(result))
 
-    def _value(self, variables: Mapping[str, Any], now: datetime | None, given: Any = None) -> Any:
-        if self._tree is not None:
+    def value(self, variables: Mapping[str, Any], now: datetime | None, given: Any = None) -> Any:
+        """Unlike `evaluate`, it keeps a time of day or a span of months as what it is."""
+        if type(self.tree) is ast.Constant:  # as most outputs of a table are
+            return self.tree.value
+        if self.tree is not None:
             evaluator = Evaluator(variables, now)
             if given:
                 evaluator.written = given
             try:
-                return evaluator.value_of(self._tree)
+                if type(variables) is Visible:
+                    return evaluator.value_within(variables.caller, self.tree)
+                return evaluator.value_of(self.tree)
             except Exception as error:
                 if not (self._full and isinstance(error, Refused)):
                     raise self._failure(error) from None
@@ -124,26 +141,30 @@ class Script:
         return _failure(f"Line {line} of the script, {_quote(source)},", error)
 
 
-def compile_expression(text: str, *, trusted: bool = False, feel: bool = False) -> Expression:
+def compile_expression(
+    text: str, *, trusted: bool = False, feel: bool = False, lenient: bool = False
+) -> Expression:
     """Python; or `${…}`, or FEEL after `=`, told apart by how the text begins.
 
-    `feel` reads text without a prefix as FEEL. Raises InvalidInput.
+    `feel` reads text without a prefix as FEEL. With `lenient`, FEEL after `=` gives null for a
+    value of the wrong type, as Camunda 8 does. Raises InvalidInput.
     """
     text = text.strip()
     with _reading(text):
         if text.startswith("="):
-            return Expression(text, "feel", feel_parser.parse(text[1:]))
+            setting = _CAMUNDA_8 if lenient else _USUAL
+            return _feel(text, feel_parser.parse(text[1:], setting), setting)
         if juel.OPENING.match(text):
             return Expression(text, "juel", juel.parse(text))
         if feel:
-            return Expression(text, "feel", feel_parser.parse(text))
+            return Expression(text, "feel", feel_parser.parse(text, _USUAL))
         try:
             tree = python.parse_expression(text)
         except SyntaxError:
             if juel.OPENING.search(text):
                 return Expression(text, "juel", juel.parse(text))
             if "getDataObject(" in text:  # XPath's comparisons read like FEEL's
-                return Expression(text, "feel", feel_parser.parse(text))
+                return Expression(text, "feel", feel_parser.parse(text, _USUAL))
             raise
         if "#{" in text and "#{" not in ast.unparse(tree):  # not a comment: `PT#{hours}H`
             return Expression(text, "juel", juel.parse(text))
@@ -156,16 +177,15 @@ def compile_cell(
     *,
     tested: str | None = None,
     trusted: bool = False,
-    names: Collection[str] = (),
+    setting: Setting = _USUAL,
 ) -> Expression:
     """A decision table's cell, strictly in one language.
 
     With `tested`, a second name for `?`, the cell holds unary tests: call `accepts`.
-    `names` are FEEL names that could not be told from the syntax alone.
     """
     text = text.strip()
     with _reading(text):
-        if language == "juel" or juel.OPENING.match(text):
+        if language == "juel":
             tree = juel.parse(text if juel.OPENING.match(text) else f"${{{text}}}")
             for node in ast.walk(tree):
                 if isinstance(node, ast.Name) and node.id == tested:
@@ -175,10 +195,12 @@ def compile_cell(
             tree = python.parse_tests(text) if tested else python.parse_expression(text)
             return Expression(text, "python", *_python(tree, trusted))
         if tested:
-            return Expression(
-                text, "feel", feel_parser.parse_tests(text, names=names, alias=tested)
-            )
-        return Expression(text, "feel", feel_parser.parse(text, strict=True, names=names))
+            return _feel(text, feel_parser.parse_tests(text, setting, tested), setting)
+        return _feel(text, feel_parser.parse(text, setting, strict=True), setting)
+
+
+def _feel(text: str, tree: ast.expr, setting: Setting) -> Expression:
+    return Expression(text, "feel", tree, lenient=setting.dialect == "camunda8")
 
 
 def compile_script(text: str, *, trusted: bool = False) -> Script:
@@ -233,6 +255,8 @@ def storable(value: Any) -> Any:
             value = sorted(value, key=repr)
     if isinstance(value, list | tuple):
         return [storable(item) for item in value]
+    if isinstance(value, time) and zone_name(value):
+        return write_moment(value)
     return str(value) if isinstance(value, time | Months) else value
 
 

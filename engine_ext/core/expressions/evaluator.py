@@ -1,19 +1,22 @@
 """The one evaluator behind every language. It changes no value in place."""
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from simpleeval import EvalWithCompoundTypes
 
 from engine_ext.core.clock import SystemClock
+from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import nodes
 from engine_ext.core.expressions.feel_operators import as_list, path
 from engine_ext.core.expressions.functions import attribute
 from engine_ext.core.expressions.limits import (
+    ITEM,
     MAX_COLLISIONS,
     MAX_WORK,
     SMALL,
@@ -29,11 +32,31 @@ from engine_ext.core.expressions.limits import (
 from engine_ext.core.expressions.operators import NUMBERS, OPERATORS, describe, subscript
 
 _BY_ITEM = 4  # work on a list that goes item by item in Python costs more than a copy
+_CELL = 4 * STEP  # the work of looking at a table's cell, without that of its expression
+_MISFITS = (TypeError, ValueError, ArithmeticError, InvalidInput)
 
 
 class MissingVariable(LookupError):
     def __init__(self, name: str) -> None:
         super().__init__(f"the variable {name!r} is not set")
+
+
+class Visible(ChainMap[str, Any]):
+    """The names that an embedded table sees. Its cells' work counts towards that of `caller`."""
+
+    caller: "Evaluator"
+
+    @classmethod
+    def bounding(cls, variables: Mapping[str, Any], now: datetime | None) -> "Visible":
+        """The same names, for several expressions that share one limit."""
+        if isinstance(variables, Visible):
+            return variables
+        visible = cls(cast("dict[str, Any]", variables))
+        visible.caller = Evaluator(variables, now)
+        return visible
+
+    def spend_on_cell(self, count: int = 1) -> None:
+        self.caller._spend(_CELL * count)
 
 
 class Evaluator(EvalWithCompoundTypes):
@@ -52,6 +75,12 @@ class Evaluator(EvalWithCompoundTypes):
         self.written: dict[str, Any] = {}  # by the script, or by the loop that is running
         self._now = now
         self._sizes: dict[int, tuple[int, Any]] = {}
+
+    def value_within(self, caller: "Evaluator", tree: ast.expr) -> Any:
+        self._spend = caller._spend  # type: ignore[method-assign]
+        self._sizes = caller._sizes
+        self._spend(_work_of(tree) + _CELL)
+        return self._used(self._eval(tree))
 
     def _eval(self, node: ast.AST) -> Any:
         return _HANDLERS[type(node)](self, node)
@@ -120,18 +149,42 @@ class Evaluator(EvalWithCompoundTypes):
         return True
 
     def _eval_apply(self, node: nodes.Apply) -> Any:
-        args = [self._eval(argument) for argument in node.args]
-        if node.looks_up:
-            if len(args) > 1 and not isinstance(node.args[1], ast.Constant):
-                self._used(args[1])
-            return node.function(*args)
-        for argument in args:
-            if type(argument) not in SMALL:
-                self._used(argument, node.effort if type(argument) is str else _BY_ITEM)
-        if not node.keywords:
-            return self._made(node.function(*args))
-        named = {str(word.arg): self._used(self._eval(word.value)) for word in node.keywords}
-        return self._made(node.function(*args, **named))
+        try:
+            args = []
+            for each in node.args:  # the evaluator's hottest loop, so it spares itself a call
+                kind = type(each)
+                args.append(each.value if kind is ast.Constant else _HANDLERS[kind](self, each))  # type: ignore[attr-defined]
+            if node.looks_up:
+                if len(args) > 1 and not isinstance(node.args[1], ast.Constant):
+                    self._used(args[1])
+                return node.function(*args)
+            for argument in args:
+                if type(argument) not in SMALL:
+                    self._used(argument, node.effort if type(argument) is str else _BY_ITEM)
+            if not node.keywords:
+                return self._made(node.function(*args))
+            named = {str(word.arg): self._used(self._eval(word.value)) for word in node.keywords}
+            return self._made(node.function(*args, **named))
+        except _MISFITS:
+            if not node.or_null:
+                raise
+            self._spend(10 * STEP)
+            return None
+
+    def _eval_invoke(self, node: nodes.Invoke) -> Any:
+        given = dict(zip(node.function.parameters, map(self._eval, node.args), strict=True))
+        self._spend(_work_of(node.function.body) + 2 * STEP)
+        outer, self.names, self.written = (self.names, self.written), {}, given
+        try:
+            return self._eval(node.function.body)
+        finally:
+            self.names, self.written = outer
+
+    def _eval_embedded(self, node: nodes.Embedded) -> Any:
+        self._spend(_CELL * (2 + node.cells))
+        visible = Visible(self.written, cast("dict[str, Any]", self.names))
+        visible.caller = self
+        return self._made(node.decide(visible, self._now))
 
     def _eval_subscript(self, node: ast.Subscript) -> Any:
         item = subscript(self._eval(node.value), self._used(self._eval(node.slice)))
@@ -159,7 +212,12 @@ class Evaluator(EvalWithCompoundTypes):
         owner = self._eval(node.owner)
         if type(owner) is dict:
             return owner.get(node.key)
-        return self._used(path(self._used(owner), node.key))
+        try:
+            return self._used(path(self._used(owner), node.key))
+        except LookupError:
+            if not node.or_null:
+                raise
+            return None
 
     def _eval_filter(self, node: nodes.Filter) -> Any:
         items = self._eval(node.items)
@@ -207,6 +265,15 @@ class Evaluator(EvalWithCompoundTypes):
                 return self._made([self._eval(node.elt) for _ in rounds])
             entries = ((self._used(self._eval(node.key)), self._eval(node.value)) for _ in rounds)
             return self._made(make_dict(entries))
+
+    def _eval_accumulation(self, node: nodes.Accumulation) -> Any:
+        results: list[Any] = []
+        with self._inner_scope() as scope:
+            for _ in self._rounds(node.generators, _work_of(node)):
+                self._spend(ITEM * len(results))
+                scope["partial"] = results.copy()
+                results.append(self._eval(node.elt))
+        return self._made(results)
 
     def _rounds(self, loops: list[ast.comprehension], work: int) -> Iterator[None]:
         loop, inner = loops[0], loops[1:]
@@ -309,6 +376,9 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], Any]] = {
     ast.ListComp: Evaluator._eval_comprehension,
     ast.DictComp: Evaluator._eval_comprehension,
     nodes.Apply: Evaluator._eval_apply,
+    nodes.Accumulation: Evaluator._eval_accumulation,
+    nodes.Invoke: Evaluator._eval_invoke,
+    nodes.Embedded: Evaluator._eval_embedded,
     nodes.Now: Evaluator._eval_now,
     nodes.NameOrNull: Evaluator._eval_name_or_null,
     nodes.IsSet: lambda self, node: node.id in self.names,

@@ -2,20 +2,27 @@
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, NoReturn
 
 from engine_ext.core.expressions import feel_operators as feel
-from engine_ext.core.expressions.feel_functions import FUNCTIONS, TYPES, function, temporal
+from engine_ext.core.expressions.feel_dialects import RULES, Dialect
+from engine_ext.core.expressions.feel_functions import TYPES
+from engine_ext.core.expressions.feel_signatures import Signature
+from engine_ext.core.expressions.feel_time import kind_written
+from engine_ext.core.expressions.feel_trees import conditional, invocation, loop, looping
 from engine_ext.core.expressions.limits import SMALL, Refused
 from engine_ext.core.expressions.nodes import (
     INPUT,
     Apply,
     Closure,
     Filter,
+    Invoke,
     Junction,
+    Knowledge,
     Let,
     NameOrNull,
     Now,
@@ -27,41 +34,45 @@ _KEYWORDS = {"and", "or", "not", "in", "between", "instance", "if", "then", "els
 _KEYWORDS |= {"for", "return", "some", "every", "satisfies", "function", "true", "false", "null"}
 _LITERALS = {"true": True, "false": False, "null": None}
 _PYTHON_LITERALS = {"True": True, "False": False, "None": None}
-_SUMS = {"+": feel.add, "-": feel.subtract}
 _PRODUCTS = {"*": feel.multiply, "/": feel.divide}
 
 
 @lru_cache(maxsize=64)
-def _any_of(names: frozenset[str]) -> re.Pattern[str]:
+def _any_of(names: frozenset[str], called: bool = False) -> re.Pattern[str]:
     longest_first = sorted(names, key=len, reverse=True)
     spelled = (r"\s+".join(map(re.escape, name.split())) for name in longest_first)
-    return re.compile(f"(?:{'|'.join(spelled) or '(?!)'})(?!\\w)")
+    return re.compile(f"(?:{'|'.join(spelled) or '(?!)'})(?!\\w)" + r"(?=\s*\()" * called)
 
 
-_FUNCTION = re.compile(_any_of(frozenset({*FUNCTIONS, "now", "today"})).pattern + r"(?=\s*\()")
-_TYPE = _any_of(frozenset(TYPES))
+_FUNCTION = _any_of(frozenset({*RULES["usual"].functions, "now", "today"}), called=True)
+_ARGUMENT = re.compile(r"[^\W\d][\w ]{0,100}:(?!getDataObject)")
+_TYPE = _any_of(frozenset({*TYPES, "Any"}))
 
 
-def parse(text: str, *, strict: bool = False, names: Collection[str] = ()) -> ast.expr:
-    """`strict` refuses Python's spellings. `names` may hold keywords: `Years in business`."""
-    parser = _FeelParser(text, strict, names)
-    node = parser.expression()
-    parser.expect_end()
-    return node
+class Setting(NamedTuple):
+    """What the text alone does not tell."""
+
+    dialect: Dialect = "usual"
+    names: Collection[str] = ()  # they may hold keywords: `Years in business`
+    functions: Mapping[str, Knowledge] = {}
 
 
-def parse_tests(text: str, *, names: Collection[str] = (), alias: str = INPUT) -> ast.expr:
+def parse(text: str, setting: Setting, *, strict: bool = False) -> ast.expr:
+    """`strict` refuses Python's spellings."""
+    parser = _FeelParser(text, strict, setting)
+    return parser.finish(parser.expression())
+
+
+def parse_tests(text: str, setting: Setting, alias: str = INPUT) -> ast.expr:
     """A decision table's cell: `< 10`, `[1..5]`, `"a", "b"`, `not(3)` or `? > limit`."""
-    parser = _FeelParser(text, True, names, alias)
+    parser = _FeelParser(text, True, setting, alias)
     if parser.token.text == "not" and parser.peek().text == "(":
         parser.take(), parser.take()
         node = _either(parser.listed(parser.unary_test, ")"))
         if parser.token.kind == "end":
-            return Apply(feel.negate, node, looks_up=True)
+            return parser.finish(Apply(feel.negate, node, looks_up=True))
         parser.move_to(0)  # `not(…) and …` is an ordinary expression
-    tests = parser.separated(parser.unary_test, ",")
-    parser.expect_end()
-    return _either(tests)
+    return parser.finish(_either(parser.separated(parser.unary_test, ",")))
 
 
 def _either(tests: list[ast.expr]) -> ast.expr:
@@ -72,27 +83,46 @@ def _name(name: str) -> ast.expr:
     return NameOrNull(name, ast.Load())
 
 
-def _folded(calculate: Callable[..., Any], args: Iterable[ast.expr]) -> ast.expr:
-    """A literal such as `date("2030-01-31")` is read once, and refused at once if it is wrong."""
-    args = list(args)
-    values = [argument.value for argument in args if isinstance(argument, ast.Constant)]
-    return ast.Constant(calculate(*values)) if len(values) == len(args) else Apply(calculate, *args)
-
-
-def _compared(symbol: str, left: ast.expr, right: ast.expr) -> ast.expr:
-    # Against null or a number, the size of the other side costs nothing.
-    quick = isinstance(right, ast.Constant) and type(right.value) in SMALL
-    return Apply(feel.COMPARISONS[symbol], left, right, looks_up=quick)
+def _miscalled(message: str) -> NoReturn:
+    raise TypeError(message)
 
 
 class _FeelParser(Lexer):
-    def __init__(self, text: str, strict: bool, names: Collection[str], alias: str = INPUT) -> None:
+    def __init__(self, text: str, strict: bool, setting: Setting, alias: str = INPUT) -> None:
         super().__init__(text)
         self._alias = alias
+        self._is_standard = setting.dialect == "standard"
         self._strict = strict
-        self._known = _any_of(frozenset(name for name in names if name.strip()))
+        self._setting = setting
+        self._rules = RULES[setting.dialect]
+        self._known = _any_of(frozenset(name for name in setting.names if name.strip()))
+        self._own_function = _any_of(frozenset(setting.functions), called=True)
         self._inputs_read = 0
         self._in_range_end = False
+
+    def finish(self, tree: ast.expr) -> ast.expr:
+        self.expect_end()
+        if self._setting.dialect == "camunda8":
+            sources = set()  # what a loop runs over: where that fails, the whole loop is null
+            for node in ast.walk(tree):
+                if isinstance(node, ast.comprehension):
+                    sources.add(node.iter)
+                elif isinstance(node, Apply | Path):
+                    node.or_null = node not in sources
+        return tree
+
+    def _compared(self, symbol: str, left: ast.expr, right: ast.expr) -> ast.expr:
+        # Against null or a number, the size of the other side costs nothing.
+        quick = isinstance(right, ast.Constant) and type(right.value) in SMALL
+        return Apply(self._rules.comparisons[symbol], left, right, looks_up=quick)
+
+    def _folded(self, calculate: Callable[..., Any], args: list[ast.expr]) -> ast.expr:
+        """A literal such as `date("2030-01-31")` is read once, and refused at once if wrong."""
+        values = [argument.value for argument in args if isinstance(argument, ast.Constant)]
+        if len(values) == len(args):
+            with suppress(*(() if self._is_standard else (TypeError,))):
+                return ast.Constant(calculate(*values))
+        return Apply(calculate, *args)
 
     def _as_in_python(self, advice: str) -> None:
         if self._strict:
@@ -105,14 +135,14 @@ class _FeelParser(Lexer):
         return " ".join(found[0].split()) if found else None
 
     def unary_test(self, value: Callable[[], ast.expr] | None = None) -> ast.expr:
-        if self.token.text in feel.COMPARISONS:
-            return _compared(self.take(), _name(INPUT), self._sum())
+        if self.token.text in self._rules.comparisons:
+            return self._compared(self.take(), _name(INPUT), self._sum())
         before = self._inputs_read
         node = (value or self.expression)()
         if value or isinstance(node, ast.Constant | ast.Name):
             literal = isinstance(node, ast.Constant)
-            return Apply(feel.satisfies, _name(INPUT), node, looks_up=literal)
-        return node if self._inputs_read > before else Apply(feel.passes, _name(INPUT), node)
+            return Apply(self._rules.satisfies, _name(INPUT), node, looks_up=literal)
+        return node if self._inputs_read > before else Apply(self._rules.passes, _name(INPUT), node)
 
     def expression(self) -> ast.expr:
         outer, self._in_range_end = self._in_range_end, False
@@ -131,46 +161,48 @@ class _FeelParser(Lexer):
         node = self._sum()
         if self.accept("=="):
             self._as_in_python("compare with '='")
-            return _compared("=", node, self._sum())
-        if self.token.text in feel.COMPARISONS:
-            return _compared(self.take(), node, self._sum())
+            return self._compared("=", node, self._sum())
+        if self.token.text in self._rules.comparisons:
+            return self._compared(self.take(), node, self._sum())
         if self.accept("between"):
             low = self._sum()
             self.expect("and")
-            return Apply(feel.satisfies, node, _folded(feel.Range, [low, self._sum()]))
+            return Apply(self._rules.satisfies, node, self._folded(feel.Range, [low, self._sum()]))
         if self.accept("in"):
             return self._membership(node)
         if self.accept("instance"):
             self.expect("of")
-            kinds = TYPES[self._accept_match(_TYPE) or self.fail("a type")]
+            if (name := self._accept_match(_TYPE) or self.fail("a type")) == "Any":
+                return Apply(lambda value: value is not None, node, looks_up=True)
+            kinds = TYPES[name]
             return Apply(lambda value: type(value) in kinds, node, looks_up=True)
         return node
 
     def _membership(self, value: ast.expr) -> ast.expr:
-        if self.token.text == INPUT:
+        if self.token.text == INPUT and not self._is_standard:
             self._as_in_python("write list contains(?, …)")
         if not self.accept("("):
             return _tested(value, [self.unary_test(self._sum)])
-        if self.token.text in feel.COMPARISONS:
+        if self.token.text in self._rules.comparisons:
             tests = [self.unary_test()]
         else:
             first = self.expression()
             if self.token.text == "..":
-                return Apply(feel.satisfies, value, self._range("(", first))
-            tests = [Apply(feel.satisfies, _name(INPUT), first)]
+                return Apply(self._rules.satisfies, value, self._range("(", first))
+            tests = [Apply(self._rules.satisfies, _name(INPUT), first)]
         while self.accept(","):
             tests.append(self.unary_test(self.expression))
         self.expect(")")
         return _tested(value, tests)
 
     def _sum(self) -> ast.expr:
-        return self.chain(_SUMS, lambda: self.chain(_PRODUCTS, self._power))
+        return self.chain(self._rules.sums, lambda: self.chain(_PRODUCTS, self._power))
 
     def _power(self) -> ast.expr:
         return self.chain({"**": feel.power}, self._signed)
 
     def _signed(self) -> ast.expr:
-        return _folded(feel.negative, [self._signed()]) if self.accept("-") else self._path()
+        return self._folded(feel.negative, [self._signed()]) if self.accept("-") else self._path()
 
     def _path(self) -> ast.expr:
         node = self._primary()
@@ -180,7 +212,8 @@ class _FeelParser(Lexer):
             elif self.token.text == "[" and not self._closes_range():
                 self.take()
                 selector = self.expression()
-                if isinstance(selector, ast.Constant) and selector.value in (0, ""):
+                is_zero = isinstance(selector, ast.Constant) and repr(selector.value) == "0"
+                if is_zero and not self._is_standard:
                     self._as_in_python("lists start at 1")
                 if isinstance(selector, ast.Constant) and isinstance(selector.value, str):
                     raise SyntaxError("read a key as a.b, or with get value()")
@@ -202,10 +235,12 @@ class _FeelParser(Lexer):
             if text.startswith("'"):
                 self._as_in_python("put text in double quotes")
             return ast.Constant(self.string())
+        if name := self._accept_match(self._own_function):
+            return self._invoke(name)
         if name := self._accept_match(_FUNCTION):
             return self._call(name)
         if name := self._accept_match(self._known):
-            return _name(self._words(name))
+            return self._named(self._words(name))
         if text in _FORMS:
             self.take()
             return _FORMS[text](self, text)
@@ -220,11 +255,18 @@ class _FeelParser(Lexer):
             self.take(), self.take()  # XPath's prefix, as in bpmn:getDataObject('approved')
         name = self._words()
         if not self.accept("("):
-            return self._input(name) if name == self._alias else _name(name)
+            return self._input(name) if name == self._alias else self._named(name)
         if name != "getDataObject" or self.token.kind != "string":
             raise Refused(f"there is no function {name}()")
         name = self.string()
         self.expect(")")
+        return _name(name)
+
+    def _named(self, name: str) -> ast.expr:
+        if function := self._setting.functions.get(name):  # as in `sort(xs, by age)`
+            return Closure(
+                function.parameters, Invoke(function, [*map(_name, function.parameters)])
+            )
         return _name(name)
 
     def _words(self, *words: str, after_dot: bool = False) -> str:
@@ -245,28 +287,64 @@ class _FeelParser(Lexer):
             words += (self.take(),)
         return " ".join(words)
 
+    def _invoke(self, name: str) -> ast.expr:
+        function = self._setting.functions[name]
+        names, args = self._arguments(self.expression)
+        if not names and len(args) != len(function.parameters):
+            raise SyntaxError(f"{name}() takes ({', '.join(function.parameters)})")
+        return invocation(
+            name, function, dict(zip(names or function.parameters, args, strict=True))
+        )
+
     def _call(self, name: str) -> ast.expr:
-        self.expect("(")
-        args = self.listed(self._closure if name == "sort" else self._argument, ")")
+        takes_function = name in ("sort", "list replace")
+        names, args = self._arguments(self._closure if takes_function else self.expression)
         if bool(args) == (name in ("now", "today")):
             raise SyntaxError(f"{name}() takes {'no' if args else 'at least one'} argument")
         if not args:
             return Now() if name == "now" else Apply(datetime.date, Now())
-        if name in ("date", "time", "date and time", "duration"):
-            return _folded(function(name), args)
-        if name in ("split", "replace", "extract"):
-            return Apply(function(name), *args, effort=100)
-        return Apply(function(name), *args, looks_up=name in ("count", "is empty", "is defined"))
+        choices = self._rules.functions[name]
+        for signature in choices:
+            if names and signature.takes_names(names):
+                ordered = [args[names.index(each)] for each in signature.parameters[: len(names)]]
+                return self._applied(signature, ordered)
+            if not names and signature.takes(len(args)):
+                return self._applied(signature, args)
+        wanted = f"{name}() takes " + " or ".join(f"({', '.join(s.parameters)})" for s in choices)
+        if names or self._is_standard:
+            raise SyntaxError(wanted)
+        return Apply(partial(_miscalled, wanted))  # Camunda deploys this
 
-    def _argument(self) -> ast.expr:
-        node = self.expression()
-        if self.token.text == ":":
-            raise SyntaxError("give a function's arguments by position, without names")
-        return node
+    def _applied(self, signature: Signature, args: list[ast.expr]) -> ast.expr:
+        name, call = signature.name, signature.call
+        if name in ("date", "time", "date and time", "duration"):
+            return self._folded(call, args)
+        by_pattern = name in ("matches", "split", "replace", "extract")
+        if by_pattern and self._is_standard:  # refuses a pattern that RE2 cannot run
+            self._folded(call, [ast.Constant(""), *args[1:]])
+        if by_pattern and name != "matches":
+            return Apply(call, *args, effort=100)
+        return Apply(call, *args, looks_up=name in ("count", "is empty", "is defined"))
+
+    def _arguments(self, value: Callable[[], ast.expr]) -> tuple[list[str], list[ast.expr]]:
+        """Their names, if they have any, and their values."""
+        names: list[str] = []
+
+        def argument() -> ast.expr:
+            name = self._accept_match(_ARGUMENT)
+            if name:
+                names.append(name.removesuffix(":").strip())
+            return value()
+
+        self.expect("(")
+        args = self.listed(argument, ")")
+        if names and len(set(names)) != len(args):
+            raise SyntaxError("give each argument a name of its own, or give none a name")
+        return names, args
 
     def _closure(self) -> ast.expr:
         if not self.accept("function"):
-            return self._argument()
+            return self.expression()
         self.expect("(")
         return Closure(self.listed(self._words, ")"), self.expression())
 
@@ -277,7 +355,8 @@ class _FeelParser(Lexer):
     def _temporal(self, _: str) -> ast.expr:
         if self.token.kind != "string":
             self.fail("a date, time or duration in quotes")
-        return ast.Constant(temporal(self.string()))
+        text = self.string()
+        return ast.Constant(self._rules.functions[kind_written(text)][0].call(text))
 
     def _bracketed(self, opening: str) -> ast.expr:
         if opening == "[" and self.accept("]"):
@@ -298,10 +377,12 @@ class _FeelParser(Lexer):
         high = self._sum()
         self._in_range_end = outer
         included = opening == "[", self.expect("]", ")", "[") == "]"
-        return _folded(feel.Range, [low, high, *map(ast.Constant, included)])
+        return self._folded(feel.Range, [low, high, *map(ast.Constant, included)])
 
     def _context(self, _: str) -> ast.expr:
         entries = self.listed(self._entry, "}")
+        if self._is_standard and len(dict(entries)) < len(entries):
+            raise SyntaxError("a context cannot have the same key twice")
         return Let([key for key, _ in entries], [value for _, value in entries], None)
 
     def _entry(self) -> tuple[str, ast.expr]:
@@ -310,29 +391,27 @@ class _FeelParser(Lexer):
         return key, self.expression()
 
     def _conditional(self, _: str) -> ast.expr:
-        test = ast.Compare(self.expression(), [ast.Is()], [ast.Constant(True)])
+        test = self.expression()
         self.expect("then")
         chosen = self.expression()
         self.expect("else")
         otherwise = self._conditional("if") if self.accept("if") else self.expression()
-        return ast.IfExp(test, chosen, otherwise)
+        return conditional(test, chosen, otherwise)
 
     def _loop(self, word: str) -> ast.expr:
         loops: list[ast.comprehension] = []
         while not loops or self.accept(","):
-            target = ast.Name(self._words(), ast.Store())
+            name = self._words()
             self.expect("in")
             start, items = self.token.start, self.expression()
             if self.accept(".."):
                 items = Apply(feel.count_from, items, self.expression())
-            written = ast.Constant(self.text[start : self.token.start].strip()[:60])
-            items = Apply(feel.loop_items, items, written, looks_up=True)
-            loops.append(ast.comprehension(target, items, [], 0))
+            loops.append(looping(name, items, self.text[start : self.token.start].strip()[:60]))
         self.expect("return" if word == "for" else "satisfies")
-        results = ast.ListComp(self.expression(), loops)
-        if word == "for":
-            return results
-        return Apply(function("any" if word == "some" else "all"), results)
+        node = loop(word, loops, self.expression())
+        if self._setting.dialect != "camunda8":
+            return node
+        return Apply(lambda results: results, node, looks_up=True)  # null where there is no list
 
 
 def _tested(value: ast.expr, tests: list[ast.expr]) -> ast.expr:

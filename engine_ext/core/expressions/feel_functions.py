@@ -8,14 +8,15 @@ from decimal import Decimal
 from functools import cmp_to_key, partial, reduce
 from typing import Any
 
-from engine_ext.core.durations import Period, parse_moment
+from engine_ext.core.expressions import feel_intervals, feel_time, functions, operators, patterns
 from engine_ext.core.expressions import feel_operators as feel
-from engine_ext.core.expressions import functions, operators, patterns
-from engine_ext.core.expressions.feel_operators import Months, as_given, as_list
+from engine_ext.core.expressions.feel_operators import as_given, as_list
+from engine_ext.core.expressions.feel_time import Months, to_date
 from engine_ext.core.expressions.functions import Function
 from engine_ext.core.expressions.limits import check_number, hashable, make_dict
 from engine_ext.core.expressions.operators import NUMBERS, to_decimal
 
+_COMPARABLE = frozenset({int, float})  # by Python itself
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -23,63 +24,18 @@ _MONTHS = (
 )
 
 
-def _date(year: Any, month: int | None = None, day: int | None = None) -> date:
-    if month is not None and day is not None:
-        return date(year, month, day)
-    moment = parse_moment(year) if isinstance(year, str) else year
-    return date(moment.year, moment.month, moment.day)
+def _is(left: Any, right: Any) -> bool:
+    """Equal, and for times also written with the same zone or offset."""
+    if type(left) is type(right) and isinstance(left, datetime | time):
+        return feel_time.write_moment(left) == feel_time.write_moment(right)
+    alike = type(left) is type(right) or {type(left), type(right)} <= NUMBERS
+    return alike and feel.equal(left, right)
 
 
-def _time(hour: Any, minute: int = 0, second: int = 0) -> time:
-    if isinstance(hour, datetime):
-        return hour.time()
-    if isinstance(hour, time):
-        return hour
-    return time.fromisoformat(hour) if isinstance(hour, str) else time(hour, minute, second)
-
-
-def _date_and_time(day: Any, clock: Any = None) -> datetime:
-    if isinstance(clock, time):
-        return operators.aware(datetime.combine(day, clock))
-    moment = day if isinstance(day, datetime) else parse_moment(_string(day))
-    return parse_moment(f"{operators.aware(moment).isoformat()}@{clock}") if clock else moment
-
-
-def _duration(text: Any) -> Any:
-    if isinstance(text, timedelta | Months):
-        return text
-    period = Period.parse(str.removeprefix(text, "-"))
-    if period.months and period.span:
-        raise ValueError("a FEEL duration has years and months, or days and time, but not both")
-    in_months = not period.span and text[-1] in "YM" and "T" not in text
-    length = Months(period.months) if period.months or in_months else period.span
-    return -length if text.startswith("-") else length
-
-
-def temporal(text: str) -> Any:
-    """The value of an `@"…"` literal."""
-    if text.lstrip("-").startswith("P"):
-        return _duration(text)
-    if "T" in text:
-        return parse_moment(text)
-    return _time(text) if ":" in text else _date(text)
-
-
-def _months_between(start: date, end: date) -> Months:
-    if operators.greater(start, end):
-        return -_months_between(end, start)
-    months = (end.year - start.year) * 12 + end.month - start.month
-    return Months(months - (end.day < start.day))
-
-
-def _iso_duration(span: timedelta) -> str:
-    if span < timedelta(0):
-        return "-" + _iso_duration(-span)
-    seconds = span.seconds % 60 + Decimal(span.microseconds) / 10**6
-    parts = ((span.seconds // 3600, "H"), (span.seconds // 60 % 60, "M"), (seconds, "S"))
-    clock = "".join(f"{amount}{unit}" for amount, unit in parts if amount)
-    days = f"{span.days}D" if span.days or not clock else ""
-    return f"P{days}T{clock}" if clock else f"P{days}"
+def _assert(value: Any, condition: Any, cause: str = "the condition is not fulfilled") -> Any:
+    if condition is not True:
+        raise AssertionError(cause)
+    return value
 
 
 def _string(value: Any) -> str:
@@ -88,10 +44,10 @@ def _string(value: Any) -> str:
             return "null" if value is None else str(value).lower()
         case float() | Decimal():
             return f"{to_decimal(value).normalize():f}"
-        case date() | time():
-            return value.isoformat().replace("+00:00", "Z")
+        case datetime() | time():
+            return feel_time.write_moment(value)
         case timedelta():
-            return _iso_duration(value)
+            return feel_time.write_duration(value)
         case list():
             return f"[{', '.join(map(_quoted, value))}]"
         case dict():
@@ -103,7 +59,7 @@ def _quoted(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str) else _string(value)
 
 
-def _number(text: Any, grouping: str | None = None, point: str | None = None) -> Any:
+def to_number(text: Any, grouping: str | None = None, point: str | None = None) -> Any:
     if type(text) in NUMBERS:
         return text
     try:
@@ -114,6 +70,10 @@ def _number(text: Any, grouping: str | None = None, point: str | None = None) ->
 
 
 def _rounded(mode: str, number: Any, scale: int = 0) -> Any:
+    if not -6111 <= scale <= 6176:
+        raise ValueError("the scale must be from -6111 to 6176")
+    if scale >= 0 and (type(number) is int or (type(number) is float and scale > 400)):
+        return number
     check_number(step := Decimal(1).scaleb(-scale))
     return as_given(_decimal(number).quantize(step, mode), number)
 
@@ -125,8 +85,8 @@ def _decimal(number: Any) -> Decimal:
 
 
 def _part(whole: Any, start: int, length: int | None = None) -> Any:
-    rest = whole[int(start) - 1 if start > 0 else int(start) :]
-    return rest if length is None else rest[: max(0, int(length))]
+    rest = whole[start - 1 if start > 0 else start :]
+    return rest if length is None else rest[: max(0, length)]
 
 
 def _of_items(calculate: Function, if_empty: Any = None) -> Function:
@@ -141,9 +101,15 @@ def _of_items(calculate: Function, if_empty: Any = None) -> Function:
     return apply
 
 
+def _extreme(symbol: str, items: list[Any]) -> Any:
+    if _COMPARABLE.issuperset(map(type, items)):
+        return min(items) if symbol == "<" else max(items)
+    return reduce(lambda best, item: item if feel.ORDERINGS[symbol](item, best) else best, items)
+
+
 def _sum(items: list[Any]) -> Any:
-    if any(isinstance(item, str) for item in items):
-        raise TypeError("it adds numbers, not text")
+    if not {*map(type, items)} <= NUMBERS | {timedelta, Months}:
+        raise TypeError
     return reduce(feel.add, items)
 
 
@@ -176,7 +142,7 @@ def _key(value: Any) -> Any:
         return frozenset((name, _key(item)) for name, item in value.items())
     if isinstance(value, list):
         return tuple(map(_key, value))
-    return type(value) is bool, value
+    return type(value) is bool, to_decimal(value) if type(value) is float else value
 
 
 def _distinct(*lists: Any) -> list[Any]:
@@ -185,121 +151,176 @@ def _distinct(*lists: Any) -> list[Any]:
     )
 
 
-def _sort(items: list[Any], precedes: Function | None = None) -> Any:
-    if precedes is None:
+def _sort(items: list[Any], *precedes: Function) -> Any:
+    if not precedes:
         return functions.ordering(sorted)(items)
-    return sorted(items, key=cmp_to_key(lambda a, b: -1 if precedes(a, b) is True else 1))
+    return sorted(items, key=cmp_to_key(lambda a, b: -1 if precedes[0](a, b) is True else 1))
 
 
-def _insert(items: list[Any], position: int, item: Any) -> list[Any]:
-    index = position - 1 if position > 0 else position
-    return [*items[:index], item, *items[index:]]
-
-
-def _remove(items: list[Any], position: int) -> list[Any]:
+def _spliced(items: list[Any], position: int, removed: int, *new: Any) -> list[Any]:
     index = position - 1 if position > 0 else len(items) + position
-    return [item for at, item in enumerate(items) if at != index]
+    return [*items[: max(0, index)], *new, *items[max(0, index + removed) :]]
 
 
-def _join(items: list[Any], separator: str | None = "", prefix: str = "", suffix: str = "") -> str:
+def _replace_items(items: list[Any], where: Any, new: Any) -> list[Any] | None:
+    if callable(where):
+        verdicts = [where(item, new) for item in items]
+        if any(type(verdict) is not bool for verdict in verdicts):
+            return None
+        return [new if verdict else item for item, verdict in zip(items, verdicts, strict=True)]
+    position = int(_decimal(where))
+    return _spliced(items, position, 1, new) if 1 <= abs(position) <= len(items) else None
+
+
+def join(items: list[Any], separator: str | None = "", prefix: str = "", suffix: str = "") -> str:
     return prefix + functions.join(separator or "", [i for i in items if i is not None]) + suffix
 
 
-def _put(context: dict[str, Any], keys: Any, value: Any) -> dict[str, Any]:
+def put(context: dict[str, Any], keys: Any, value: Any) -> dict[str, Any]:
     key, *inner = as_list(keys)
-    return {**context, key: _put(context.get(key) or {}, inner, value) if inner else value}
+    if not isinstance(key, str):
+        raise TypeError
+    return {**context, key: put(context.get(key) or {}, inner, value) if inner else value}
+
+
+def _get(context: Any, keys: Any) -> Any:
+    return reduce(feel.path, as_list(keys), context)
+
+
+def _entries(context: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"key": key, "value": value} for key, value in context.items()]
+
+
+def to_context(entries: list[Any]) -> dict[str, Any]:
+    return make_dict((str.__str__(entry["key"]), entry["value"]) for entry in entries)
 
 
 def _merge(*contexts: Any) -> dict[str, Any]:
     return {key: value for part in _flatten([*contexts]) for key, value in dict.items(part)}
 
 
-# Null as the first argument gives null, except in these.
-TAKE_NULL = frozenset({"is defined", "get or else", "is", "all", "any", "and", "or"})
+def _by_pattern(use: Function, arguments: int) -> Function:
+    """Flags may follow the other arguments."""
+
+    def apply(text: str, pattern: str, *rest: Any) -> Any:
+        if len(rest) == arguments:
+            return use(text, patterns.from_feel(pattern, "")[0], *rest)
+        pattern, flags = patterns.from_feel(pattern, rest[-1] or "")
+        return use(text, pattern, *rest[:-1], flags)
+
+    return apply
+
+
+_ROUNDINGS = {
+    "decimal": decimal.ROUND_HALF_EVEN,
+    "floor": decimal.ROUND_FLOOR,
+    "ceiling": decimal.ROUND_CEILING,
+    "round up": decimal.ROUND_UP,
+    "round down": decimal.ROUND_DOWN,
+    "round half up": decimal.ROUND_HALF_UP,
+    "round half down": decimal.ROUND_HALF_DOWN,
+}
 
 FUNCTIONS: dict[str, Function] = {
-    "not": feel.negate,
-    "is defined": lambda value: value is not None,
-    "get or else": lambda value, default: default if value is None else value,
-    "is": lambda a, b: type(a) is type(b) and a == b,
-    "string": _string,
-    "number": _number,
+    "not(negand)": feel.negate,
+    "is defined(value)": lambda value: value is not None,
+    "get or else(value, default)": lambda value, default: default if value is None else value,
+    "assert(value, condition, cause?: text)": _assert,
+    "is(value1, value2)": _is,
+    "string(from)": _string,
+    "number(from, grouping separator?: text, decimal separator?: text)": to_number,
+    **feel_intervals.FUNCTIONS,
     # Time
-    "before": feel.COMPARISONS["<"],
-    "after": feel.COMPARISONS[">"],
-    "date": _date,
-    "time": _time,
-    "date and time": _date_and_time,
-    "duration": _duration,
-    "years and months duration": _months_between,
-    "day of week": lambda day: _DAYS[_date(day).weekday()],
-    "day of year": lambda day: _date(day).timetuple().tm_yday,
-    "week of year": lambda day: _date(day).isocalendar().week,
-    "month of year": lambda day: _MONTHS[_date(day).month - 1],
-    "last day of month": lambda day: Months(1) + _date(day).replace(day=1) - timedelta(days=1),
+    "date(from)": to_date,
+    "date(year: whole, month: whole, day: whole)": date,
+    "time(from)": feel_time.to_time,
+    "time(hour: whole, minute: whole, second?: number, offset?)": feel_time.time_of,
+    "date and time(from)": feel_time.to_date_and_time,
+    "date and time(date, time)": feel_time.combined,
+    "date and time(date, timezone)": feel_time.combined,
+    "duration(from)": feel_time.to_duration,
+    "years and months duration(from, to)": feel_time.months_between,
+    "day of week(date)": lambda day: _DAYS[to_date(day).weekday()],
+    "day of year(date)": lambda day: to_date(day).timetuple().tm_yday,
+    "week of year(date)": lambda day: to_date(day).isocalendar().week,
+    "month of year(date)": lambda day: _MONTHS[to_date(day).month - 1],
+    "last day of month(date)": lambda day: Months(1) + to_date(day).replace(day=1) - timedelta(1),
     # Text
-    "substring": _part,
-    "string length": str.__len__,
-    "upper case": str.upper,
-    "lower case": str.lower,
-    "trim": lambda text: str.strip(text),
-    "substring before": lambda text, part: text[: max(0, str.find(text, part))],
-    "substring after": lambda text, part: str.partition(text, part)[2] if part else text,
-    "contains": str.__contains__,
-    "starts with": str.startswith,
-    "ends with": str.endswith,
-    "is blank": lambda text: not str.strip(text),
-    "string join": _join,
-    "matches": patterns.search,
-    "replace": patterns.replace,
-    "split": patterns.split,
-    "extract": lambda text, pattern: [found.group() for found in patterns.find_all(text, pattern)],
+    "substring(string: text, start position: whole, length?: whole)": _part,
+    "string length(string: text)": len,
+    "upper case(string: text)": str.upper,
+    "lower case(string: text)": str.lower,
+    "trim(string: text)": str.strip,
+    "substring before(string: text, match: text)": lambda text, to: text[: max(0, text.find(to))],
+    "substring after(string: text, match: text)": lambda text, part: (
+        text if part == "" else text.partition(part)[2]
+    ),
+    "contains(string: text, match: text)": str.__contains__,
+    "starts with(string: text, match: text)": str.startswith,
+    "ends with(string: text, match: text)": str.endswith,
+    "is blank(string: text)": lambda text: not text.strip(),
+    "string join(list: list, delimiter?: text, prefix?: text, suffix?: text)": join,
+    "matches(input: text, pattern: text, flags?: text)": _by_pattern(patterns.search, 0),
+    "replace(input: text, pattern: text, replacement: text, flags?: text)": _by_pattern(
+        patterns.replace, 1
+    ),
+    "split(string: text, delimiter: text)": _by_pattern(patterns.split, 0),
+    "extract(string: text, pattern: text)": _by_pattern(
+        lambda text, pattern: [found.group() for found in patterns.find_all(text, pattern)], 0
+    ),
     # Numbers
-    "abs": abs,
-    "decimal": partial(_rounded, decimal.ROUND_HALF_EVEN),
-    "floor": partial(_rounded, decimal.ROUND_FLOOR),
-    "ceiling": partial(_rounded, decimal.ROUND_CEILING),
-    "round up": partial(_rounded, decimal.ROUND_UP),
-    "round down": partial(_rounded, decimal.ROUND_DOWN),
-    "round half up": partial(_rounded, decimal.ROUND_HALF_UP),
-    "round half down": partial(_rounded, decimal.ROUND_HALF_DOWN),
-    "modulo": feel.modulo,
-    "sqrt": lambda n: as_given(_decimal(n).sqrt(), n) if n >= 0 else None,
-    "log": lambda n: as_given(_decimal(n).ln(), n) if n > 0 else None,
-    "exp": lambda n: as_given(_decimal(n).exp(), n),
-    "odd": lambda n: abs(_decimal(n) % 2) == 1,
-    "even": lambda n: _decimal(n) % 2 == 0,
+    "abs(n: amount)": abs,
+    **{
+        f"{name}(n: number, scale?: whole)": partial(_rounded, mode)
+        for name, mode in _ROUNDINGS.items()
+    },
+    "modulo(dividend: number, divisor: number)": feel.modulo,
+    "sqrt(number: number)": lambda n: as_given(to_decimal(n).sqrt(), n) if n >= 0 else None,
+    "log(number: number)": lambda n: as_given(to_decimal(n).ln(), n) if n > 0 else None,
+    "exp(number: number)": lambda n: as_given(to_decimal(n).exp(), n),
+    "odd(number: number)": lambda n: abs(to_decimal(n) % 2) == 1,
+    "even(number: number)": lambda n: to_decimal(n) % 2 == 0,
     # Lists
-    "list contains": lambda items, wanted: any(feel.equal(i, wanted) for i in as_list(items)),
-    "count": lambda items: len(as_list(items)),
-    "is empty": lambda items: not as_list(items),
-    "min": _of_items(functions.ordering(min)),
-    "max": _of_items(functions.ordering(max)),
-    "sum": _of_items(_sum),
-    "product": _of_items(_product),
-    "mean": _of_items(lambda items: feel.divide(_sum(items), len(items))),
-    "median": _statistic(statistics.median),
-    "stddev": _statistic(statistics.stdev),
-    "mode": _of_items(lambda items: sorted(statistics.multimode(hashable(items))), []),
-    **dict.fromkeys(("all", "and"), partial(_decided_by, False)),
-    **dict.fromkeys(("any", "or"), partial(_decided_by, True)),
-    "sublist": lambda items, *bounds: _part(as_list(items), *bounds),
-    "append": lambda items, *more: [*as_list(items), *more],
-    "concatenate": lambda *lists: [item for items in lists for item in as_list(items)],
-    "insert before": _insert,
-    "remove": _remove,
-    "reverse": lambda items: as_list(items)[::-1],
-    "index of": lambda items, item: [i for i, x in enumerate(items, 1) if feel.equal(x, item)],
-    "union": _distinct,
-    "distinct values": _distinct,
-    "flatten": lambda items: list(_flatten(as_list(items))),
-    "sort": _sort,
+    "list contains(list: list, element)": lambda xs, item: any(feel.equal(x, item) for x in xs),
+    "count(list: list)": len,
+    "is empty(list: list)": lambda items: not items,
+    "min(list*)": _of_items(partial(_extreme, "<")),
+    "max(list*)": _of_items(partial(_extreme, ">")),
+    "sum(list*)": _of_items(_sum),
+    "product(list*)": _of_items(_product),
+    "mean(list*)": _of_items(lambda items: feel.divide(_sum(items), len(items))),
+    "median(list*)": _statistic(statistics.median),
+    "stddev(list*)": _statistic(statistics.stdev),
+    "mode(list*)": _of_items(lambda items: sorted(statistics.multimode(hashable(items))), []),
+    **dict.fromkeys(("all(list*)", "and(list*)"), partial(_decided_by, False)),
+    **dict.fromkeys(("any(list*)", "or(list*)"), partial(_decided_by, True)),
+    "sublist(list: list, start position: whole, length?: whole)": _part,
+    "append(list: list, item?*)": lambda items, *more: [*items, *more],
+    "concatenate(list*)": lambda *lists: [item for items in lists for item in as_list(items)],
+    "insert before(list: list, position: whole, newItem)": lambda xs, at, new: _spliced(
+        xs, at, 0, new
+    ),
+    "remove(list: list, position: whole)": lambda items, at: _spliced(items, at, 1),
+    "list replace(list: list, position, newItem)": _replace_items,
+    "list replace(list: list, match, newItem)": _replace_items,
+    "reverse(list: list)": lambda items: items[::-1],
+    "index of(list: list, match)": lambda items, wanted: [
+        position for position, item in enumerate(items, 1) if feel.equal(item, wanted)
+    ],
+    "union(list*)": _distinct,
+    "distinct values(list)": _distinct,
+    "flatten(list: list)": lambda items: list(_flatten(items)),
+    "sort(list: list, precedes?)": _sort,
     # Contexts
-    "get value": lambda context, keys: reduce(feel.path, as_list(keys), context),
-    "get entries": lambda context: [{"key": k, "value": v} for k, v in dict.items(context)],
-    "context": lambda entries: make_dict((entry["key"], entry["value"]) for entry in entries),
-    "context put": _put,
-    "context merge": _merge,
+    "get value(m, key)": _get,
+    "get value(context, key)": _get,
+    "get value(context, keys)": _get,
+    "get entries(m: context)": _entries,
+    "get entries(context: context)": _entries,
+    "context(entries: list)": to_context,
+    "context put(context: context, key, value)": put,
+    "context put(context: context, keys, value)": put,
+    "context merge(contexts*)": _merge,
 }
 
 TYPES: dict[str, tuple[type, ...]] = {
@@ -314,20 +335,3 @@ TYPES: dict[str, tuple[type, ...]] = {
     "list": (list,),
     "context": (dict,),
 }
-
-
-def function(name: str) -> Function:
-    calculate, takes_null = FUNCTIONS[name], name in TAKE_NULL
-
-    def call(*args: Any) -> Any:
-        if args[0] is None and not takes_null:
-            return None
-        try:
-            return calculate(*args)
-        except (TypeError, AttributeError, KeyError):
-            if any(argument is None for argument in args):
-                return None
-            given = ", ".join(map(operators.describe, args))
-            raise TypeError(f"{name}() does not take {given}") from None
-
-    return call

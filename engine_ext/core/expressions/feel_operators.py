@@ -4,56 +4,20 @@ import operator
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_FLOOR, Decimal
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from engine_ext.core.durations import Period
-from engine_ext.core.expressions import functions, operators
-from engine_ext.core.expressions.limits import check_number
+from engine_ext.core.expressions import feel_time, functions, operators
+from engine_ext.core.expressions.feel_time import TEMPORAL, Months
+from engine_ext.core.expressions.limits import check_number, check_repeat
 from engine_ext.core.expressions.operators import NUMBERS, Binary, describe, to_decimal
 
-
-class Months(Struct, frozen=True, order=True):
-    """A years and months duration."""
-
-    count: int
-
-    def __str__(self) -> str:
-        years, months = divmod(abs(self.count), 12)
-        parts = (f"{years}Y" if years else "") + (f"{months}M" if months or not years else "")
-        return f"{'-' if self.count < 0 else ''}P{parts}"
-
-    def __neg__(self) -> "Months":
-        return Months(-self.count)
-
-    def __abs__(self) -> "Months":
-        return Months(abs(self.count))
-
-    def __add__(self, other: Any) -> Any:
-        if isinstance(other, date):
-            return Period(self.count).after(other)
-        return Months(self.count + other.count) if isinstance(other, Months) else NotImplemented
-
-    def __sub__(self, other: Any) -> Any:
-        return self + -other if isinstance(other, Months) else NotImplemented
-
-    def __rsub__(self, other: Any) -> Any:
-        return -self + other
-
-    def __mul__(self, factor: Any) -> Any:
-        if type(factor) not in NUMBERS:
-            return NotImplemented
-        check_number(count := int(self.count * factor))
-        return Months(count)
-
-    def __truediv__(self, other: Any) -> Any:
-        if isinstance(other, Months):
-            return self.count / other.count
-        return Months(int(self.count / other))
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+_NATIVE = frozenset({int, float})
+_ORDERED = NUMBERS | {str, date, timedelta}  # Python compares two of one such kind as FEEL does
+_PLAIN = _ORDERED | {bool, type(None)}
+_STORED_AS_TEXT = frozenset({(Months, str), (str, Months), (time, str), (str, time)})
 
 
 def as_given(result: Decimal, *operands: Any) -> Any:
@@ -64,7 +28,7 @@ def as_given(result: Decimal, *operands: Any) -> Any:
     return int(result) if result == result.to_integral_value() else float(result)
 
 
-def _arithmetic(on_numbers: Binary, on_others: Binary | None, *, exact: bool = False) -> Binary:
+def _arithmetic(on_numbers: Binary, on_times: Binary | None, *, exact: bool = False) -> Binary:
     def apply(left: Any, right: Any) -> Any:
         if left is None or right is None:
             return None
@@ -73,30 +37,22 @@ def _arithmetic(on_numbers: Binary, on_others: Binary | None, *, exact: bool = F
         if type(left) in NUMBERS and type(right) in NUMBERS:
             result = on_numbers(to_decimal(left), to_decimal(right))
             return None if result is None else as_given(result, left, right)
-        texts = on_numbers is operator.add and type(left) is type(right) is str
-        if on_others is None or not (texts or _is_temporal(left) or _is_temporal(right)):
+        if on_numbers is operator.add and type(left) is type(right) is str:
+            return left + right
+        if on_times is None or not (type(left) in TEMPORAL or type(right) in TEMPORAL):
             raise TypeError(f"cannot calculate with {describe(left)} and {describe(right)}")
-        if type(left) is time and type(right) is timedelta:
-            return on_others(datetime.combine(date(5000, 1, 1), left), right).timetz()
-        return on_others(left, right)
+        return on_times(left, right)
 
     return apply
 
 
-def _is_temporal(value: Any) -> bool:
-    return isinstance(value, date | time | timedelta | Months)
-
-
-def _subtract(left: Any, right: Any) -> Any:
-    if type(left) is type(right) is time:
-        left, right = (datetime.combine(date.min, moment) for moment in (left, right))
-    return operators.subtract(left, right)
-
-
-add = _arithmetic(operator.add, operators.add, exact=True)
-subtract = _arithmetic(operator.sub, _subtract, exact=True)
-multiply = _arithmetic(operator.mul, operators.multiply, exact=True)
-divide = _arithmetic(lambda a, b: a / b if b else None, operators.divide)
+add = _arithmetic(operator.add, feel_time.add, exact=True)
+subtract = _arithmetic(operator.sub, feel_time.subtract, exact=True)
+subtract_strictly = _arithmetic(
+    operator.sub, partial(feel_time.subtract, assume_zone=False), exact=True
+)
+multiply = _arithmetic(operator.mul, feel_time.multiply, exact=True)
+divide = _arithmetic(lambda a, b: a / b if b else None, feel_time.divide)
 power = _arithmetic(operator.pow, None)
 modulo = _arithmetic(
     lambda a, b: a - b * (a / b).to_integral_value(ROUND_FLOOR) if b else None, None
@@ -104,6 +60,8 @@ modulo = _arithmetic(
 
 
 def negative(value: Any) -> Any:
+    if type(value) is bool:
+        raise TypeError("a boolean has no negative")
     return None if value is None else -value
 
 
@@ -111,23 +69,62 @@ def negate(value: Any) -> bool | None:
     return not value if type(value) is bool else None
 
 
-def equal(left: Any, right: Any) -> bool:
-    if (type(left) is bool) != (type(right) is bool):  # Python holds that True == 1
+def _aligned(left: Any, right: Any) -> tuple[Any, Any]:
+    if (type(left), type(right)) in _STORED_AS_TEXT:
+        return feel_time.read_operands(left, right)
+    return operators.align(left, right)
+
+
+def equal_or_null(left: Any, right: Any) -> bool | None:
+    """Null for values of different kinds."""
+    if type(left) is type(right) and type(left) in _PLAIN:
+        return left == right  # type: ignore[no-any-return]
+    if left is None or right is None:
         return False
-    return bool(operators.equal(left, right))
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(equal_or_null, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            equal_or_null(item, right[key]) for key, item in left.items()
+        )
+    left, right = _aligned(left, right)
+    alike = type(left) is type(right) or (type(left) in NUMBERS and type(right) in NUMBERS)
+    return bool(left == right) if alike else None
+
+
+def equal(left: Any, right: Any) -> bool:
+    if type(left) is type(right) and type(left) in _PLAIN:
+        return left == right  # type: ignore[no-any-return]
+    return equal_or_null(left, right) is True
+
+
+def equal_to_the_second(left: Any, right: Any) -> bool | None:
+    if type(left) is type(right) and isinstance(left, datetime | time):
+        left, right = left.replace(microsecond=0), right.replace(microsecond=0)
+    return equal_or_null(left, right)
 
 
 def _ordering(compare: Binary) -> Binary:
-    return lambda left, right: None if left is None or right is None else compare(left, right)
+    def apply(left: Any, right: Any) -> Any:
+        if type(left) is type(right) and type(left) in _ORDERED:
+            return compare(left, right)
+        if left is None or right is None:
+            return None
+        if type(left) not in _NATIVE or type(right) not in _NATIVE:
+            left, right = _aligned(left, right)
+            kinds = {type(left), type(right)}
+            if not (kinds <= NUMBERS or (len(kinds) == 1 and kinds <= TEMPORAL)):
+                raise TypeError(f"cannot compare {describe(left)} with {describe(right)}")
+        return compare(left, right)
+
+    return apply
 
 
-COMPARISONS: dict[str, Binary] = {
-    "=": equal,
-    "!=": lambda left, right: not equal(left, right),
-    "<": _ordering(operators.less),
-    "<=": _ordering(operators.at_most),
-    ">": _ordering(operators.greater),
-    ">=": _ordering(operators.at_least),
+ORDERINGS: dict[str, Binary] = {
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
 }
 
 
@@ -140,23 +137,26 @@ class Range(Struct, frozen=True):
     def holds(self, value: Any) -> bool | None:
         if value is None or self.low is None or self.high is None:
             return None
-        above = operators.at_least if self.low_included else operators.greater
-        below = operators.at_most if self.high_included else operators.less
+        above = ORDERINGS[">=" if self.low_included else ">"]
+        below = ORDERINGS["<=" if self.high_included else "<"]
         return bool(above(value, self.low) and below(value, self.high))
 
 
-def satisfies(value: Any, test: Any) -> bool | None:
-    """A unary test that is only a value: a range or a list holds it, or it is equal."""
+def satisfies(same: Binary, value: Any, test: Any) -> Any:
+    """A unary test that is only a value: a range or a list holds it, or it is the `same`."""
     if type(test) is Range:
         return test.holds(value)
     if type(test) is list:
-        return value == test or any(satisfies(value, item) for item in test)
-    return equal(value, test)
+        whole = type(value) is list and same(value, test)
+        return whole or any(satisfies(same, value, item) for item in test)
+    return same(value, test)
 
 
-def passes(value: Any, result: Any) -> bool | None:
+def passes(same: Binary, value: Any, result: Any) -> Any:
     """A cell that is a condition of its own, such as `age > 18`, decides by itself."""
-    return result if type(result) is bool and type(value) is not bool else satisfies(value, result)
+    if type(result) is bool and type(value) is not bool:
+        return result
+    return satisfies(same, value, result)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -168,12 +168,19 @@ def as_list(value: Any) -> list[Any]:
 def loop_items(value: Any, written: str) -> list[Any]:
     if value is None:
         raise TypeError(f"cannot loop over {written!r}, which is null or not set")
+    if type(value) is Range:
+        raise TypeError(f"cannot loop over the range {written}; leave out its brackets")
     return as_list(value)
 
 
 def count_from(first: Any, last: Any) -> Any:
     if first is None or last is None:
         return None
+    if type(first) is type(last) is date:
+        check_repeat(4 * abs(last - first).days)  # a date costs about as much as four numbers
+        return [*map(date.fromordinal, count_from(first.toordinal(), last.toordinal()))]
+    if type(first) not in NUMBERS or type(last) not in NUMBERS:
+        raise TypeError(f"cannot count from {describe(first)} to {describe(last)}")
     step = 1 if first <= last else -1
     return functions.FUNCTIONS["range"](int(first), int(last) + step, step)
 
@@ -183,14 +190,7 @@ def path(owner: Any, name: str) -> Any:
         return owner.get(name)
     if isinstance(owner, list):
         return [path(item, name) for item in owner]
-    if isinstance(owner, Months):
-        years = int(owner.count / 12)
-        return {"years": years, "months": owner.count - 12 * years}.get(name)
-    if isinstance(owner, timedelta):
-        days, seconds = abs(owner).days, abs(owner).seconds
-        parts = {"days": days, "hours": seconds // 3600, "minutes": seconds // 60 % 60}
-        part = (parts | {"seconds": seconds % 60}).get(name)
-        return negative(part) if owner < timedelta(0) else part
-    if isinstance(owner, date) and name == "weekday":
-        return owner.isoweekday()
-    return functions.attribute(owner, name) if isinstance(owner, date | time) else None
+    if type(owner) is Range:
+        ends = {"start": owner.low, "start included": owner.low_included, "end": owner.high}
+        return (ends | {"end included": owner.high_included}).get(name)
+    return feel_time.part(owner, name) if type(owner) in TEMPORAL else None

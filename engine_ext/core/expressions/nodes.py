@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from engine_ext.core.expressions.limits import MAX_NESTING, Refused
 
@@ -14,6 +15,7 @@ class Apply(ast.expr):
     """A call of a function that was chosen when the text was read."""
 
     _fields = ("args", "keywords")
+    or_null = False  # a value that the function cannot take gives null, as in Camunda 8
 
     def __init__(
         self,
@@ -68,6 +70,7 @@ class Path(ast.expr):
     _fields = ("owner",)
     owner: ast.expr
     key: str
+    or_null: bool = False  # as in `Apply`
 
 
 @dataclass(eq=False)
@@ -86,6 +89,32 @@ class Closure(ast.expr):
     _fields = ("body",)
     parameters: list[str]
     body: ast.expr
+
+
+class Accumulation(ast.ListComp):
+    """FEEL's `for` where its body reads `partial`, the results so far."""
+
+
+class Knowledge(NamedTuple):
+    """A function that a DMN file defines. It sees nothing but its parameters."""
+
+    parameters: list[str]
+    body: ast.expr
+
+
+@dataclass(eq=False)
+class Invoke(ast.expr):
+    _fields = ("args",)
+    function: Knowledge
+    args: list[ast.expr]
+
+
+@dataclass(eq=False)
+class Embedded(ast.expr):
+    """A decision table or a type's check. It is given the names that are `Visible` there."""
+
+    decide: Callable[[Any, datetime | None], Any]
+    cells: int
 
 
 def check_nesting(tree: ast.AST) -> None:
@@ -116,6 +145,8 @@ def free_names(node: ast.AST, bound: frozenset[str] = frozenset({INPUT})) -> Ite
             children = [node.items]
         case Closure():
             bound |= set(node.parameters)
+    if isinstance(node, Accumulation):
+        bound |= {"partial"}
     for child in children:
         if isinstance(child, ast.comprehension):
             yield from (name for test in child.ifs for name in free_names(test, bound))

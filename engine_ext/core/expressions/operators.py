@@ -6,9 +6,10 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from engine_ext.core.durations import parse_duration, parse_moment
 from engine_ext.core.errors import InvalidInput
@@ -17,6 +18,7 @@ from engine_ext.core.expressions.limits import check_bits, check_repeat, check_s
 Binary = Callable[[Any, Any], Any]
 
 NUMBERS = frozenset({int, float, Decimal})
+_ZONED = frozenset({datetime, time})
 _SEQUENCES = (str, bytes, list, tuple)
 _KINDS: dict[type, str] = {
     type(None): "an empty value",
@@ -42,13 +44,32 @@ def aware(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def instant(moment: datetime) -> datetime:
+    """With a fixed offset: within one zone, Python compares and subtracts by the wall clock."""
+    if type(moment.tzinfo) is ZoneInfo:
+        return moment.replace(tzinfo=timezone(moment.utcoffset() or timedelta(0)))
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def align(left: Any, right: Any) -> tuple[Any, Any]:
     """Brings two values to one kind where that is unambiguous."""
-    if type(left) is type(right):
-        return (aware(left), aware(right)) if type(left) is datetime else (left, right)
-    left = _like(left, right)
-    right = _like(right, left)
-    return (_like(left, right), right) if type(left) is datetime else (left, right)
+    if type(left) is not type(right):
+        left = _like(left, right)
+        right = _like(right, left)
+        if type(left) is datetime:
+            left = _like(left, right)
+    if type(left) is type(right) is datetime:
+        return instant(left), instant(right)
+    return _align_times(left, right) if type(left) is type(right) is time else (left, right)
+
+
+def _align_times(left: time, right: time) -> tuple[time, time]:
+    """A time of day without a zone is in the zone of the other."""
+    if left.tzinfo is None or right.tzinfo is None or left.tzinfo == right.tzinfo:
+        return left.replace(tzinfo=None), right.replace(tzinfo=None)
+    if left.utcoffset() is None or right.utcoffset() is None:
+        raise TypeError("without a date, a time in a named zone has no offset")
+    return left, right
 
 
 def _like(value: Any, other: Any) -> Any:
@@ -74,7 +95,7 @@ _READERS: dict[type, Callable[[str], Any]] = {
 
 def _comparison(compare: Binary) -> Binary:
     def apply(left: Any, right: Any) -> Any:
-        if type(left) is not type(right) or type(left) is datetime:
+        if type(left) is not type(right) or type(left) in _ZONED:
             left, right = align(left, right)
         try:
             return compare(left, right)

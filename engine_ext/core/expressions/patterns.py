@@ -6,6 +6,32 @@ from typing import Any
 
 from engine_ext.core.expressions.limits import check_repeat, check_size
 
+_CLASS = r"\[(?:\\.|[^\]\\])*\]?"
+_PARTS = re.compile(rf"\\.|{_CLASS}|.", re.DOTALL)
+_SPACES = re.compile(rf"({_CLASS})|\\\s*.?|\s+", re.DOTALL)  # within a class they count
+
+
+@lru_cache(maxsize=128)
+def from_feel(pattern: str, flags: str) -> tuple[str, str]:
+    """FEEL takes its patterns and flags from XPath. These are the same for RE2."""
+    if set(flags) - set("smixq"):
+        raise ValueError(f"the flags of a pattern are s, m, i, x and q, not {flags[:20]!r}")
+    check_repeat(len(pattern) * 10)
+    if "q" in flags:
+        return re.escape(pattern), "i" * ("i" in flags)
+    if "x" in flags:
+        pattern = _SPACES.sub(
+            lambda found: "".join(found[0].split()) if found[1] is None else found[0], pattern
+        )
+    parts = []
+    for part in _PARTS.findall(pattern):
+        if part.startswith("[") and re.search(r"(?<!\\)(-\[|\\0)", part):
+            raise ValueError(
+                f"{part[:80]!r} subtracts a class or holds \\0, which is not supported"
+            )
+        parts.append(r"[^\n\r]" if part == "." and "s" not in flags else part)
+    return "".join(parts), flags.replace("x", "")
+
 
 @lru_cache(maxsize=128)
 def _compile(pattern: str, flags: str) -> Any:

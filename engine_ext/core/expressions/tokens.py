@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     |(?P<symbol>\.\.|\*\*|&&|\|\||[<>=!+]=|.)""",
     re.VERBOSE | re.DOTALL,
 )
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "'": "'", "\\": "\\"}
 
 
@@ -110,7 +111,7 @@ class Lexer:
         return ast.Constant(value if Decimal(repr(value)) == exact else exact)  # type: ignore[arg-type]
 
     def string(self) -> str:
-        text = re.sub(r"\\(u[0-9a-fA-F]{4}|.)", _unescape, self.take()[1:-1])
+        text = re.sub(_ESCAPE, _unescape, self.take()[1:-1])
         return text.encode("utf-16", "surrogatepass").decode("utf-16")  # joins escaped pairs
 
 

@@ -7,7 +7,14 @@ from typing import Any
 from msgspec import Struct
 
 from engine_ext.core.expressions import Expression, ExpressionError, compile_expression
-from engine_ext.spiff.decisions.decision import DecisionResult, FiredRule, require, result_of
+from engine_ext.spiff.decisions.decision import (
+    DecisionResult,
+    FiredRule,
+    require,
+    result_of,
+    value_of,
+)
+from engine_ext.spiff.decisions.item_types import AllowedValues
 
 SINGLE_HIT = ("UNIQUE", "FIRST", "PRIORITY", "ANY")
 MULTIPLE_HIT = ("COLLECT", "RULE ORDER", "OUTPUT ORDER")
@@ -21,12 +28,14 @@ class Input(Struct, frozen=True, eq=False):
     expression: Expression | None
     from_text: Callable[[str], Any] | None  # a form may send a number or a boolean as text
     optional: bool  # some rule asks for null, so a missing variable is no mistake
+    allowed: AllowedValues | None
 
 
 class Output(Struct, frozen=True):
     name: str
     default: Expression | None
     priorities: list[Any]  # the highest first
+    allowed: AllowedValues | None
 
 
 class Cell(Struct, frozen=True, eq=False):
@@ -55,6 +64,17 @@ class _Matcher:
         self._values: dict[Input, Any] = {}
         self._verdicts: dict[Cell, bool] = {}
 
+    def check(self, column: Input) -> None:
+        """Also where no rule reads the column. Null is left to the rules."""
+        assert column.allowed
+        assert column.expression
+        try:
+            value = self._values[column] = self._read(column)
+        except ExpressionError:
+            return  # which a rule that needs the value raises again
+        if value is not None and not column.allowed.hold(value, self._variables, self._now):
+            raise ExpressionError(f"`{column.expression.text:.60}` is not among {column.allowed}.")
+
     def matches(self, rule: Rule) -> bool:
         """A cell that fails is an error only if no other cell rules the rule out."""
         failure = None
@@ -75,14 +95,15 @@ class _Matcher:
         if cell.texts is not None and type(value) is str:
             return value in cell.texts
         if cell not in self._verdicts:
-            require(cell.tests, self._variables)
+            if cell.tests.names:
+                require(cell.tests, self._variables)
             self._verdicts[cell] = cell.tests.accepts(value, self._variables, self._now)
         return self._verdicts[cell]
 
     def _read(self, column: Input) -> Any:
         if column.expression is None:
             return None
-        value = column.expression.evaluate(self._variables, self._now)
+        value = value_of(column.expression, self._variables, self._now)
         if value is None and not column.optional:
             require(column.expression, self._variables)
         if column.from_text and isinstance(value, str):
@@ -95,7 +116,8 @@ class DecisionTable(Struct, frozen=True):
     aggregation: str | None
     outputs: tuple[Output, ...]
     rules: tuple[Rule, ...]
-    otherwise: Rule | None = None  # fires only when no other rule does
+    otherwise: Rule | None  # fires only when no other rule does
+    limited: tuple[Input, ...]  # the inputs that list their allowed values
 
     def decide(self, variables: Mapping[str, Any], now: datetime | None) -> DecisionResult:
         hits = [(rule, self._fire(rule, variables, now)) for rule in self._match(variables, now)]
@@ -108,12 +130,14 @@ class DecisionTable(Struct, frozen=True):
         rows = [rule.outputs for rule in fired]
         if not rows and any(output.default for output in self.outputs):
             rows = [self._row([output.default for output in self.outputs], variables, now)]
-        named, result = self._combine(rows)
+        named, result = self._combine(rows, variables)
         return DecisionResult(fired, _nested(named, variables), result)
 
     def _match(self, variables: Mapping[str, Any], now: datetime | None) -> list[Rule]:
-        matched = []
-        for rule in filter(_Matcher(variables, now).matches, self.rules):
+        matcher, matched = _Matcher(variables, now), []
+        for column in self.limited:
+            matcher.check(column)
+        for rule in filter(matcher.matches, self.rules):
             matched.append(rule)
             if self.policy == "FIRST":
                 break
@@ -136,10 +160,13 @@ class DecisionTable(Struct, frozen=True):
         variables: Mapping[str, Any],
         now: datetime | None,
     ) -> dict[str, Any]:
-        return {
-            output.name: result_of(entry, variables, now)
-            for output, entry in zip(self.outputs, entries, strict=True)
-        }
+        row = {}
+        for output, entry in zip(self.outputs, entries, strict=True):
+            value = row[output.name] = result_of(entry, variables, now)
+            allowed = output.allowed
+            if allowed and value is not None and not allowed.hold(value, variables, now):
+                raise ExpressionError(f"the output {output.name!r} is not among {allowed}.")
+        return row
 
     def _rank(self, rule: Rule, fired: FiredRule) -> list[int]:
         ranks = []
@@ -153,7 +180,9 @@ class DecisionTable(Struct, frozen=True):
                 ranks.append(output.priorities.index(fired.outputs[output.name]))
         return ranks
 
-    def _combine(self, rows: list[dict[str, Any]]) -> tuple[dict[str, Any], Any]:
+    def _combine(
+        self, rows: list[dict[str, Any]], variables: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], Any]:
         """The result by output name, and as one value."""
         names = [output.name for output in self.outputs]
         if self.policy in SINGLE_HIT:
@@ -164,7 +193,9 @@ class DecisionTable(Struct, frozen=True):
             whole = rows
         if self.aggregation:
             given = [value for value in named[names[0]] if value is not None]
-            named[names[0]] = AGGREGATIONS[self.aggregation].evaluate({"outputs": given})
+            named[names[0]] = AGGREGATIONS[self.aggregation].value(
+                variables, None, {"outputs": given}
+            )
         return named, named[names[0]] if len(names) == 1 else whole
 
 
@@ -179,6 +210,9 @@ def _nested(named: dict[str, Any], variables: Mapping[str, Any]) -> dict[str, An
     """An output named `order.discount` sets that key in a copy of `order`."""
     written: dict[str, Any] = {}
     for name, value in named.items():
+        if "." not in name:
+            written[name] = value
+            continue
         first, *path = name.split(".")
         written[first] = _with(written.get(first, variables.get(first)), path, value)
     return written

@@ -1,16 +1,14 @@
 """Reads one `decisionTable` element."""
 
-import re
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
 
 from lxml.etree import _Element
 
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.expressions import Expression
-from engine_ext.spiff.decisions.cells import Compiler, Source
-from engine_ext.spiff.decisions.decision import tests_for_null
+from engine_ext.spiff.decisions.cells import Compiler, Reading, Source
+from engine_ext.spiff.decisions.decision import tests_for_null, value_of
+from engine_ext.spiff.decisions.item_types import FROM_TEXT, AllowedValues, listed_texts
 from engine_ext.spiff.decisions.table import (
     AGGREGATIONS,
     BY_PRIORITY,
@@ -29,31 +27,15 @@ MAX_LABEL = 40
 Complain = Callable[[_Element, str], None]
 
 _INPUT_VARIABLE = "{http://camunda.org/schema/1.0/dmn}inputVariable"
-_TEXTS = re.compile(r'"[^"\\]*"(?:\s*,\s*"[^"\\]*")*')
-
-
-def _number(text: str) -> Any:
-    for read in (int, float):
-        with suppress(ValueError):
-            return read(text)
-    return text
-
-
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("number", "integer", "long", "double"), _number),
-    "boolean": lambda text: {"true": True, "false": False}.get(text.lower(), text),
+_FROM_TEXT = {
+    **dict.fromkeys(("number", "integer", "long", "double"), FROM_TEXT[int]),
+    "boolean": FROM_TEXT[bool],
 }
 
 
 class TableParser:
-    def __init__(
-        self,
-        table: _Element,
-        variable: str,
-        names: Collection[str],
-        trusted: bool,
-        report: Complain,
-    ) -> None:
+    def __init__(self, table: _Element, variable: str, reading: Reading, report: Complain) -> None:
+        self._checks_values = not reading.first_edition
         self._table = table
         self._variable = variable
         self._report = report
@@ -68,7 +50,7 @@ class TableParser:
         ]
         values = table.iter("{*}inputExpression", "{*}outputEntry", "{*}defaultOutputEntry")
         sources = [*map(Source.of, values), *(cell for row in self._tests for cell in row)]
-        self._compiler = Compiler(filter(None, sources), names, trusted)
+        self._compiler = Compiler(table, filter(None, sources), reading)
         self._cells: dict[tuple[Input, Source], Cell] = {}
 
     def read(self) -> DecisionTable:
@@ -82,7 +64,8 @@ class TableParser:
         # Tables made for SpiffWorkflow state no policy and end with a row that matches anything.
         # Under UNIQUE no other row could ever fire, so it can only mean "otherwise".
         otherwise = rules.pop() if not stated and rules and not rules[-1].cells else None
-        return DecisionTable(policy, aggregation or None, outputs, tuple(rules), otherwise)
+        limited = tuple(column for column in inputs if column.allowed and column.expression)
+        return DecisionTable(policy, aggregation or None, outputs, tuple(rules), otherwise, limited)
 
     def _check(self, policy: str, aggregation: str, outputs: tuple[Output, ...]) -> None:
         policies = (*SINGLE_HIT, *MULTIPLE_HIT)
@@ -118,7 +101,7 @@ class TableParser:
         source = Source.of(element)
         if not source and tests:
             if label and "`" not in label:  # SpiffWorkflow takes the label for a variable's name
-                source = Source(label if label.isidentifier() else f"`{label}`", "")
+                source = Source(f"`{label}`", "feel")
             else:
                 self._report(column, f"Input {index + 1} has no expression.")
         kind = "" if element is None else element.get("typeRef", "").rpartition(":")[2]
@@ -126,7 +109,18 @@ class TableParser:
             self._compile(source, column, f"Input {index + 1}"),
             _FROM_TEXT.get(kind),
             optional=any(map(tests_for_null, tests)),
+            allowed=self._allowed(column.find("{*}inputValues"), f"input {index + 1}"),
         )
+
+    def _allowed(self, element: _Element | None, column: str) -> AllowedValues | None:
+        if element is None or not self._checks_values or not (values := Source.of(element)):
+            return None
+        try:
+            tests = self._compiler.compile_values(values.text, tested="?")
+        except InvalidInput as error:
+            self._report(element, f"The values of {column}: {error}")
+            return None
+        return AllowedValues(tests, listed_texts(values.text))
 
     def _output(self, column: _Element, policy: str) -> Output:
         name = column.get("name", "").strip() or column.get("label", "").strip() or self._variable
@@ -137,10 +131,15 @@ class TableParser:
         priorities = []
         if values and policy in BY_PRIORITY:
             try:
-                priorities = self._compiler.compile(Source(f"[{values.text}]", "")).evaluate({})
+                priorities = value_of(self._compiler.compile_values(f"[{values.text}]"), {}, None)
             except EngineError as error:
                 self._report(column, f"The values of {name!r}: {error}")
-        return Output(name, self._compile(default, column, f"The default of {name!r}"), priorities)
+        return Output(
+            name,
+            self._compile(default, column, f"The default of {name!r}"),
+            priorities,
+            self._allowed(column.find("{*}outputValues"), repr(name)),
+        )
 
     def _rule(self, index: int, element: _Element, inputs: list[Input]) -> Rule:
         row = index + 1
@@ -164,9 +163,7 @@ class TableParser:
 
     def _cell(self, column: Input, source: Source, tests: Expression) -> Cell:
         if (column, source) not in self._cells:
-            listed = _TEXTS.fullmatch(source.text)
-            texts = frozenset(source.text.split('"')[1::2]) if listed else None
-            self._cells[column, source] = Cell(column, tests, texts)
+            self._cells[column, source] = Cell(column, tests, listed_texts(source.text))
         return self._cells[column, source]
 
 
