@@ -94,11 +94,13 @@ def parse(
     `files` does not hold. A `stored` version takes no forms from there, and runs without those
     that cannot be read. Whoever deploys the result must heed its `objections`.
     """
-    bundle = Bundle(files, trusted)
+    bundle = Bundle(files, trusted, first_edition=edition == 1)
     main = bundle.main_process(process)
     bundle.fetch_called(main, library)
     bundle.take_forms_for(main, None if stored else library)
     context = ParseContext(bundle, trusted, stored, edition)
+    context.objections += bundle.objections
+    context.outdated = edition == 1 and bool(bundle.decisions)
     spec = parse_processes(context, main)
     if problems := bundle.problems + context.problems + ([] if stored else bundle.unreadable_forms):
         raise InvalidModel(dict.fromkeys(problems + context.objections))

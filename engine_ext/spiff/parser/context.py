@@ -94,7 +94,10 @@ class Place:
 
     def expression(self, source: str, *, feel: bool = False) -> Expression:
         try:
-            return compile_expression(source, trusted=self.context.trusted, feel=feel)
+            lenient = source.lstrip().startswith("=") and not self.keeps_first_edition()
+            return compile_expression(
+                source, trusted=self.context.trusted, feel=feel, lenient=lenient
+            )
         except InvalidInput as error:
             self.refuse(str(error))
             return compile_expression("None")

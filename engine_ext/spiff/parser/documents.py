@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
 from engine_ext.core.model import PROCESS_ID
@@ -62,7 +62,10 @@ def called_id(call: Xml) -> str:
 
 
 class Bundle:
-    def __init__(self, files: Mapping[str, bytes], trusted: bool) -> None:
+    def __init__(
+        self, files: Mapping[str, bytes], trusted: bool, first_edition: bool = False
+    ) -> None:
+        self._first_edition = first_edition
         self.files = dict(files)
         self._trusted = trusted
         self._roots: dict[str, Xml] = {}
@@ -75,6 +78,7 @@ class Bundle:
         if len(self.files) > MAX_FILES:
             raise InvalidModel([Problem(f"A deployment takes at most {MAX_FILES} files.")])
         self.problems: list[Problem] = []
+        self.objections: list[Problem] = []  # these refuse only a deployment
         self.processes: dict[str, Process] = {}
         self.decisions: dict[str, Decision] = {}
         self.global_tasks: dict[str, Xml] = {}
@@ -105,14 +109,20 @@ class Bundle:
             normalise(root)
             self._add_processes(root, file)
         elif _is_dmn(root):
-            decisions, problems = read_decisions(root, file, trusted=self._trusted)
-            self.problems += problems
-            for name, decision in decisions.items():
+            for name, decision in self._read_decisions(root, file).items():
                 if self._is_new(name, self.decisions, file):
                     self.decisions[name] = decision
                     self.links[Link("decision", name)] = [file]
         else:
             raise InvalidInput(f"The file is neither BPMN 2.0 nor DMN: it begins with {root.tag}.")
+
+    def _read_decisions(self, root: Xml, file: str) -> dict[str, Decision]:
+        """Released migrations read stored files without their edition, so those must not fail."""
+        read = partial(read_decisions, root, file, trusted=self._trusted)
+        decisions, problems = read(first_edition=self._first_edition)
+        earlier, faults = read(first_edition=True) if problems else (decisions, problems)
+        (self.problems if faults else self.objections).extend(problems)
+        return decisions if faults else earlier
 
     def _add_processes(self, root: Xml, file: str) -> None:
         pools = {pool.get("processRef"): label(pool) for pool in root.iter(BPMN + "participant")}
