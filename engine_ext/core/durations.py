@@ -1,4 +1,4 @@
-"""Durations and timer schedules, written in ISO 8601."""
+"""Durations and timer schedules, written in ISO 8601 or as cron expressions."""
 
 import re
 from bisect import bisect_left
@@ -6,14 +6,17 @@ from calendar import monthrange
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 from zoneinfo import ZoneInfo
 
+from engine_ext.core.cron import Cron, is_cron
 from engine_ext.core.errors import InvalidInput
 
 _Day = TypeVar("_Day", bound=date)
 
 MAX_YEARS = 1000
+UNTIL = " until "  # between a cycle and its end
+_MAX_COUNTED = 1000  # missed rounds of a cron expression, which are counted one by one
 
 _AMOUNT = r"(\d{1,15}(?:[.,]\d{1,12})?)"
 _ISO = re.compile(
@@ -144,6 +147,14 @@ def time_zone(name: str) -> ZoneInfo:
         raise InvalidInput(f"{name[:80]!r} is not a time zone, such as Europe/Oslo.") from None
 
 
+class Progress(NamedTuple):
+    """Where a cycle stands after a round: what to ask `Schedule.due`, and the rounds it missed."""
+
+    start: datetime
+    fired: int
+    missed: dict[str, int]  # as a case's history notes them
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     """When a timer fires: on a date, after a duration, or in a cycle."""
@@ -153,20 +164,23 @@ class Schedule:
     last: datetime | None = None
     repetitions: int | None = 1  # None: without end
     zone: tzinfo = UTC  # of dates that name none, and of whole days
+    cron: Cron | None = None
 
     @classmethod
     @lru_cache(256)
     def parse(cls, text: str, zone: tzinfo = UTC) -> "Schedule":
-        """Reads `2030-01-31T09:00Z`, `P14D`, or `R[n]/[first/]period[/last]`."""
-        text = text.strip()
+        """Reads `2030-01-31T09:00Z`, `P14D`, `R[n]/[first/]period[/last]` or `0 0 9 * * MON`.
+
+        A cycle may end with `until` and a date.
+        """
+        text, until, end = text.strip().partition(UNTIL)
+        if until:
+            return replace(cls.parse(text, zone), last=parse_moment(end, zone))
         if cycle := re.fullmatch(r"[Rr](\d{0,9}|-1)/(.+)", text):
             repetitions = None if cycle[1] in ("", "-1") else int(cycle[1])
             return replace(cls._parse_cycle(text, repetitions, cycle[2], zone), zone=zone)
-        if re.fullmatch(r"([\d*?/,-]+ +){3}\S+( +\S+){1,3}|@[a-z]+", text):
-            raise InvalidInput(
-                f"{text[:80]!r} is a cron expression. Write the cycle in ISO 8601, such as "
-                "R/2030-01-07T09:00[Europe/Oslo]/P1W."
-            )
+        if is_cron(text):
+            return cls(repetitions=None, zone=zone, cron=Cron(text, zone))
         part = _parse_part(text, zone)
         return cls(period=part, zone=zone) if isinstance(part, Period) else cls(first=part)
 
@@ -201,6 +215,23 @@ class Schedule:
         except (OverflowError, ValueError):  # beyond the year 9999
             return None
 
+    def advance(self, start: datetime, fired: int, now: datetime) -> Progress:
+        """The round that was due has fired. Those missed until `now` count as fired with it."""
+        if self.cron is None:
+            over = self.rounds_over(start, fired + 1, now)
+            return Progress(start, over, {"skipped": over - fired - 1} if over > fired + 1 else {})
+        moment, skipped = self.due(start) or now, 0
+        while skipped < _MAX_COUNTED and (later := self.due(moment)) and later <= now:
+            moment, skipped = later, skipped + 1
+        missed = {"skipped" if skipped < _MAX_COUNTED else "skipped_at_least": skipped}
+        return Progress(max(moment, now), 0, missed if skipped else {})
+
+    def rewind(self, start: datetime, fired: int, now: datetime) -> Progress:
+        """After the clock was set back, the rounds that now lie ahead are to fire again."""
+        if self.cron:
+            return Progress(min(start, now), 0, {})
+        return Progress(start, min(self.rounds_over(start, 0, now), fired), {})
+
     def rounds_over(self, start: datetime, fired: int, now: datetime) -> int:
         """How many rounds are due by `now`, given that the first `fired` are.
 
@@ -216,6 +247,9 @@ class Schedule:
         return fired if is_ahead(fired) else bisect_left(range(2**50), True, fired, key=is_ahead)
 
     def _due(self, start: datetime, fired: int) -> datetime | None:
+        if self.cron:  # `advance` moves its start, so it needs no count
+            found = self.cron.after(start)
+            return None if found and self.last and found > self.last else found
         if self.period is None:
             return self.first.astimezone(UTC) if self.first and not fired else None
         if self.first is None:

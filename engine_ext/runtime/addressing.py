@@ -12,6 +12,8 @@ from engine_ext.runtime.records import WaitRow
 # The cases that a case has exchanged messages with. It takes the case's id twice.
 PARTNERS = """SELECT from_case FROM messages WHERE case_id = ? AND from_case IS NOT NULL
     UNION SELECT case_id FROM messages WHERE from_case = ? AND status = 'delivered'"""
+# A catcher whose name is an expression has none in the table, and may take any message.
+NAMED = "name IN (?, '')"
 OWN = 3  # the rank of a case's own message, which it takes only if nobody else does
 
 
@@ -101,12 +103,13 @@ class Addresses:
 
     def catchers(self, name: str, *, correlated: bool = False) -> list[tuple[str, str]]:
         """The processes and versions in which a running case can wait for this message."""
-        sql = "SELECT process, version FROM message_catchers WHERE name = ? AND correlated >= ?"
+        sql = f"""SELECT DISTINCT process, version FROM message_catchers
+                  WHERE {NAMED} AND correlated >= ?"""
         return self._db.rows(sql, (name, int(correlated)))
 
-    def can_catch(self, case_id: int, name: str) -> bool:
-        sql = """SELECT 1 FROM cases JOIN message_catchers USING (process, version)
-                 WHERE id = ? AND name = ?"""
+    def can_catch(self, case_id: int, name: str, *, by_expression: bool = True) -> bool:
+        sql = f"""SELECT 1 FROM cases JOIN message_catchers USING (process, version)
+                  WHERE id = ? AND {NAMED if by_expression else "name = ?"}"""
         return self._db.row(sql, (case_id, name)) is not None
 
     def is_awaited(self, message: MessageRow) -> bool:
@@ -119,8 +122,8 @@ class Addresses:
         # A correlation shows whose it is only once that case waits for it.
         return bool(
             self._db.row(
-                """SELECT 1 FROM message_catchers JOIN cases USING (process, version)
-                   WHERE name = ? AND correlated = 1 AND status IN ('running', 'suspended')
+                f"""SELECT 1 FROM message_catchers JOIN cases USING (process, version)
+                   WHERE {NAMED} AND correlated = 1 AND status IN ('running', 'suspended')
                      AND process = COALESCE(?, process) AND started_at <= ? LIMIT 1""",
                 (message.name, message.process, message.expires_at),
             )

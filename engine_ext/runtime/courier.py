@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -38,7 +39,7 @@ class Courier:
     _versions: Versions
     _store: CaseStore
     _cases: Cases
-    _triggers: Triggers
+    triggers: Triggers
     _mailbox: Mailbox
     _incidents: Incidents
 
@@ -71,6 +72,8 @@ class Courier:
         conditions, params = where(
             {"case_id = ?": signal.case_id, "case_id <> ?": signal.from_case}
         )
+        if signal.case_id is None:  # a correlation keeps a signal's wait for its own case
+            conditions += " AND correlation IS NULL"
         waiting = self._db.rows(
             f"""SELECT case_id, MAX(token) FROM waits
                 WHERE kind = 'signal' AND subject = ? AND {conditions} GROUP BY 1 ORDER BY 1""",
@@ -81,7 +84,7 @@ class Courier:
             self._messages.add(copy := replace(signal, case_id=case_id, token=token))
             copies[case_id] = copy.id
         self._mailbox.record("sent", signal, signal.sent_by)
-        starting = [] if signal.case_id else self._triggers.processes("signal", signal.name)
+        starting = [] if signal.case_id else self.triggers.processes("signal", signal.name)
         started = []
         for process in starting:
             self._messages.add(copy := replace(signal, process=process))
@@ -92,7 +95,7 @@ class Courier:
 
     def report_if_unknown(self, message: MessageRow) -> None:
         name = message.name
-        if not (self._addresses.catchers(name) or self._triggers.processes("message", name)):
+        if not (self._addresses.catchers(name) or self.triggers.processes("message", name)):
             known = self._db.column(
                 """SELECT name FROM message_catchers
                    UNION SELECT name FROM triggers WHERE kind = 'message' ORDER BY 1"""
@@ -189,11 +192,12 @@ class Courier:
             for case in self._addresses.named(message)
             if case.key is not None and case.key == message.key
         ]
-        for process in self._triggers.processes(message.kind, message.name):
+        for process in self.triggers.processes(message.kind, message.name):
             own = [case.id for case in named if case.process == process]
             if message.process not in (None, process):
                 continue
-            if not any(self._addresses.can_catch(case_id, message.name) for case_id in own):
+            can_catch = partial(self._addresses.can_catch, name=message.name, by_expression=False)
+            if not any(map(can_catch, own)):
                 trigger = Trigger(
                     "", "signal" if message.kind == "signal" else "message", message.name
                 )

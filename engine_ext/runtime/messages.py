@@ -149,6 +149,30 @@ class Messages:
             self._courier.follow_up(number)
         return [*copies, *started]
 
+    def evaluate_conditions(
+        self, variables: Mapping[str, Any], *, process: str | None = None, by: str | None = None
+    ) -> list[int]:
+        """Starts a case at each conditional start event that holds, and returns their ids.
+
+        It asks the active version of `process`, or of every process. All start, or none does.
+        """
+        check_name("A sender", by)
+        variables, sender, started = values.own_copy(variables), _limited_sender(by), []
+        if process is not None:
+            self._processes.get(process)
+        triggers = self._courier.triggers
+        with self._db.transaction():
+            for each in triggers.processes("condition"):
+                if process in (None, each) and (sender is None or sender.has_process(each)):
+                    active = str(self._processes.settings(each).active)
+                    for trigger in triggers.met_by(each, active, variables):
+                        if sender:
+                            self._senders.require_right_to_write(sender, [], [each])
+                        started.append(
+                            self._cases.start(each, variables, by=by, trigger=trigger).id
+                        )
+        return started
+
     def get(self, message_id: int, *, user: User | None = None) -> Message:
         return self._public(self._row(message_id, user))
 

@@ -90,7 +90,7 @@ class Senders:
         waiting = self._db.rows(
             f"""SELECT DISTINCT id, process, CASE WHEN {seen} THEN 1 ELSE 0 END
                 FROM waits JOIN cases ON id = case_id
-                WHERE kind = 'signal' AND subject = ? ORDER BY 1""",
+                WHERE kind = 'signal' AND subject = ? AND correlation IS NULL ORDER BY 1""",
             [*params, signal],
         )
         return (
@@ -116,7 +116,7 @@ def messages_seen_by(user: User | None) -> Condition:
         WHERE cases.key = messages.key AND ended_at IS NULL AND {seen}
           AND cases.process = COALESCE(messages.process, cases.process)
           AND (cases.process, cases.version) IN (SELECT process, version FROM message_catchers
-                                                 WHERE name = messages.name))"""
+                                                 WHERE name IN (messages.name, '')))"""
     early = f"messages.case_id IS NULL AND (sent_by = ? OR {by_key})"
     return f"({of_case} OR ({early}))", [*params, user.name, *who]
 

@@ -116,6 +116,8 @@ class Step:
     def attach(self, execution: Execution) -> None:
         self.execution = execution
         self.variables = execution.variables
+        if self.was_suspended:
+            execution.suspend_conditions()
 
     def running(self, *, or_suspended: bool = False) -> Execution:
         """The execution, or a Conflict that says why the case cannot move."""
@@ -149,6 +151,8 @@ class Step:
         self.edited("Variables set", variables)
         if self.execution and self.execution.definition.runs_here != "never":
             self.execution.edit(variables)
+        elif any(wait.kind == "condition" for wait in self.stored_waits.values()):
+            raise Conflict(_UNTRUSTED)  # the change would pass its conditions by
         else:
             self.variables.update(variables)
 
@@ -217,6 +221,8 @@ class Step:
 
     def new_waits(self) -> list[Wait]:
         """Those that this step has opened; for a case that it has resumed, all."""
+        if self.execution:
+            self.execution.react(suspended=not self.can_move)
         self._waits = self.present_waits()
         stored = {} if self.was_suspended else self.stored_waits
         return [
@@ -276,7 +282,7 @@ class Step:
     ) -> None:
         wait = self.stored_waits.get(token) if token is not None else None
         # Whoever acts did what the case waited for; the diagram names who does the rest.
-        acted = token is not None and not (wait and wait.kind in ("timer", "incident"))
+        acted = token is not None and not (wait and wait.kind in ("timer", "condition", "incident"))
         participant = (acted and (self.by or (wait and wait.assignee))) or element.lane
         claimed_at = wait.claimed_at if wait and wait.assignee == participant else 0
         self.add(

@@ -1,7 +1,9 @@
 """The active versions' start events that begin cases by themselves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from engine_ext.core.clock import Clock
 from engine_ext.core.durations import Schedule
@@ -10,8 +12,9 @@ from engine_ext.db import Database
 from engine_ext.runtime.calendars import Calendars
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
+from engine_ext.runtime.step import require_runnable
 from engine_ext.runtime.versions import Versions
-from engine_ext.spiff import SKIPPED_ROUNDS, Definition
+from engine_ext.spiff import SKIPPED_ROUNDS, Definition, met_conditions
 from engine_ext.work.jobs import Job, Jobs
 from engine_ext.work.watchdog import Watchdog
 
@@ -35,9 +38,17 @@ class Triggers:
         self._calendars.on_change(self._follow_zone)
         self._watchdog.on_clock_set_back(self._rewind)
 
-    def processes(self, kind: str, name: str) -> list[str]:
-        sql = "SELECT process FROM triggers WHERE kind = ? AND name = ?"
+    def processes(self, kind: str, name: str | None = None) -> list[str]:
+        sql = "SELECT DISTINCT process FROM triggers WHERE kind = ? AND name = COALESCE(?, name)"
         return sorted(self._db.column(sql, (kind, name)))
+
+    def met_by(self, process: str, version: str, variables: Mapping[str, Any]) -> list[Trigger]:
+        """The version's conditional start events that hold for these variables."""
+        definition = self._versions.definition(process, version)
+        require_runnable(definition)
+        now = self._calendars.get(process).local(self._clock.now())
+        met = met_conditions(definition, variables, now)
+        return [trigger for trigger in definition.triggers if trigger.element in met]
 
     def _replace(self, definition: Definition, by: str | None) -> None:
         """A timer that the new version shares with the old one keeps its place in its cycle."""
@@ -76,21 +87,22 @@ class Triggers:
         schedule = self._read(process, timer)
         # A date starts one case, however often its version is activated.
         spent = {"kind": "spent timer", "name": timer, "process": process}
-        if schedule.period is None and not self._db.insert("triggers", spent):
+        if not (schedule.period or schedule.cron) and not self._db.insert("triggers", spent):
             return
         case = self._cases.start(process, trigger=Trigger("", "timer", timer))
-        over = schedule.rounds_over(since, fired + 1, self._clock.now())
-        if skipped := over - fired - 1:
+        since, fired, missed = schedule.advance(since, fired, self._clock.now())
+        if missed:
             with self._store.step(case.id) as step:
-                step.add("note", SKIPPED_ROUNDS, {"skipped": skipped})
-        self._schedule(process, timer, since, over)
+                step.add("note", SKIPPED_ROUNDS, missed)
+        self._schedule(process, timer, since, fired)
 
     def _rewind(self) -> None:
         """Else a cycle would stand still until the time at which the wrong clock left it."""
         for job in self._jobs.pending(_JOB):
             timer, since, fired = _place(job)
-            over = self._read(str(job.process), timer).rounds_over(since, 0, self._clock.now())
-            self._schedule(str(job.process), timer, since, min(over, fired))
+            schedule = self._read(str(job.process), timer)
+            since, fired, _ = schedule.rewind(since, fired, self._clock.now())
+            self._schedule(str(job.process), timer, since, fired)
 
 
 def _place(job: Job) -> tuple[str, datetime, int]:

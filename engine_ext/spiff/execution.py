@@ -13,11 +13,14 @@ from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.clock import from_micros, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.core.expressions import ExpressionError
 from engine_ext.core.model import Element, Wait
 from engine_ext.spiff import migration, repair
 from engine_ext.spiff import state as stored
 from engine_ext.spiff.deadlines import DeadlineKeeper, release_unruled
 from engine_ext.spiff.definition import Definition
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.events import BEGAN_CASE
 from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Host, Workflow
 
@@ -37,18 +40,27 @@ class Execution:
     def start(
         cls, definition: Definition, variables: dict[str, Any], host: Host, start: str | None = None
     ) -> Self:
-        """`start` is the id of a start event; by default, the plain one or else the first."""
+        """`start` is the id of the element whose trigger has come.
+
+        By default it is the plain start event, else one whose condition holds, else the first.
+        """
         spec = definition.spec
         entries = spec.entries
+        if start is None and entries[0].starts_case and entries[0].wait_kind:
+            start = next(iter(met_conditions(definition, variables, host.now)), None)
         if start is not None:
             entries = [event for event in spec.bpmn_start_events if event.name == start]
             if not entries:
                 raise InvalidInput(f"{definition.process} has no start event {start!r}.")
+            entries += [each for each in spec.entries if not _is_alternative(each)]
         workflow = Workflow(spec, variables, host)
         if workflow.deadlines:
             with _as_invalid_input():
                 workflow.deadlines.begin()
         spec.start.open(workflow.task_tree, entries)
+        for token in workflow.queue:
+            if token.task_spec.name == start and token.task_spec.element.type != "startEvent":
+                token.internal_data[BEGAN_CASE] = True
         workflow.do_engine_steps()
         return cls(definition, workflow)
 
@@ -165,9 +177,24 @@ class Execution:
         if workflow.deadlines:
             with _as_invalid_input():
                 workflow.deadlines.correct_starts(variables)
+        if workflow.conditions:
+            workflow.conditions.note(None, variables)
         workflow.data.update(variables)
         workflow.follow(variables.keys())
         workflow.do_engine_steps()
+
+    def suspend_conditions(self) -> None:
+        """Until `react`, changes of variables are only noted for the conditional events."""
+        self._workflow.suspended = True
+
+    def react(self, *, suspended: bool) -> None:
+        """Fires the conditional events that `steer`, a deadline or a suspension has left."""
+        workflow = self._workflow
+        if workflow.conditions:
+            workflow.suspended = suspended
+            if workflow.conditions.has_news:
+                workflow.renew_allowance()
+                workflow.do_engine_steps()
 
     def writable(self, variables: dict[str, Any]) -> dict[str, Any]:
         """Those of them that are to be written. Raises InvalidInput if a deadline refuses one."""
@@ -209,17 +236,37 @@ class Execution:
 
     def migrate(self, target: Definition, mapping: Mapping[str, str]) -> "Execution":
         """The same case on another version; this one is left as it is. Raises Conflict."""
-        return Execution(target, migration.migrate(self._workflow, target, mapping))
+        moved = migration.migrate(self._workflow, self.definition, target, mapping)
+        return Execution(target, moved)
 
     def _waiting(self, number: int) -> Token:
         token = self._workflow.tasks.get(number)
         if (
             token is None
             or token.has_state(TaskState.FINISHED_MASK)
-            or token.task_spec.wait_kind in (None, "timer")
+            or token.task_spec.wait_kind in (None, "timer", "condition")
         ):
             raise Conflict(f"The case has no open task, message or signal with the token {number}.")
         return token
+
+
+def met_conditions(
+    definition: Definition, variables: Mapping[str, Any], now: datetime
+) -> list[str]:
+    """The ids of its conditional start events that hold. Raises InvalidInput if one fails."""
+    try:
+        return [
+            start.name
+            for start in definition.spec.bpmn_start_events
+            if start.wait_kind == "condition" and start.event_definition.holds(variables, now)
+        ]
+    except ExpressionError as error:
+        raise InvalidInput(f"A start condition of {definition.process!r}: {error}") from None
+
+
+def _is_alternative(entry: Node) -> bool:
+    """Where there is no start event, the other elements without an incoming flow begin too."""
+    return entry.starts_case or any(route.target.starts_case for route in entry.routes)
 
 
 @contextmanager

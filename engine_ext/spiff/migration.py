@@ -1,15 +1,18 @@
 """Moves a case's tokens onto another version of its process."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.errors import Conflict
 from engine_ext.core.model import Flow
 from engine_ext.spiff import state
+from engine_ext.spiff.conditions import HELD_TRUE, UNCHECKED
 from engine_ext.spiff.deadlines import stored_accounts
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.compensation import COMPLETED, PENDING, Completion, Undo, undo_of
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import Scope
@@ -17,7 +20,9 @@ from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Workflow
 
 
-def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Workflow:
+def migrate(
+    old: Workflow, source: Definition, target: Definition, mapping: Mapping[str, str]
+) -> Workflow:
     """Works on a copy. Events that the target lacks are dropped, and its new ones are armed."""
     for name in mapping.values():
         if name not in target.elements:
@@ -31,7 +36,11 @@ def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Wo
             placed[row.number], row.spec = spec, spec.name
             _translate_flows(row, token.task_spec, spec, mapping)
             kept.append(row)
+    for memory in (stored.memory, *(row.memory for row in kept)):
+        for key in memory.keys() & {COMPLETED, PENDING}:
+            memory[key] = _translate_completions(memory[key], source, target, mapping)
     new = Workflow(target.spec, old.data, old.host)
+    new.suspended = old.suspended
     state.restore(new, state.State(stored.issued, kept, stored.memory), target.specs)
     holders = [] if new.completed else list(new.tasks.values())
     for token in holders:
@@ -39,6 +48,7 @@ def migrate(old: Workflow, target: Definition, mapping: Mapping[str, str]) -> Wo
             _check_parallel_paths(token, old)
     deadlines = {*stored_accounts(old), *(new.host.clocks.deadlines if new.host.clocks else ())}
     for token in holders:
+        _await_anew(token, old.tasks[token.id].task_spec)
         _correlate_anew(token, old.tasks[token.id].task_spec)
         _time_anew(token, old.tasks[token.id].task_spec, deadlines)
         _arm_new_events(token, old.tasks[token.id].task_spec, mapping)
@@ -51,7 +61,7 @@ def _place(
 ) -> Node | None:
     """The token's spec in the target, inside `holder`. None drops a listener."""
     old = token.task_spec
-    name = mapping.get(old.name, old.name)
+    name = _renamed(old.name, mapping)
     spec = target.specs.get(name)
     if token.listening:
         fits = spec in _listeners(holder) and spec.wait_kind == old.wait_kind
@@ -59,7 +69,9 @@ def _place(
             raise Conflict(f"The event {old.name!r} cannot become {name!r}.")
         return spec if fits else None
     where = f"The case is at {old.element.id!r}"
-    if isinstance(holder, Loop):
+    if isinstance(old, Undo) or isinstance(holder, Undo):
+        spec = _place_undoing(token, spec, holder)
+    elif isinstance(holder, Loop):
         spec = holder.activity
     elif spec is None:
         raise Conflict(f"{where}, which the target version does not have. Map it to an element.")
@@ -68,6 +80,51 @@ def _place(
     if not _alike(token, spec):
         raise Conflict(f"{where}, and {spec.element.id!r} is another kind of element.")
     return spec
+
+
+def _renamed(name: str, mapping: Mapping[str, str]) -> str:
+    """A loop's round, and what undoes an activity, are named after their element."""
+    element, bracket, role = name.partition(" [")
+    return mapping.get(element, element) + bracket + role
+
+
+def _place_undoing(token: Token, spec: Node | None, holder: Node) -> Node:
+    old = token.task_spec
+    if isinstance(old, Undo):
+        if spec and spec.descends == old.descends:
+            return spec
+    elif spec and spec is holder.handler:
+        return spec
+    raise Conflict(
+        f"The case is undoing its work at {old.element.id!r}, which the target version does "
+        "differently. Map that element, or wait until it is done."
+    )
+
+
+def _translate_completions(
+    completions: list[Any], source: Definition, target: Definition, mapping: Mapping[str, str]
+) -> list[Completion]:
+    """An activity that has lost its handler can no longer be undone."""
+    kept = []
+    for number, activity, variables, inner in completions:
+        name = _renamed(activity, mapping)
+        was, undo = source.specs[activity], target.specs.get(undo_of(name))
+        spec = target.specs.get(name)
+        if not (spec and _is_in_place_of(spec, was, mapping)):
+            if any(isinstance(each, Undo) for each in target.specs.values()):
+                raise Conflict(
+                    f"The case may have to undo {was.element.id!r}, which the target version "
+                    "does not have in that place and form. Map it to an element."
+                )
+        elif undo:
+            within = _translate_completions(inner, source, target, mapping)
+            kept.append(Completion(number, name, variables, within))
+    return kept
+
+
+def _is_in_place_of(spec: Node, was: Node, mapping: Mapping[str, str]) -> bool:
+    holder = mapping.get(was.element.parent, was.element.parent)
+    return spec.element.parent == holder and isinstance(spec, Loop) == isinstance(was, Loop)
 
 
 def _alike(token: Token, spec: Node) -> bool:
@@ -127,6 +184,24 @@ def _check_parallel_paths(scope: Token, old: Workflow) -> None:
             f"In the target version, {starved[0].name!r} would wait for ever for a token from "
             f"{starved[1].source!r}."
         )
+
+
+def _await_anew(token: Token, was: Node) -> None:
+    """A name or a condition is worked out again only if it is written differently."""
+    spec, memory = token.task_spec, token.internal_data
+    if token.state != TaskState.WAITING or spec.wait_kind not in ("message", "signal", "condition"):
+        return
+    if spec.wait_kind == "condition" and spec.event_definition.name != was.event_definition.name:
+        memory.pop(HELD_TRUE, None)
+        memory[UNCHECKED] = True
+        token.workflow.watch(token)
+    if repr(spec.naming) != repr(was.naming):
+        memory.pop("name", None)
+        try:
+            if spec.naming:
+                memory["name"] = spec.work_out_name(token, spec.naming)
+        except Failure as failure:
+            raise Conflict(f"At {spec.name!r}: {failure}") from None
 
 
 def _correlate_anew(token: Token, was: Node) -> None:

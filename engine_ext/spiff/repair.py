@@ -4,6 +4,7 @@ from engine_ext.core.errors import Conflict, InvalidInput
 from engine_ext.core.model import Flow
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.compensation import hand_back
 from engine_ext.spiff.specs.gateways import EventGateway, ParallelGateway, starved_join
 from engine_ext.spiff.specs.scopes import EventSubprocess, Scope
 from engine_ext.spiff.tokens import Token
@@ -99,6 +100,7 @@ def _withdraw(token: Token, target: Node, forks: dict[str, str]) -> None:
         if not arrived:
             token.cancel()
     elif not is_parallel(spec.branch):
+        hand_back(token)
         token.cancel()
 
 

@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from SpiffWorkflow.bpmn.specs.defaults import CallActivity
 from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
 from SpiffWorkflow.specs.base import TaskSpec
 from SpiffWorkflow.task import Task
@@ -151,6 +152,8 @@ class Token(Task):
     def _note(self, variables: Variables) -> Variables:
         if self.workflow.deadlines:
             variables = self.workflow.deadlines.writable(variables)
+        if self.workflow.conditions:
+            self.workflow.conditions.note(self, variables)
         self.written = self.written | variables if self.written else variables
         return variables
 
@@ -161,6 +164,17 @@ class Token(Task):
                 variables = token.task_spec.item_rule.absorb(token, variables)
             token = token.parent
             variables = token.task_spec.absorb(token, variables)
+
+    @property
+    def process(self) -> "Token":
+        """The case's own token, or that of the call whose process it is in."""
+        token = self.parent
+        if self.listening and self.task_spec.on_boundary:
+            token = token.parent
+        while token.parent is not None and not isinstance(token.task_spec, CallActivity):
+            token = token.parent
+        found: Token = token
+        return found
 
     @property
     def branch(self) -> str | None:

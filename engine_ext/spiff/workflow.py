@@ -20,6 +20,7 @@ from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
+from engine_ext.spiff.conditions import Watch
 from engine_ext.spiff.deadlines import DeadlineKeeper
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Value
@@ -120,6 +121,8 @@ class Workflow(BpmnWorkflow):
     steps = output = 0
     cpu_limit = 0.0
     runaway: str | None = None
+    conditions: Watch | None = None
+    suspended = False  # conditional events then wait, whatever is written
 
     def __init__(self, spec: Any, variables: Variables, host: Host) -> None:
         super().__init__(spec, script_engine=_SCRIPT_ENGINE, deserializing=True)
@@ -127,6 +130,7 @@ class Workflow(BpmnWorkflow):
         self.host = host
         self.issued = 0  # the highest token number so far
         self.queue: deque[Token] = deque()
+        self.postponed: list[Token] = []  # each goes on when the queue is empty, the last first
         self.joins: dict[tuple[int, str], Token] = {}  # by scope and gateway
         self.new_timers: list[Token] = []
         self.task_tree = Token(self, spec.start, None, TaskState.STARTED, 0)
@@ -167,6 +171,11 @@ class Workflow(BpmnWorkflow):
         except Failure as failure:
             self.fail(token, str(failure))
 
+    def watch(self, token: Token) -> None:
+        """Has a conditional event checked whenever variables change."""
+        self.conditions = self.conditions or Watch(self)
+        self.conditions.add(token)
+
     def finish(self, token: Token) -> None:
         """What the token waited for is over; it completes in its turn."""
         token._set_state(TaskState.COMPLETED)
@@ -174,6 +183,8 @@ class Workflow(BpmnWorkflow):
 
     def steer(self, variables: Variables) -> None:
         """Sets variables so that called processes and subprocesses with their own see them too."""
+        if self.conditions:
+            self.conditions.note(None, variables)
         self.data.update(variables)
         for token in self.tasks.values():
             spec = token.task_spec
@@ -211,7 +222,9 @@ class Workflow(BpmnWorkflow):
     def do_engine_steps(self) -> None:
         """Runs until every token waits."""
         queue = self.queue
-        while queue or (self.joins and self._review_joins()):
+        if self.conditions:
+            self.conditions.check()
+        while queue or self._find_work():
             token = queue.popleft()
             if token.id not in self.tasks or token.incident:
                 continue
@@ -221,14 +234,29 @@ class Workflow(BpmnWorkflow):
                     self._check_allowance()
                 if token._state == TaskState.FUTURE:
                     token.task_spec._update(token)
+                    if self.conditions:  # one on its boundary may hold already
+                        self.conditions.check()
                     if token._state == TaskState.READY and not token.task_spec.manual:
                         token.run()
+                elif token._state == TaskState.STARTED:
+                    token.task_spec.go_on(token)
                 else:
                     token.complete()
             except Failure as failure:
                 self.fail(token, str(failure))
-        if self.deadlines:
-            self.deadlines.update()
+            if self.conditions:
+                self.conditions.check()
+
+    def _find_work(self) -> bool:
+        """What is to be done only once all tokens stand still."""
+        if self.postponed:
+            self.queue.append(self.postponed.pop())
+        elif not (self.joins and self._review_joins()):
+            if self.deadlines:
+                self.deadlines.update()
+            if self.conditions:
+                self.conditions.check()
+        return bool(self.queue)
 
     def _check_allowance(self) -> None:
         if not self.runaway:
@@ -264,8 +292,11 @@ class Workflow(BpmnWorkflow):
                 token.task_spec.review(token)
         return bool(self.queue)
 
-    def catch(self, event: BpmnEvent) -> None:
-        """Delivers a thrown event. Its `target` is the token that threw it."""
+    def catch(self, event: BpmnEvent, within: Token | None = None) -> None:
+        """Delivers a thrown event. Its `target` is the token that threw it.
+
+        With `within`, it reaches only that run of a process, and no other case.
+        """
         definition = event.event_definition
         if isinstance(definition, CodeEventDefinition):
             if catcher := self.nearest_catcher(event):
@@ -274,13 +305,18 @@ class Workflow(BpmnWorkflow):
         is_signal = isinstance(definition, SignalEventDefinition)
         for token in list(self.event_manager.tasks.values()):
             # An earlier catcher of the same signal may have cancelled this one.
-            if token.id in self.event_manager.tasks and token.task_spec.catches(token, event):
+            if (
+                token.id in self.event_manager.tasks
+                and token.task_spec.catches(token, event)
+                and (within is None or token.process is within)
+            ):
                 token.ended_wait = token.id
                 token.task_spec.catch(token, event)
                 if not is_signal:
                     return
         kind: Literal["message", "signal"] = "signal" if is_signal else "message"
-        self.host.throw(kind, definition.name, event.payload, list(event.correlations))
+        if within is None:
+            self.host.throw(kind, definition.name, event.payload, list(event.correlations))
 
     def nearest_catcher(self, event: BpmnEvent) -> Token | None:
         """For an error or an escalation: the closest fit in the innermost scope that has one."""

@@ -97,7 +97,7 @@ def test_an_old_endless_cycle_does_not_catch_up():
         ("R3/2030-01-01", "not a cycle"),
         ("2030-02-30", "not a date"),
         ("2030-01-01T09:00[Mars/Base]", "not a time zone"),
-        ("0 0 9 * * MON-FRI", "cron"),
+        ("0 9 * * MON-FRI", "six fields"),
         ("soon", "not a duration"),
     ],
 )

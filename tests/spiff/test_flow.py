@@ -19,7 +19,7 @@ from tests.spiff.support import (
     timer,
     users,
 )
-from tests.spiff.token_game import play
+from tests.spiff.token_game import play, play_with_events
 
 BLOCK = (users("a b"), each("parallelGateway", "fork join"), paths("fork a join", "fork b join"))
 
@@ -27,6 +27,11 @@ BLOCK = (users("a b"), each("parallelGateway", "fork join"), paths("fork a join"
 @pytest.mark.parametrize("seed", range(60))
 def test_random_models_agree_with_an_independent_token_game(seed):
     play(seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_so_do_models_with_compensation_transactions_and_conditional_events(seed):
+    play_with_events(seed)
 
 
 def test_a_join_in_a_loop_waits_when_branches_finish_in_another_order():

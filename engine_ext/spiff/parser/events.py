@@ -1,6 +1,6 @@
 """Parsers of events, and of the tasks that send and receive messages."""
 
-import re
+from contextlib import suppress
 from typing import Any
 
 from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
@@ -10,15 +10,17 @@ from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
 )
 from SpiffWorkflow.bpmn.specs.event_definitions.message import MessageEventDefinition
 from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
+    CancelEventDefinition,
     NoneEventDefinition,
     TerminateEventDefinition,
 )
 
-from engine_ext.core.errors import InvalidInput
-from engine_ext.core.terms import is_working_term
+from engine_ext.core.errors import EngineError
+from engine_ext.spiff.parser.conditions import read_condition
 from engine_ext.spiff.parser.correlation import read_correlation
-from engine_ext.spiff.parser.extensions import read_properties, topic
+from engine_ext.spiff.parser.extensions import topic
 from engine_ext.spiff.parser.nodes import ElementParser
+from engine_ext.spiff.parser.timers import read_timer
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
@@ -31,27 +33,40 @@ from engine_ext.spiff.parser.xml import (
     text,
 )
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.correlation import Correlation
-from engine_ext.spiff.specs.events import Boundary, Catch, IntermediateThrow, Start, Throw, Timer
+from engine_ext.spiff.specs.compensation import CancelEnd, Compensate
+from engine_ext.spiff.specs.correlation import as_key
+from engine_ext.spiff.specs.events import Boundary, Catch, Event, IntermediateThrow, Start, Throw
+from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.specs.tasks import ServiceTask
 
+_AWAITED = ("message", "signal", "timer", "conditional")
+_THROWN = ("none", "message", "signal", "escalation", "compensate")
+_SHORT_LIVED = ("Transient", "LocalScope")  # Flowable's settings of an error's variable
 _ALLOWED = {
-    "startEvent": {"none", "message", "signal", "timer"},
-    "handler": {"message", "signal", "timer", "error", "escalation"},
-    "boundaryEvent": {"message", "signal", "timer", "error", "escalation"},
-    "intermediateCatchEvent": {"none", "message", "signal", "timer", "link"},
-    "intermediateThrowEvent": {"none", "message", "signal", "escalation", "link"},
-    "endEvent": {"none", "message", "signal", "error", "escalation", "terminate"},
+    "startEvent": {*_AWAITED, "none"},
+    "handler": {*_AWAITED, "error", "escalation", "compensate"},
+    "boundaryEvent": {*_AWAITED, "error", "escalation", "compensate", "cancel"},
+    "intermediateCatchEvent": {*_AWAITED, "none", "link"},
+    "intermediateThrowEvent": {*_THROWN, "link"},
+    "endEvent": {*_THROWN, "error", "terminate", "cancel"},
     "sendTask": {"message"},
     "receiveTask": {"message"},
 }
-_NEVER = {"compensate": "Compensation", "conditional": "Conditional", "cancel": "Cancel"}
-_CYCLES = {"hourly": "R/PT1H", "daily": "R/P1D", "weekly": "R/P1W", "monthly": "R/P1M"}
-_UNITS = {"second": "TS", "minute": "TM", "hour": "TH", "day": "D", "week": "W", "month": "M"}
 
 
 class EventParser(ElementParser):
     """`kind` is the event's type, and `detail` the XML that holds its settings."""
+
+    naming: Value | None = None
+
+    @property
+    def starts_cases(self) -> bool:
+        return tag(self.node) == "startEvent" and tag(self.process_parser.node) == "process"
+
+    def vendor_setting(self, holder: Xml | None, name: str) -> str:
+        """One that the first edition ignored."""
+        value = "" if holder is None else holder.get(CAMUNDA + name, "").strip()
+        return "" if value in ("", "false") or self.place.keeps_first_edition() else value
 
     def read_kind(self) -> None:
         node = self.node
@@ -70,43 +85,93 @@ class EventParser(ElementParser):
             self.process_parser.node, "triggeredByEvent"
         )
         if len(found) > 1:
-            self.place.refuse("An event with several triggers is not supported. Draw one for each.")
+            self.place.refuse(
+                "An event with several triggers is not supported. Draw one for each.", "unsupported"
+            )
         elif None in shared:
             self.place.refuse("The event definition that it refers to does not exist.")
-        elif self.kind in _NEVER:
-            self.place.refuse(f"{_NEVER[self.kind]} events are not supported.")
         elif self.kind not in _ALLOWED["handler" if is_handler else tag(node)]:
             what = "An event without a trigger" if self.kind == "none" else f"A {self.kind} event"
             self.place.refuse(f"{what} cannot be used as this {tag(node)}.")
         else:
             if self.kind == "link":
                 self.process_parser.links[node] = label(self.detail) or label(node)
+            elif self.kind == "compensate":
+                self.process_parser.parser.compensating[node] = self.detail
+            elif self.kind == "conditional" and not text(self.detail.find(BPMN + "condition")):
+                self.place.note("It has no condition, so it waits for a message with its label.")
+                self.kind = "message"
             return
         self.kind = "refused"
 
     def event_definition(self) -> Any:
-        if self.kind == "timer":
-            return self._timer()
-        if self.kind == "terminate":
-            return TerminateEventDefinition()
-        if self.kind not in ("message", "signal", "error", "escalation"):
-            return NoneEventDefinition()
-        declared = self.declaration()
-        name = label(self.node) or self.key
-        if self.kind in ("message", "signal"):
-            name = self._literal((declared is not None and label(declared)) or "") or (
-                name if declared is None else declared.get("id", "")
-            )
-            return (MessageEventDefinition if self.kind == "message" else SignalEventDefinition)(
-                name
-            )
-        code = None
-        if declared is not None:
+        match self.kind:
+            case "timer":
+                return read_timer(self.place, self.detail, self.key, self.starts_cases)
+            case "conditional":
+                return read_condition(self.place, self.detail)
+            case "terminate":
+                return TerminateEventDefinition()
+            case "cancel" if self.spec_class is Boundary:
+                return CancelEventDefinition()
+            case "message":
+                return MessageEventDefinition(self._name())
+            case "signal":
+                return SignalEventDefinition(self._name())
+            case "error":
+                return ErrorEventDefinition(*self._name_and_code())
+            case "escalation":
+                return EscalationEventDefinition(*self._name_and_code())
+        return NoneEventDefinition()
+
+    def _name(self) -> str:
+        """Empty if it is worked out while the case runs."""
+        name = self._undeclared()
+        if (declared := self.declaration()) is not None:
             name = label(declared) or declared.get("id", "")
-            code = self._literal(declared.get(f"{self.kind}Code", "").strip()) or None
-        return (ErrorEventDefinition if self.kind == "error" else EscalationEventDefinition)(
-            name, code
-        )
+        name = self.vendor_setting(self.detail, f"{self.kind}Expression") or name
+        if not (naming := self._expression_in(name)):
+            return name or label(self.node) or self.key
+        if self.starts_cases:
+            return self._constant(naming)
+        self.naming = naming
+        return ""
+
+    def _name_and_code(self) -> tuple[str, str | None]:
+        name, code = label(self.node) or self.key, self._undeclared()
+        if (declared := self.declaration()) is not None:
+            name = label(declared) or declared.get("id", "")
+            code = declared.get(f"{self.kind}Code", "").strip()
+        if naming := self._expression_in(code):
+            if issubclass(self.spec_class, Throw):
+                self.naming = naming
+            else:
+                code = self._constant(naming)
+        return name, code or None
+
+    def _expression_in(self, name: str) -> Value | None:
+        if name.startswith("="):
+            return self.place.expression(name)
+        if "${" in name or ("#{" in name and not self.place.keeps_first_edition()):
+            return self.place.template(name)
+        return None
+
+    def _constant(self, naming: Value) -> str:
+        """Of an expression that has to be worked out at deployment."""
+        with suppress(EngineError):
+            if name := as_key(naming.evaluate({})):
+                return name
+        what = "starts cases" if self.starts_cases else "is caught"
+        self.place.refuse(f"The name or code of a {self.kind} that {what} cannot read variables.")
+        return ""
+
+    def _undeclared(self) -> str:
+        """Camunda 7 and Flowable take the reference itself for the name or the code."""
+        reference = self.detail.get(f"{self.kind}Ref", "")
+        if not reference or self.declaration() is not None:
+            return ""
+        self.place.note(f"The {self.kind} {reference!r} is not declared, so it goes by that text.")
+        return reference
 
     def declaration(self) -> Xml | None:
         """The message, signal, error or escalation that the event refers to."""
@@ -115,68 +180,24 @@ class EventParser(ElementParser):
             return None
         known = self.process_parser.parser.declarations
         found: Xml | None = known.get(reference, known.get(reference.rpartition(":")[2]))
-        if found is None:
-            self.place.refuse(f"The {self.kind} {reference!r} is not declared in the file.")
         return found
 
-    def correlation(self) -> Correlation | None:
-        declared = self.declaration() if self.kind == "message" else None
-        return None if declared is None else read_correlation(self.place, declared, self.detail)
-
-    def _literal(self, name: str) -> str:
-        if name.startswith("=") or "${" in name:
-            self.place.refuse(f"The {self.kind}'s name or code must be text, not an expression.")
-        return name
+    def read_addressing(self, spec: Event) -> None:
+        declared, spec.naming = self.declaration(), self.naming
+        if self.kind == "message" and declared is not None:
+            spec.correlation = read_correlation(self.place, declared, self.detail)
+        elif self.kind == "signal" and declared is not None:
+            scope = declared.get(CAMUNDA + "scope", "").strip() or "global"
+            if scope not in ("global", "processInstance"):
+                self.place.refuse_unless_stored(
+                    f"A signal's scope is global or processInstance, not {scope!r:.40}.", "invalid"
+                )
+            spec.stays_in_process = scope != "global" and not self.place.keeps_first_edition()
 
     def spiff_setting(self, *names: str) -> str:
         holders = (self.detail, self.node, self.declaration())
         found = (text(extension(h, SPIFF + n)) for h in holders if h is not None for n in names)
         return next(filter(None, found), "")
-
-    def _timer(self) -> Any:
-        parts = self.detail.iterchildren(*(f"{BPMN}time{n}" for n in ("Date", "Duration", "Cycle")))
-        source = next(filter(None, map(text, parts)), "") or self._time_in_label()
-        if quoted := re.fullmatch(r"""=?\s*(["'])([^"']*)\1""", source):
-            source = quoted[2]
-        starts_cases = tag(self.node) == "startEvent" and tag(self.process_parser.node) == "process"
-        if starts_cases and is_working_term(source):
-            self.place.refuse("A timer that starts cases must be ISO 8601, not working time.")
-        try:
-            return Timer(self.key, _CYCLES.get(source.lower(), source))
-        except InvalidInput as error:
-            meant_as_iso = re.fullmatch(r"(R\d*/|PT?\d|PT?$|[\d*@])[^{]*", source)
-            if not source:
-                self.place.refuse("The timer has no date, duration or cycle.")
-            elif meant_as_iso or quoted or is_working_term(source):
-                self.place.refuse(str(error))
-            elif starts_cases:
-                self.place.refuse("A timer that starts cases must be ISO 8601, not an expression.")
-            else:
-                timer = Timer(self.key, self.place.expression(source))
-                self._note_plain_date(timer)
-                return timer
-        return Timer(self.key, "PT0S")
-
-    def _note_plain_date(self, timer: Timer) -> None:
-        if timer.reads and text(self.detail.find(BPMN + "timeDate")):
-            processes = self.node.getroottree().getroot().iterchildren(BPMN + "process")
-            declared = {key for process in processes for key in read_properties(process)}
-            if not any(f"deadline.{name}.length" in declared for name in timer.reads):
-                self.place.note(
-                    f"The timer's date comes from {', '.join(sorted(timer.reads))}, which a task "
-                    "can overwrite without moving the timer. If it is a deadline, define it as one."
-                )
-
-    def _time_in_label(self) -> str:
-        """Diagrams drawn to be read often state the time only as "7 days" or "daily"."""
-        name = label(self.node).lower()
-        source = _CYCLES.get(name, "")
-        if span := re.fullmatch(rf"(?:after |wait )?(\d+) ?({'|'.join(_UNITS)})s?", name):
-            unit = _UNITS[span[2]]
-            source = f"P{unit[:-1]}{span[1]}{unit[-1]}"
-        if source:
-            self.place.note(f"The timer has no setting, so its label is read as {source}.")
-        return source
 
     def is_silent(self) -> bool:
         """Links and unnamed plain events leave nothing in the event log."""
@@ -189,7 +210,7 @@ class CatchParser(EventParser):
         node, definition = self.node, self.event_definition()
         spec: Node
         if self.spec_class is Boundary:
-            cancels = self.kind == "error" or flag(node, "cancelActivity", default=True)
+            cancels = self.kind in ("error", "cancel") or flag(node, "cancelActivity", default=True)
             spec = self.build(Boundary, event_definition=definition, cancel_activity=cancels)
         elif self.kind in ("none", "link") and self.spec_class is not Start:
             spec = self.build(IntermediateThrow, event_definition=definition)  # passes through
@@ -208,13 +229,16 @@ class CatchParser(EventParser):
 
     def _read_variables(self, spec: Catch) -> None:
         spec.code_variable = self.detail.get(f"{CAMUNDA}{self.kind}CodeVariable")
-        if name := self.detail.get(CAMUNDA + "errorMessageVariable"):
-            self.place.note(f"{name} is not set by itself. Pass it among the error's variables.")
-        if flag(self.node, "instantiate"):
-            self.place.note("A receive task starts no case. Use a message start event.")
+        if name := self.vendor_setting(self.detail, "errorVariableName"):
+            spec.code_variable = name
+            if any(flag(self.detail, f"{CAMUNDA}errorVariable{n}") for n in _SHORT_LIVED):
+                self.place.note(f"{name} stays set, as any other variable does.")
+        if name := self.vendor_setting(self.detail, "errorMessageVariable"):
+            spec.message_variable = name
+            self.place.note(f"A handler or worker must pass {name} among its error's variables.")
         name = self.spiff_setting("messageVariable", "variableName")
         spec.result_variable = name or self.detail.get(CAMUNDA + "resultVariable")
-        spec.correlation = self.correlation()
+        self.read_addressing(spec)
 
 
 class ThrowParser(EventParser):
@@ -227,9 +251,16 @@ class ThrowParser(EventParser):
                 service = self.addressed(ServiceTask, worker)
                 service.event_kind = self.spec_class.event_kind
                 return service
-        spec = self.build(self.spec_class, event_definition=definition)
+        spec_class = {"compensate": Compensate, "cancel": CancelEnd}.get(self.kind, self.spec_class)
+        spec = self.build(spec_class, event_definition=definition)
         assert isinstance(spec, Throw)
-        spec.correlation = self.correlation()
+        self.read_addressing(spec)
+        if source := self.vendor_setting(self.declaration(), "errorMessage"):
+            spec.error_message = place.template(source)
+        if self.vendor_setting(self.detail, "terminateAll").lower() == "true":
+            spec.terminates = "case"
+        elif self.vendor_setting(self.detail, "terminateMultiInstance").lower() == "true":
+            spec.terminates = "items"
         if source := self.spiff_setting("messagePayload", "payloadExpression"):
             spec.payload = place.expression(source)
         if self.is_silent():

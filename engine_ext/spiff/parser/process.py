@@ -1,5 +1,7 @@
 """Parsers of a file and of a process, plugged into SpiffWorkflow's."""
 
+from collections import defaultdict
+from functools import cached_property
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -9,7 +11,7 @@ from SpiffWorkflow.bpmn.parser.ProcessParser import ProcessParser
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.forms import Form
 from engine_ext.core.model import Flow
-from engine_ext.spiff.parser import activities, flows, nodes
+from engine_ext.spiff.parser import activities, compensation, flows, nodes
 from engine_ext.spiff.parser.captions import read_captions
 from engine_ext.spiff.parser.context import ParseContext, Place
 from engine_ext.spiff.parser.documents import Process
@@ -58,6 +60,7 @@ class ScopeParser(ProcessParser):
 
     node: Xml
     spec: scopes.ProcessSpec
+    outer: "ScopeParser"  # of a subprocess
 
     def __init__(
         self, parser: "FileParser", node: Xml, key: str, process: str, lane: str | None = None
@@ -71,7 +74,9 @@ class ScopeParser(ProcessParser):
         if sum(1 for _ in node.iterancestors()) > MAX_NESTING + 1:
             message = f"Subprocesses are nested more than {MAX_NESTING} deep."
             raise InvalidModel([Problem(message, key, self.filename)])
-        return ScopeParser(self.parser, node, key, self.process, lane)
+        inner = ScopeParser(self.parser, node, key, self.process, lane)
+        inner.outer = self
+        return inner
 
     def place(self, node: Xml) -> Place:
         return Place(self.context, node, self.filename)
@@ -122,13 +127,15 @@ class ScopeParser(ProcessParser):
         for node, spec in specs.items():
             if spec.on_boundary:
                 self._attach(node, spec, by_id)
+        self.undoing = compensation.Wiring(self, specs).connect()
         for node, spec in specs.items():
             flows.check_gateway(self.place(node), spec)
-            if isinstance(spec, gateways.EventGateway) and flag(node, "instantiate"):
-                self.place(node).refuse("A gateway that starts cases is not supported.")
             if node.get("default") and spec.default is None and len(spec.routes) > 1:
                 self.place(node).refuse("Its default flow is not one of its outgoing flows.")
         self._find_entries(specs)
+        for node, spec in specs.items():
+            if flag(node, "instantiate") and not self.place(node).keeps_first_edition():
+                self._instantiate(node, spec)
 
     def parse_node(self, node: Xml) -> Node:
         parser_class, spec_class = self.parser._get_parser_class(node.tag)
@@ -174,7 +181,7 @@ class ScopeParser(ProcessParser):
         activity = specs.get(node.get("attachedToRef"))
         if activity is None or activity.element.type.endswith(("Event", "Gateway")):
             self.place(node).refuse("The boundary event is not attached to an activity.")
-        else:
+        elif node not in self.parser.compensating:
             activity.boundaries += (boundary,)
 
     def _find_entries(self, specs: dict[Xml, Node]) -> None:
@@ -189,19 +196,43 @@ class ScopeParser(ProcessParser):
             place.refuse("The event subprocess has no start event.")
         else:
             starts = self.spec.entries = [
-                spec for node, spec in specs.items() if _may_begin(node, spec)
+                spec
+                for node, spec in specs.items()
+                if _may_begin(node, spec) and spec not in self.undoing
             ]
             if not starts:
                 place.refuse("It has no start event, and no element without an incoming flow.")
             for spec in starts if len(starts) > 1 else ():
                 spec.branch = (spec.name,)
-        reached = flows.assign_branches(starts)
+        reached = flows.assign_branches(starts + self._instantiating(specs)) | self.undoing
         for node, spec in specs.items():
             if isinstance(spec, scopes.EventSubprocess):
                 if not all(start.interrupting for start in spec.content.bpmn_start_events):
                     spec.branch = (spec.name,)
             elif spec not in reached:
                 self.place(node).note("No path from a start leads here, so it never runs.")
+
+    def _instantiating(self, specs: dict[Xml, Node]) -> list[Node]:
+        """Those beside a start event, which no flow leads to."""
+        marked = (spec for node, spec in specs.items() if flag(node, "instantiate"))
+        return [spec for spec in marked if not (spec.incoming or spec in self.spec.entries)]
+
+    def _instantiate(self, node: Xml, spec: Node) -> None:
+        """The message of a receive task, or any event of a gateway, then starts a case."""
+        is_gateway = isinstance(spec, gateways.EventGateway)
+        catches = [route.target for route in spec.routes] if is_gateway else [spec]
+        is_first = all(
+            isinstance(source, events.Start) and not source.wait_kind and len(source.routes) == 1
+            for source in spec.inputs
+        )
+        if tag(self.node) != "process" or not is_first:
+            self.place(node).refuse("Only the first step of a process can start its cases.")
+        elif any(each.wait_kind not in ("message", "signal") or each.naming for each in catches):
+            self.place(node).refuse("It can start cases only on messages and signals with names.")
+        else:
+            for each in catches:
+                each.starts_case = True
+            self.spec.bpmn_start_events += catches
 
 
 def _as_used_by(spec: Node, form: Form) -> Form:
@@ -232,6 +263,7 @@ class FileParser(BpmnParser):
     def __init__(self, context: ParseContext, root: Xml, file: str) -> None:
         super().__init__()
         self.context, self.root, self.file = context, root, file
+        self.compensating: dict[Xml, Xml] = {}  # compensation events, with their definitions
         self.declarations = {node.get("id"): node for node in root.iterchildren(BPMN + "*")}
         self.operations = {
             node.get("id", ""): label(node) for node in root.iter(BPMN + "operation")
@@ -243,6 +275,21 @@ class FileParser(BpmnParser):
             for reference in lane.iterchildren(BPMN + "flowNodeRef")
             if label(lane)
         }
+
+    @cached_property
+    def associated(self) -> dict[str, list[str]]:
+        """By id, the ids that an association links it with, in either direction."""
+        found = defaultdict(list)
+        for link in self.root.iter(BPMN + "association"):
+            source, target = (link.get(end, "") for end in ("sourceRef", "targetRef"))
+            found[source].append(target)
+            found[target].append(source)
+        return {key: list(dict.fromkeys(linked)) for key, linked in found.items()}
+
+    @cached_property
+    def handlers(self) -> set[str | None]:
+        """The ids of the activities that are marked for compensation."""
+        return {node.get("id") for node in self.root.iter() if flag(node, "isForCompensation")}
 
 
 def _sets_clocks(process: Process) -> set[str]:

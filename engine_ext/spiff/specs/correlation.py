@@ -43,7 +43,7 @@ class Correlation:
         engine = token.workflow.script_engine
         if self.key:
             found = engine.evaluate(token, self.key)
-            if (text := _text(found)) is None and (
+            if (text := as_key(found)) is None and (
                 found is not None or not token.workflow.host.key
             ):
                 raise Failure(f"The correlation key must be text or a number, not {found!r:.60}.")
@@ -52,14 +52,16 @@ class Correlation:
         for holder in reversed(list(_holders(token, to_root=True))):
             known |= holder.internal_data.get(_CONVERSATION, {})
         for name, value in self.expected.items():
-            if (text := _text(engine.evaluate(token, value))) is not None:
+            if (text := as_key(engine.evaluate(token, value))) is not None:
                 known[name] = text
         return next(self._complete(known), None)
 
     def of_throw(self, token: Token, payload: Variables) -> list[str]:
         self.remember(token, payload)
         with suppress(Failure):  # only the receiver needs to have its variables
-            if self.key and (text := _text(token.workflow.script_engine.evaluate(token, self.key))):
+            if self.key and (
+                text := as_key(token.workflow.script_engine.evaluate(token, self.key))
+            ):
                 return [text]
         return self.of_payload(payload)
 
@@ -80,7 +82,7 @@ def _read(properties: Mapping[str, Value], variables: Variables) -> dict[str, st
     found = {}
     for name, value in properties.items():
         with suppress(EngineError):  # a message may lack a property
-            if (text := _text(value.evaluate(variables))) is not None:
+            if (text := as_key(value.evaluate(variables))) is not None:
                 found[name] = text
     return found
 
@@ -92,7 +94,7 @@ def _holders(token: Token, *, to_root: bool) -> Iterator[Token]:
         yield token
 
 
-def _text(value: Any) -> str | None:
+def as_key(value: Any) -> str | None:
     if type(value) in (float, Decimal) and Decimal(value).is_finite() and value == int(value):
         value = int(value)
     text = str(value) if type(value) in (str, int, float, Decimal) else ""

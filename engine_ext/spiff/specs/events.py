@@ -1,155 +1,107 @@
 """Events that catch and events that throw."""
 
 from collections.abc import Set
-from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from copy import copy
+from typing import Any, Literal
 
 from SpiffWorkflow.bpmn.specs import defaults as spiff
 from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
+    CodeEventDefinition,
     ErrorEventDefinition,
     SignalEventDefinition,
 )
 from SpiffWorkflow.bpmn.specs.event_definitions.message import MessageEventDefinition
 from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
+    CancelEventDefinition,
     NoneEventDefinition,
     TerminateEventDefinition,
 )
-from SpiffWorkflow.bpmn.specs.event_definitions.timer import TimerEventDefinition
 from SpiffWorkflow.bpmn.specs.mixins.events.event_types import CatchingEvent
 from SpiffWorkflow.bpmn.util.event import BpmnEvent
 from SpiffWorkflow.util.task import TaskState
 
-from engine_ext.core.calendars import Calendar
-from engine_ext.core.clock import from_micros, to_micros
-from engine_ext.core.durations import Schedule
-from engine_ext.core.errors import InvalidInput
+from engine_ext.core.clock import from_micros
 from engine_ext.core.events import Kind
-from engine_ext.core.expressions import Expression
 from engine_ext.core.model import Wait, WaitKind
-from engine_ext.core.terms import is_working_term, parse_term
+from engine_ext.core.text import MAX_NAME
+from engine_ext.spiff.conditions import HELD_TRUE, Condition
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.correlation import Correlation
+from engine_ext.spiff.specs.correlation import Correlation, as_key
 from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.specs.timers import Timer
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
-SKIPPED_ROUNDS = "Missed rounds skipped"
-
-
-class Timer(TimerEventDefinition):
-    """Goes by the host's clock. Its `expression` is text, or something to evaluate."""
-
-    def __init__(self, name: str, expression: str | Value) -> None:
-        super().__init__(name, expression)
-        self.reads = expression.names if isinstance(expression, Expression) else frozenset()
-        self.source = expression.text if isinstance(expression, Expression) else expression
-        if isinstance(expression, str):
-            (parse_term if is_working_term(expression) else Schedule.parse)(expression)
-
-    def update_task(self, token: Token) -> None:
-        if "due" not in token.internal_data:
-            self._set(token)
-        token.workflow.new_timers.append(token)
-
-    def follow(self, token: Token, changed: Set[str]) -> None:
-        """As if the variables had had their new values when the timer was set."""
-        if not self.reads.isdisjoint(changed):
-            self.reset(token)
-
-    def reset(self, token: Token) -> None:
-        """Unless an owner has rescheduled it."""
-        memory = token.internal_data
-        if "rescheduled" not in memory:
-            for key in ("due", "held", "cycle"):
-                memory.pop(key, None)
-            self.update_task(token)
-
-    def _set(self, token: Token) -> None:
-        memory, workflow, text = token.internal_data, token.workflow, self.expression
-        since = workflow.host.now
-        if not isinstance(text, str):
-            set_at = memory.setdefault("set_at", to_micros(since))
-            since = workflow.local(from_micros(set_at))
-            if workflow.deadlines and workflow.deadlines.stands_still(self.reads):
-                memory.update(due=None, held=True)
-                return
-            text = timer_text(workflow.script_engine.demand(token, text, since))
-        try:
-            schedule = read_schedule(text, since, token.workflow.calendar)
-        except InvalidInput as error:
-            raise Failure(str(error)) from None
-        due = schedule.due(since, 0)
-        # A spent cycle beside an activity holds nothing up; any other timer would, for ever.
-        if due is None and not (token.task_spec.on_boundary or token.task_spec.opens):
-            raise Failure(f"The timer {text!r} would never fire.")
-        memory["due"] = to_micros(due)
-        if schedule.repetitions != 1:
-            memory["cycle"] = [text, to_micros(since), 0]
-
-    @staticmethod
-    def next_round(token: Token) -> dict[str, Any] | None:
-        """What the token that waits for a cycle's next round has to remember.
-
-        Rounds that were missed, as while no node ran, count as fired with this one.
-        """
-        if "cycle" not in token.internal_data:
-            return None
-        text, since, fired = token.internal_data["cycle"]
-        start, host = from_micros(int(since)), token.workflow.host
-        schedule = read_schedule(text, start, token.workflow.calendar)
-        over = schedule.rounds_over(start, fired + 1, host.now)
-        if skipped := over - fired - 1:
-            data = {"skipped": skipped}
-            host.record("note", token.task_spec.element, SKIPPED_ROUNDS, data, token.branch, None)
-        due = schedule.due(start, over)
-        return {"due": to_micros(due), "cycle": [text, since, over]} if due else None
-
-
-def read_schedule(text: str, since: datetime, calendar: Calendar | None) -> Schedule:
-    if is_working_term(text):
-        return Schedule(first=parse_term(text).after(since, calendar or Calendar()))
-    return Schedule.parse(text, calendar.tzinfo if calendar else UTC)
-
-
-def timer_text(value: Any) -> str:
-    if isinstance(value, timedelta):
-        span = max(value, timedelta(0))
-        return f"P{span.days}DT{span.seconds}.{span.microseconds:06}S"
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, str):
-        return value
-    raise Failure(f"A timer needs a date, a duration or ISO 8601 text, not {value!r:.60}.")
-
+BEGAN_CASE = "event_fired"  # in a token's memory, where SpiffWorkflow looks for it
+OWN_CASE = "this case"  # the correlation of a wait for a signal that no broadcast reaches
 
 _WAIT_KINDS: dict[type, WaitKind] = {
     Timer: "timer",
     MessageEventDefinition: "message",
     SignalEventDefinition: "signal",
+    Condition: "condition",
 }
 
 
-class Catch(Node):
+class Event(Node):
     event_kind: Kind | None = "event"
-    code_variable: str | None = None  # takes the code of a caught error or escalation
     correlation: Correlation | None = None
+    naming: Value | None = None  # works out a message's or signal's name, or a thrown code
+    stays_in_process = False  # of a signal
+
+    def work_out_name(self, token: Token, naming: Value) -> str:
+        found = token.workflow.script_engine.demand(token, naming)
+        if (name := as_key(found)) is None:
+            raise Failure(
+                f"A name or code must be text of 1 to {MAX_NAME} characters, not {found!r:.60}."
+            )
+        return name
+
+
+class Catch(Event):
+    code_variable: str | None = None  # takes the code of a caught error or escalation
+    message_variable: str | None = None  # takes a caught error's message
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.wait_kind = _WAIT_KINDS.get(type(self.event_definition))
 
     def begin(self, token: Token) -> bool:
+        if BEGAN_CASE in token.internal_data:
+            return self.take_first_message(token)
+        if self.naming:
+            token.internal_data["name"] = self.work_out_name(token, self.naming)
         if self.correlation:
             token.internal_data["correlation"] = self.correlation.of_wait(token)
         return bool(CatchingEvent._update_hook(self, token))
 
+    def take_first_message(self, token: Token) -> bool:
+        """It gave the case its first variables."""
+        if self.wait_kind == "message" and token.parent.parent is None:
+            message = dict(token.parent.data)
+            if self.correlation:
+                self.correlation.remember(token, message)
+            if self.result_variable and self.result_variable not in message:
+                token.write(token.storable({self.result_variable: message}))
+        return True
+
+    def awaited(self, token: Token) -> str:
+        """The name of its message or signal, or its condition."""
+        return str(token.internal_data.get("name", self.event_definition.name))
+
     def catches(self, token: Token, event: BpmnEvent) -> bool:
         wanted = token.internal_data.get("correlation")
         fits = wanted is None or not event.correlations or wanted in event.correlations
+        if self.naming:
+            thrown = event.event_definition
+            is_alike = type(thrown) is type(self.event_definition)
+            return fits and is_alike and thrown.name == self.awaited(token)
         return fits and bool(super().catches(token, event))
 
     def restore(self, token: Token) -> None:
         if token.state == TaskState.WAITING:
             token.workflow.event_manager.add_task(token)
+            if self.wait_kind == "condition":
+                token.workflow.watch(token)
 
     def wait(self, token: Token) -> Wait | None:
         if token._state != TaskState.WAITING:
@@ -163,14 +115,14 @@ class Catch(Node):
                 else None
             )
         if self.wait_kind:
-            name, correlation = self.event_definition.name, token.internal_data.get("correlation")
+            correlation = token.internal_data.get("correlation")
             return Wait(
                 token.id,
                 self.wait_kind,
                 self.element.id,
-                name,
+                self.awaited(token),
                 inputs=token.inputs,
-                correlation=correlation,
+                correlation=OWN_CASE if self.stays_in_process else correlation,
             )
         return None
 
@@ -182,6 +134,8 @@ class Catch(Node):
         self.receive(token, event.payload, None)
         if self.code_variable:
             token.write({self.code_variable: event.event_definition.code})
+        if self.message_variable and (message := event.event_definition.description):
+            token.write({self.message_variable: message})
 
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
         token.workflow.event_manager.remove_task(token)
@@ -200,6 +154,8 @@ class Catch(Node):
 
     def listen_again(self, token: Token) -> None:
         memory = Timer.next_round(token) if self.wait_kind == "timer" else {}
+        if self.wait_kind == "condition":
+            memory = {HELD_TRUE: True}
         if memory is not None:
             token.workflow.listen(self, token.parent, **memory)
 
@@ -214,6 +170,10 @@ class ReceiveTask(Catch, spiff.ReceiveTask):
 
 class Boundary(Catch, spiff.BoundaryEvent):
     on_boundary = True
+
+    @property
+    def cancels_transaction(self) -> bool:
+        return isinstance(self.event_definition, CancelEventDefinition)
 
     def take_over(self, token: Token) -> None:
         activity = token.parent
@@ -232,15 +192,7 @@ class Start(Catch, spiff.StartEvent):
         return not self.opens
 
     def begin(self, token: Token) -> bool:
-        if token.listening:
-            return super().begin(token)
-        if self.wait_kind == "message" and token.parent.parent is None:
-            message = dict(token.parent.data)  # it gave the case its first variables
-            if self.correlation:
-                self.correlation.remember(token, message)
-            if self.result_variable and self.result_variable not in message:
-                token.write(token.storable({self.result_variable: message}))
-        return True
+        return super().begin(token) if token.listening else self.take_first_message(token)
 
     def take_over(self, token: Token) -> None:
         assert self.opens
@@ -263,12 +215,12 @@ def clear_scope(scope: Token, but: Token) -> None:
             token.cancel()
 
 
-class Throw(Node):
+class Throw(Event):
     """Throws once its completion is recorded, so that the log has causes before effects."""
 
-    event_kind: Kind | None = "event"
     payload: Value | None = None  # if there is none, its input mappings are sent
-    correlation: Correlation | None = None
+    error_message: Value | None = None
+    terminates: Literal["scope", "items", "case"] = "scope"
 
     def _on_complete_hook(self, token: Token) -> None:
         definition, workflow = self.event_definition, token.workflow
@@ -276,15 +228,44 @@ class Throw(Node):
             super()._on_complete_hook(token)
         elif isinstance(definition, TerminateEventDefinition):
             super()._on_complete_hook(token)
-            clear_scope(token.parent, but=token)
+            self._terminate(token)
         else:
+            definition = self._thrown(token)
             event = BpmnEvent(definition, self._payload(token), target=token)
             if isinstance(definition, ErrorEventDefinition) and not workflow.nearest_catcher(event):
                 raise Failure(f"Nothing catches the error {definition.code or definition.name!r}.")
             if self.correlation:
                 event.correlations = self.correlation.of_throw(token, event.payload)
             super()._on_complete_hook(token)
-            workflow.catch(event)
+            workflow.catch(event, token.process if self.stays_in_process else None)
+
+    def _thrown(self, token: Token) -> Any:
+        definition = self.event_definition
+        if self.naming or self.error_message:
+            definition = copy(definition)
+        if self.naming:
+            part = "code" if isinstance(definition, CodeEventDefinition) else "name"
+            setattr(definition, part, self.work_out_name(token, self.naming))
+        if self.error_message:
+            message = token.workflow.script_engine.evaluate(token, self.error_message)
+            definition.description = None if message is None else str(message)
+        return definition
+
+    def _terminate(self, token: Token) -> None:
+        """Its scope ends with it. Flowable can also end all of its items, or the whole case."""
+        item, root = token, token.workflow.task_tree
+        while item is not root and not item.task_spec.item_rule:
+            item = item.parent
+        if self.terminates == "case":
+            for each in root.children:
+                each.cancel()
+            root.task_spec.close(root)
+        elif self.terminates == "items" and item is not root:
+            for each in item.parent.children:
+                each.cancel()
+            token.workflow.finish(item.parent)
+        else:
+            clear_scope(token.parent, but=token)
 
     def _payload(self, token: Token) -> Variables:
         if self.payload is None:

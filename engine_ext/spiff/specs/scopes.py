@@ -10,6 +10,7 @@ from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 MAX_DEPTH = 100  # of subprocesses, calls and loops inside each other, while running
+SNAPSHOT = "snapshot"  # a subprocess's own variables as it ended, for its compensation
 
 
 class ProcessSpec(BpmnProcessSpec):
@@ -22,6 +23,7 @@ class ProcessSpec(BpmnProcessSpec):
         self.start.content = self
         self.entries: list[Node] = []  # where tokens begin, unless a start event is named
         self.handlers: list[Node] = []  # the start events of its event subprocesses
+        self.compensator: Node | None = None  # its compensation event subprocess
 
 
 class Scope(Node):
@@ -49,6 +51,10 @@ class Scope(Node):
         scope.workflow._remove_task(done.id)
         for route in routes:
             route.target.arrive(scope, route.flow)
+        if not routes and scope.workflow.conditions:  # as if an end event had followed
+            scope.workflow.conditions.check()
+            if scope.id not in scope.workflow.tasks:
+                return
         if not routes and all(token.listening for token in scope.held.values()):
             for listener in scope.children:
                 listener.cancel()
@@ -73,6 +79,11 @@ class Root(Scope):
 
 class Subprocess(Scope, spiff.SubWorkflowTask):
     event_kind = "event"
+
+    def close(self, scope: Token) -> None:
+        if self.undo and scope.data:
+            scope.internal_data[SNAPSHOT] = scope.data_text
+        super().close(scope)
 
     def absorb(self, token: Token, variables: Variables) -> Variables:
         if not self.input_mappings:

@@ -1,0 +1,36 @@
+"""Reads a conditional event's condition, and the changes at which it is checked."""
+
+from engine_ext.spiff.conditions import Condition
+from engine_ext.spiff.parser.context import Place
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, setting, uses
+
+_FILTER = ZEEBE + "conditionalFilter"
+
+
+def read_condition(place: Place, definition: Xml) -> Condition:
+    written = definition.find(BPMN + "condition")
+    expression = place.formal(written)
+    assert expression
+    condition = Condition(expression)
+    names = _listed(definition.get(CAMUNDA + "variableName"))
+    kinds = _listed(definition.get(CAMUNDA + "variableEvents"))
+    is_camunda_7 = bool(names or kinds) or (
+        uses(definition, CAMUNDA) and not uses(definition, SPIFF)
+    )
+    if is_camunda_8 := uses(definition, ZEEBE):
+        names |= _listed(setting(definition, _FILTER, "variableNames")) or expression.names
+        kinds |= _listed(setting(definition, _FILTER, "variableEvents"))
+    if unknown := kinds - {"create", "update", "delete"}:
+        place.refuse(f"variableEvents takes create, update and delete, not {min(unknown)!r:.40}.")
+    elif kinds == {"delete"}:
+        place.note("No variable is ever deleted, so this is checked only when it begins to wait.")
+    condition.repeats = is_camunda_7 or is_camunda_8
+    condition.variables = names or None
+    condition.kinds = kinds or condition.kinds
+    if is_camunda_7 and not is_camunda_8 and "update" in condition.kinds:
+        condition.kinds |= {"rewrite"}
+    return condition
+
+
+def _listed(names: str | None) -> frozenset[str]:
+    return frozenset(filter(None, (name.strip() for name in (names or "").split(","))))
