@@ -9,6 +9,7 @@ from functools import cache
 from engine_ext.core.clock import to_micros
 from engine_ext.core.errors import EngineError
 from engine_ext.db import Database, placeholders
+from engine_ext.runtime.addressing import NAMED
 from engine_ext.runtime.event_log import read_data
 from engine_ext.runtime.mailbox import Mailbox
 from engine_ext.runtime.message_store import MessageRow, correlations_of
@@ -75,7 +76,10 @@ class MessageErasure:
         """Those that no case took, such as a second payment of an invoice."""
         are_these = f"cases.id IN ({placeholders(case_ids)})"
         sql = "SELECT DISTINCT name FROM message_catchers WHERE process = ? AND correlated = 1"
-        for name in self._db.column(sql, (process,)):
+        names = self._db.column(sql, (process,))
+        if "" in names:  # a catcher whose name is an expression may have wanted any
+            names = self._db.column("SELECT DISTINCT name FROM messages WHERE due IS NOT NULL")
+        for name in names:
             sql = f"name = ? AND due IS NOT NULL AND {_UNADDRESSED}"
             if untaken := self._store.select(sql, (name, process, process)):
                 own = self._correlations(name, are_these, case_ids)
@@ -84,7 +88,7 @@ class MessageErasure:
     def _correlations(self, name: str, condition: str, params: Sequence[object]) -> set[str]:
         """Those by which a message of this name finds some cases, or has found them."""
         cases = f"""FROM cases JOIN message_catchers USING (process, version)
-                    WHERE name = ? AND correlated = 1 AND {condition}"""
+                    WHERE {NAMED} AND correlated = 1 AND {condition}"""
         params, found = [name, *params], set()
         for process, version, text in self._db.rows(
             f"SELECT process, version, variables {cases}", params

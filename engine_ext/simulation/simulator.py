@@ -159,6 +159,8 @@ class Simulator:
             if wait.kind in TASK_KINDS:
                 task = task_id(case.id, wait.token)
                 moved = self.engine.complete(task, variables, choice=answer.choice, by=answer.by)
+            elif wait.kind == "condition":
+                moved = self.engine.cases.set_variables(case.id, variables, by=answer.by)
             else:
                 messages = self.engine.messages
                 deliver = messages.submit if wait.kind == "message" else messages.signal

@@ -270,7 +270,6 @@ def test_settings_without_effect_are_noted():
     definition = define(
         node("userTask", "a", extended(f"<camunda:formData>{field}</camunda:formData>")),
         node("boundaryEvent", "b", caught, attachedToRef="a"),
-        node("receiveTask", "r", instantiate="true"),
-        paths("s a r e"),
+        paths("s a e"),
     )
-    assert sorted(note.element for note in definition.notes) == ["a", "b", "r"]
+    assert sorted(note.element for note in definition.notes) == ["a", "b"]

@@ -31,6 +31,7 @@ REQUIRED = [
     *("A.1.0", "A.2.0", "A.2.1", "A.3.0", "A.4.0", "A.4.1"),
     *("C.2.0", "C.4.0", "C.5.0", "C.9.1"),
 ]
+NO_ANSWER = ("incident", "condition")
 SIMPLE = diagram(node("task", "a", name="Prüfen"), paths("s a e"))
 
 
@@ -38,7 +39,7 @@ def wander(definition, seed):
     """Ends waits at random until only incidents are left."""
     case, rng = Case(definition), random.Random(seed)
     for _ in range(200):
-        waits = [wait for wait in case.execution.waits() if wait.kind != "incident"]
+        waits = [wait for wait in case.execution.waits() if wait.kind not in NO_ANSWER]
         if not waits:
             break
         wait = rng.choice(waits)
@@ -147,12 +148,9 @@ def test_what_is_only_sketched_runs_with_a_note():
 def test_every_problem_is_listed_under_its_element():
     found = problems(
         node("complexGateway", "complex"),
-        node("intermediateCatchEvent", "if", event("conditional")),
-        node("intermediateThrowEvent", "undo", event("compensate")),
         node("intermediateCatchEvent", "both", timer("P1D"), event("signal")),
         node("intermediateCatchEvent", "typo", timer("P14X")),
         node("intermediateCatchEvent", "blank", event("timer")),
-        node("intermediateCatchEvent", "unknown", event("message", "nothing")),
         node("intermediateThrowEvent", "link", '<linkEventDefinition name="x"/>'),
         node("scriptTask", "groovy", "<script>x = 1</script>", scriptFormat="groovy"),
         script("import", "import os"),
@@ -169,12 +167,9 @@ def test_every_problem_is_listed_under_its_element():
     )
     expected = {
         "complex": "not supported",
-        "if": "Conditional events",
-        "undo": "Compensation",
         "both": "several triggers",
         "typo": "P14X",
         "blank": "no date",
-        "unknown": "not declared",
         "link": "0 targets",
         "groovy": "groovy",
         "import": "refused",

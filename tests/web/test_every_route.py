@@ -24,6 +24,7 @@ OWNERS_READ = r"GET .*/(audit|log|export|analys[ei]s)(\W.*)?"
 OWN_ACCOUNT = r"POST /(logout|password|tokens.*)"
 WORK = (
     r"POST .*/(cases|start|claim|release|complete|error|fail|work|messages|signals|events)"
+    r"|POST /api/conditions"
     r"|POST .*/(route|finish|<any\(messages, signals\):\w+>)|PUT /api/cases/.*/ppis/.*"
 )
 

@@ -12,8 +12,8 @@ from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression
 from engine_ext.core.text import MAX_NAME, check_name, printable, split_names
 from engine_ext.core.users import MAX_NAMES, distinct
-from engine_ext.spiff.specs.events import read_schedule, timer_text
 from engine_ext.spiff.specs.mappings import Value
+from engine_ext.spiff.specs.timers import read_schedule, timer_text
 from engine_ext.spiff.tokens import Failure, Token
 
 MAX_PRIORITY = 10**6

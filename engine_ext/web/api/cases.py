@@ -74,6 +74,8 @@ MESSAGES = [
           "name variables key case_id process id wait keep"),
     Route("POST /signals", "worker", "send_signal", "Send a signal", Messages.signal,
           "name variables case_id wait"),
+    Route("POST /conditions", "worker", "evaluate_conditions", "Start cases whose conditions hold",
+          Messages.evaluate_conditions, "variables process"),
     Route("GET /messages", "viewer", "list_messages", "List kept messages", Messages.list,
           "process case_id status"),
     Route(f"GET {MESSAGE}", "viewer", "get_message", "Get a message", Messages.get),
