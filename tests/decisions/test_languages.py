@@ -26,7 +26,7 @@ CASE = {"x": "a", "xs": [10, 20]}
 
 @pytest.mark.parametrize("header", [FEEL, f"{EDITOR} {FEEL}", STANDARD])
 def test_a_python_cell_in_a_feel_file_is_refused(header):
-    assert "double quotes" in refusal(MIXED, header)
+    assert "double quotes. If it is Python, declare" in refusal(MIXED, header)
     assert "cannot be read" in refusal(table([("${x == 1}", "1")]), header)
     assert decide(table([('"a"', "xs[1]")]), header, **CASE).result == 10
 

@@ -48,6 +48,8 @@ EVERYWHERE = {
     "[[1] = [true], {a: [0.10]} = {a: [0.1]}]": [False, True],
     'substring(start position: 2, string: "abc")': "bc",
     'upper case(["a"])': "A",
+    "[round up(1.5, 40), floor(1e30), decimal(1250, -2)]": [1.5, 10**30, 1200],
+    '@"9999-12-31T23:00:00@America/New_York".hour': 23,
     'string length("\\U01F40E")': 1,
     "[list replace([1, 2], -1, 3), list replace([1, 5], function(a, b) a < b, 4)]": [
         [1, 3],
@@ -166,6 +168,8 @@ def typed(kind, text):
 def test_a_result_is_held_to_its_declared_type():
     assert decide(typed("Ages", "3"), STANDARD, TYPES).variables == {"d": [3]}
     assert decide(typed("string", '["a"]'), STANDARD).result == "a"
+    restated = '<itemDefinition name="number"><typeRef>feel:number</typeRef></itemDefinition>'
+    assert decide(typed("number", "[1]"), STANDARD, restated).result == 1
     for kind, text in [("string", "1"), ("Ages", "[1, -1]"), ("Person", "{age: 1}")]:
         with pytest.raises(ExpressionError, match=kind[:3]):
             decide(typed(kind, text), STANDARD, TYPES)

@@ -324,6 +324,8 @@ class _FeelParser(Lexer):
             self._folded(call, [ast.Constant(""), *args[1:]])
         if by_pattern and name != "matches":
             return Apply(call, *args, effort=100)
+        if by_pattern and not isinstance(args[1], ast.Constant):  # it may be compiled each time
+            return Apply(call, *args, effort=20)
         return Apply(call, *args, looks_up=name in ("count", "is empty", "is defined"))
 
     def _arguments(self, value: Callable[[], ast.expr]) -> tuple[list[str], list[ast.expr]]:

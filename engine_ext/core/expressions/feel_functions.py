@@ -72,10 +72,15 @@ def to_number(text: Any, grouping: str | None = None, point: str | None = None) 
 def _rounded(mode: str, number: Any, scale: int = 0) -> Any:
     if not -6111 <= scale <= 6176:
         raise ValueError("the scale must be from -6111 to 6176")
-    if scale >= 0 and (type(number) is int or (type(number) is float and scale > 400)):
-        return number
+    exact = to_decimal(number)
+    if (
+        type(number) is not Decimal
+        and exact.is_finite()
+        and int(exact.as_tuple().exponent) >= -scale
+    ):
+        return as_given(exact)
     check_number(step := Decimal(1).scaleb(-scale))
-    return as_given(_decimal(number).quantize(step, mode), number)
+    return as_given(exact.quantize(step, mode), number)
 
 
 def _decimal(number: Any) -> Decimal:

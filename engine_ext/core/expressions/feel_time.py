@@ -87,7 +87,7 @@ def to_date_and_time(value: Any) -> datetime:
         moment = parse_moment(value, _NO_ZONE)
         if moment.tzinfo is _NO_ZONE:
             return moment.replace(tzinfo=None)
-        return shifted(moment, timedelta(0))
+        return shifted(moment, timedelta(0)) if 1 < moment.year < 9999 else moment
     return value if isinstance(value, datetime) else datetime.combine(value, time())
 
 

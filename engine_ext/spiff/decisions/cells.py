@@ -132,7 +132,9 @@ class Compiler:
         for language in languages:
             if isinstance(attempt := self._attempt(source, language), Expression):
                 return attempt
-        raise InvalidInput(self._attempt(source, languages[0]))
+        may_be_python = languages == ("feel",) and self._reads(source, "python")
+        advice = ' If it is Python, declare expressionLanguage="python".' if may_be_python else ""
+        raise InvalidInput(f"{self._attempt(source, languages[0])}{advice}")
 
     def _refuse_a_guessed_index(self, source: Source) -> None:
         if self._python_cell is None or self._reading.first_edition:

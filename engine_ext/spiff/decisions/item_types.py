@@ -211,8 +211,10 @@ class ItemTypes:
         if item.components:
             item.kinds = (dict,)
         elif base := self._named(element.findtext("{*}typeRef") or ""):
-            is_built_in = base.name not in self._elements
-            item.kinds, item.base = (base.kinds, None) if is_built_in else ((), base)
+            if base is item or base.name not in self._elements:  # a file may restate `number`
+                item.kinds = _BUILT_IN.get(base.name, ())
+            else:
+                item.base = base
         return item
 
     def _allowed(self, element: _Element | None) -> AllowedValues | None:
