@@ -14,14 +14,31 @@ from engine_ext.spiff.tokens import Failure, Token, Variables
 UNCHECKED = "unchecked"  # it is new, or a change concerns it
 HELD_TRUE = "true"  # it has fired, and its condition has not been false since
 
-Kind = Literal["create", "update", "rewrite"]  # a rewrite leaves the value as it was
+_UNSET = object()
 
 
-class Change(NamedTuple):
+class Write(NamedTuple):
+    """Of a variable that a waiting event watches."""
+
+    event: Token
     writer: Token | None  # None: from outside the diagram
     name: str
     value: Any
-    kind: Kind
+    before: Any  # as the event saw it
+
+    @property
+    def kind(self) -> Literal["create", "update", "rewrite"] | None:
+        """To the event, once it is written. A rewrite keeps the value. None: it is out of sight."""
+        scope = next((each for each in _viewer(self.event).scopes() if self.name in each), None)
+        if scope is None:
+            return None
+        if self.before is _UNSET:
+            return "create"
+        now = scope[self.name]
+        if type(now) is not type(self.before) or now != self.before:
+            return "update"
+        is_reached = now is self.value and (not self.writer or _is_within(self.writer, scope))
+        return "rewrite" if is_reached else None
 
 
 class Condition(ConditionalEventDefinition):
@@ -56,13 +73,10 @@ class Condition(ConditionalEventDefinition):
                 raise
             return False
 
-    def is_concerned(self, viewer: Token, change: Change) -> bool:
-        if change.kind not in self.kinds or change.name not in (self.variables or [change.name]):
-            return False
-        scope = next((each for each in viewer.scopes() if change.name in each), None)
-        if scope is None or scope[change.name] is not change.value:
-            return False
-        return change.writer is None or _is_within(change.writer, scope)
+    def watches(self, name: str) -> bool:
+        if self.variables is not None:
+            return name in self.variables
+        return self.repeats or name in self.expression.text
 
 
 class Watch:
@@ -72,7 +86,7 @@ class Watch:
         self._workflow = workflow
         self._waiting: dict[int, Token] = {}
         self._unchecked: dict[int, Token] = {}
-        self._changes: list[Change] = []
+        self._writes: list[Write] = []
 
     def add(self, token: Token) -> None:
         self._waiting[token.id] = token
@@ -81,23 +95,22 @@ class Watch:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._changes or (self._unchecked and not self._workflow.suspended))
+        return bool(self._writes or (self._unchecked and not self._workflow.suspended))
 
     def note(self, writer: Token | None, variables: Variables) -> None:
         """Comes before they are written."""
-        before = writer.variables if writer else self._workflow.data
-        for name, value in variables.items():
-            kind: Kind = "update" if name in before else "create"
-            if name in before and type(before[name]) is type(value) and before[name] == value:
-                kind = "rewrite"
-            self._changes.append(Change(writer, name, value, kind))
+        for event in self._waiting.values():
+            watches = event.task_spec.event_definition.watches
+            for name in filter(watches, variables) if self._is_waiting(event) else ():
+                before = _viewer(event).variables.get(name, _UNSET)
+                self._writes.append(Write(event, writer, name, variables[name], before))
 
     def check(self) -> None:
         """Fires those that hold, the outermost first, since it may interrupt the others."""
         workflow = self._workflow
-        if not self.has_news or any(_is_completing(change.writer) for change in self._changes):
+        if not self.has_news or any(_is_completing(write.writer) for write in self._writes):
             return
-        if self._changes:
+        if self._writes:
             self._mark_concerned()
         if workflow.suspended:
             return
@@ -110,13 +123,13 @@ class Watch:
                     workflow.fail(token, str(failure))
 
     def _mark_concerned(self) -> None:
-        changes, self._changes = self._changes, []
+        writes, self._writes = self._writes, []
         self._waiting = {n: token for n, token in self._waiting.items() if self._is_waiting(token)}
-        for token in self._waiting.values():
-            condition, viewer = token.task_spec.event_definition, _viewer(token)
-            if any(condition.is_concerned(viewer, change) for change in changes):
-                token.internal_data[UNCHECKED] = True
-                self._unchecked[token.id] = token
+        for write in writes:
+            event = write.event
+            if event.id in self._waiting and write.kind in event.task_spec.event_definition.kinds:
+                event.internal_data[UNCHECKED] = True
+                self._unchecked[event.id] = event
 
     def _is_waiting(self, token: Token) -> bool:
         """An activity that has completed is past interrupting."""

@@ -125,6 +125,20 @@ def test_a_checkpoint_fires_a_condition_in_a_called_process():
     assert Case(definition, steer={"a": {"x": True}}).do("a").open == ["z"]
 
 
+@pytest.mark.parametrize("engine", ["", CAMUNDA_7, CAMUNDA_8])
+def test_what_a_called_process_writes_counts_when_it_returns(engine):
+    parts = node("callActivity", "call", calledElement="child"), catch("c", when("x")), users("z")
+    called = node("process", "child", users("a b"), paths("a b"))
+    case = run(*parts, engine, paths("s call", "s c z"), beside=called)
+    assert [case.do("a", x=True).open, case.do("b").open] == [["b", "c"], ["z"]]
+
+
+@pytest.mark.parametrize("engine", ["", CAMUNDA_8])
+def test_a_variable_inside_a_filter_is_watched(engine):
+    parts = catch("c", when("=count(xs[item > limit]) > 0")), engine, paths("s c e")
+    assert edit(run(*parts, xs=[3], limit=5), limit=2).ended
+
+
 def test_a_migration_checks_new_conditions_and_fires_no_old_one_again():
     def version(condition):
         return define(users("a"), handler("h", when(condition), interrupting=False), paths("s a"))

@@ -1,5 +1,7 @@
 """Reads a conditional event's condition, and the changes at which it is checked."""
 
+import re
+
 from engine_ext.spiff.conditions import Condition
 from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, setting, uses
@@ -18,7 +20,10 @@ def read_condition(place: Place, definition: Xml) -> Condition:
         uses(definition, CAMUNDA) and not uses(definition, SPIFF)
     )
     if is_camunda_8 := uses(definition, ZEEBE):
-        names |= _listed(setting(definition, _FILTER, "variableNames")) or expression.names
+        read = expression.names
+        if "[" in expression.text:  # a filter hides which of its names are variables
+            read |= set(re.findall(r"\w+", expression.text))
+        names |= _listed(setting(definition, _FILTER, "variableNames")) or read
         kinds |= _listed(setting(definition, _FILTER, "variableEvents"))
     if unknown := kinds - {"create", "update", "delete"}:
         place.refuse(f"variableEvents takes create, update and delete, not {min(unknown)!r:.40}.")

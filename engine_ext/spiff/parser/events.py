@@ -151,9 +151,9 @@ class EventParser(ElementParser):
 
     def _expression_in(self, name: str) -> Value | None:
         if name.startswith("="):
-            return self.place.expression(name)
+            return self.place.sparing_stored().expression(name)
         if "${" in name or ("#{" in name and not self.place.keeps_first_edition()):
-            return self.place.template(name)
+            return self.place.sparing_stored().template(name)
         return None
 
     def _constant(self, naming: Value) -> str:
@@ -162,7 +162,9 @@ class EventParser(ElementParser):
             if name := as_key(naming.evaluate({})):
                 return name
         what = "starts cases" if self.starts_cases else "is caught"
-        self.place.refuse(f"The name or code of a {self.kind} that {what} cannot read variables.")
+        self.place.sparing_stored().refuse(
+            f"The name or code of a {self.kind} that {what} cannot read variables."
+        )
         return ""
 
     def _undeclared(self) -> str:
@@ -256,7 +258,7 @@ class ThrowParser(EventParser):
         assert isinstance(spec, Throw)
         self.read_addressing(spec)
         if source := self.vendor_setting(self.declaration(), "errorMessage"):
-            spec.error_message = place.template(source)
+            spec.error_message = place.sparing_stored().template(source)
         if self.vendor_setting(self.detail, "terminateAll").lower() == "true":
             spec.terminates = "case"
         elif self.vendor_setting(self.detail, "terminateMultiInstance").lower() == "true":

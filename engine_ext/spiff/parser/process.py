@@ -219,6 +219,7 @@ class ScopeParser(ProcessParser):
 
     def _instantiate(self, node: Xml, spec: Node) -> None:
         """The message of a receive task, or any event of a gateway, then starts a case."""
+        place = self.place(node).sparing_stored()
         is_gateway = isinstance(spec, gateways.EventGateway)
         catches = [route.target for route in spec.routes] if is_gateway else [spec]
         is_first = all(
@@ -226,9 +227,9 @@ class ScopeParser(ProcessParser):
             for source in spec.inputs
         )
         if tag(self.node) != "process" or not is_first:
-            self.place(node).refuse("Only the first step of a process can start its cases.")
+            place.refuse("Only the first step of a process can start its cases.")
         elif any(each.wait_kind not in ("message", "signal") or each.naming for each in catches):
-            self.place(node).refuse("It can start cases only on messages and signals with names.")
+            place.refuse("It can start cases only on messages and signals with names.")
         else:
             for each in catches:
                 each.starts_case = True

@@ -22,6 +22,7 @@ def read_timer(place: Place, definition: Xml, key: str, starts_cases: bool) -> T
     end = "" if cycle is None else cycle.get(CAMUNDA + "endDate", "").strip()
     if not end or place.keeps_first_edition():
         return timer
+    place = place.sparing_stored()
     try:
         if starts_cases or not re.search(r"[$#]\{", end):
             parse_moment(end)
