@@ -1,7 +1,7 @@
 """One step of one case: what happens between loading it and storing it."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
@@ -12,7 +12,6 @@ from engine_ext.core.calendars import Calendar
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.deadlines import ClockRules, Pause
 from engine_ext.core.errors import Conflict, Unavailable
-from engine_ext.core.events import ACTIVITY_KINDS, Kind
 from engine_ext.core.model import Element, Wait
 from engine_ext.db import Database
 from engine_ext.runtime.clock_rules import OWNERS_CLOCKS, clock_rules
@@ -30,6 +29,7 @@ from engine_ext.runtime.hooks import (
 )
 from engine_ext.runtime.processes import ProcessSettings
 from engine_ext.runtime.records import Case, CaseRow, WaitRow, build_case
+from engine_ext.runtime.step_history import StepHistory
 from engine_ext.runtime.step_view import StepView
 from engine_ext.runtime.versions import Versions
 from engine_ext.runtime.waits import WaitStore, is_stored
@@ -59,7 +59,7 @@ class StepContext:
     audit: Audit
 
 
-class Step:
+class Step(StepHistory):
     """Gathers a case's changes and stores them together. It is also the execution's host."""
 
     def __init__(
@@ -71,6 +71,7 @@ class Step:
         by: str | None,
     ) -> None:
         self._context = context
+        self._audit = context.audit
         self.row = row
         self.stored_waits = stored_waits
         self.settings = settings
@@ -156,57 +157,6 @@ class Step:
         else:
             self.variables.update(variables)
 
-    def add(
-        self,
-        kind: Kind,
-        activity: str,
-        data: Mapping[str, Any] | None = None,
-        *,
-        participant: str | None = None,
-        at: datetime | None = None,
-        enabled: int | None = None,
-        started: int | None = None,
-        element: str | None = None,
-        branch: str | None = None,
-    ) -> None:
-        """Adds an event to the case's history. `enabled` and `started` are in microseconds."""
-        row = self.row
-        self.event_rows.append(
-            (  # as `to_row` gives it; making an Event first would slow every step
-                row.id,
-                row.process,
-                row.version,
-                kind,
-                activity,
-                element,
-                branch,
-                participant,
-                to_micros(at or self.now),
-                started,
-                values.dumps(data) if data else None,
-                enabled,
-            )
-        )
-        row.activity_count += kind in ACTIVITY_KINDS
-
-    def act(self, action: str, kind: Kind = "note", **data: Any) -> None:
-        """Records an operator's action, in the history and in the audit trail.
-
-        The trail outlasts an erasure, so `data` must hold nothing of the case's own.
-        """
-        self.add(kind, action, data, participant=self.by)
-        self.audit(action.lower(), **data)
-
-    def give_reason(self, title: str, reason: str | None) -> None:
-        """In the history alone, so that it is erased with the case."""
-        if reason:
-            self.add("note", title, {"reason": reason}, participant=self.by)
-
-    def audit(self, action: str, **details: Any) -> None:
-        self._context.audit.record(
-            action, by=self.by, process=self.row.process, case_id=self.row.id, **details
-        )
-
     def close(self, status: Literal["completed", "cancelled"], at: datetime | None = None) -> None:
         """Ends the case and runs the end hooks."""
         self.row.status, self.row.ended_at = status, to_micros(at or self.now)
@@ -270,31 +220,6 @@ class Step:
         return self.execution.waits() if self.execution else []
 
     # What the execution calls.
-
-    def record(
-        self,
-        kind: Kind,
-        element: Element,
-        activity: str,
-        data: dict[str, Any],
-        branch: str | None,
-        token: int | None,
-    ) -> None:
-        wait = self.stored_waits.get(token) if token is not None else None
-        # Whoever acts did what the case waited for; the diagram names who does the rest.
-        acted = token is not None and not (wait and wait.kind in ("timer", "condition", "incident"))
-        participant = (acted and (self.by or (wait and wait.assignee))) or element.lane
-        claimed_at = wait.claimed_at if wait and wait.assignee == participant else 0
-        self.add(
-            kind,
-            activity,
-            data,
-            participant=participant or None,
-            enabled=wait.opened_at if wait else None,
-            started=claimed_at or None,
-            element=element.id,
-            branch=branch,
-        )
 
     def checkpoint(self, element: Element | None = None) -> dict[str, Any]:
         """Runs the checkpoint hooks on the last event. Returns the variables that they set."""
