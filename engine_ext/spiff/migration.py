@@ -8,11 +8,11 @@ from SpiffWorkflow.util.task import TaskState
 from engine_ext.core.errors import Conflict
 from engine_ext.core.model import Flow
 from engine_ext.spiff import state
-from engine_ext.spiff.conditions import HELD_TRUE, UNCHECKED
 from engine_ext.spiff.deadlines import stored_accounts
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.compensation import COMPLETED, PENDING, Completion, Undo, undo_of
+from engine_ext.spiff.specs.conditions import HELD_TRUE, UNCHECKED
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import Scope

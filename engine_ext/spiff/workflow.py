@@ -20,9 +20,9 @@ from engine_ext.core.errors import EngineError
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element
-from engine_ext.spiff.conditions import Watch
 from engine_ext.spiff.deadlines import DeadlineKeeper
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.conditions import Watch
 from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.tokens import Failure, Token, TokenIncident, Variables
 

@@ -2,9 +2,9 @@
 
 import re
 
-from engine_ext.spiff.conditions import Condition
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, setting, uses
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, flag, setting, uses
+from engine_ext.spiff.specs.conditions import Condition
 
 _FILTER = ZEEBE + "conditionalFilter"
 
@@ -29,7 +29,9 @@ def read_condition(place: Place, definition: Xml) -> Condition:
         place.refuse(f"variableEvents takes create, update and delete, not {min(unknown)!r:.40}.")
     elif kinds == {"delete"}:
         place.note("No variable is ever deleted, so this is checked only when it begins to wait.")
-    condition.repeats = is_camunda_7 or is_camunda_8
+    # Unfiltered, one that fires only once need not watch the variables that it does not read.
+    interrupts = all(flag(place.node, each, True) for each in ("cancelActivity", "isInterrupting"))
+    condition.repeats = (is_camunda_7 or is_camunda_8) and bool(kinds or not interrupts)
     condition.variables = names or None
     condition.kinds = kinds or condition.kinds
     if is_camunda_7 and not is_camunda_8 and "update" in condition.kinds:

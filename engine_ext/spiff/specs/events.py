@@ -24,8 +24,8 @@ from engine_ext.core.clock import from_micros
 from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait, WaitKind
 from engine_ext.core.text import MAX_NAME
-from engine_ext.spiff.conditions import HELD_TRUE, Condition
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.conditions import HELD_TRUE, Condition
 from engine_ext.spiff.specs.correlation import Correlation, as_key
 from engine_ext.spiff.specs.mappings import Value
 from engine_ext.spiff.specs.timers import Timer

@@ -8,6 +8,7 @@ from SpiffWorkflow.bpmn.specs.event_definitions.conditional import ConditionalEv
 from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.expressions import Expression, ExpressionError
+from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 # In a waiting token's memory.
@@ -84,12 +85,12 @@ class Watch:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
-        self._waiting: dict[int, Token] = {}
+        self._waiting: dict[Node, dict[int, Token]] = {}  # a loop's items share one element
         self._unchecked: dict[int, Token] = {}
         self._writes: list[Write] = []
 
     def add(self, token: Token) -> None:
-        self._waiting[token.id] = token
+        self._waiting.setdefault(token.task_spec, {})[token.id] = token
         if UNCHECKED in token.internal_data:
             self._unchecked[token.id] = token
 
@@ -99,11 +100,17 @@ class Watch:
 
     def note(self, writer: Token | None, variables: Variables) -> None:
         """Comes before they are written."""
-        for event in self._waiting.values():
-            watches = event.task_spec.event_definition.watches
-            for name in filter(watches, variables) if self._is_waiting(event) else ():
-                before = _viewer(event).variables.get(name, _UNSET)
-                self._writes.append(Write(event, writer, name, variables[name], before))
+        for spec, events in self._waiting.items():
+            names = list(filter(spec.event_definition.watches, variables))
+            for event in list(events.values()) if names else ():
+                if not self._is_waiting(event):
+                    del events[event.id]
+                    continue
+                seen = _viewer(event).variables
+                self._writes += [
+                    Write(event, writer, name, variables[name], seen.get(name, _UNSET))
+                    for name in names
+                ]
 
     def check(self) -> None:
         """Fires those that hold, the outermost first, since it may interrupt the others."""
@@ -124,10 +131,9 @@ class Watch:
 
     def _mark_concerned(self) -> None:
         writes, self._writes = self._writes, []
-        self._waiting = {n: token for n, token in self._waiting.items() if self._is_waiting(token)}
         for write in writes:
             event = write.event
-            if event.id in self._waiting and write.kind in event.task_spec.event_definition.kinds:
+            if self._is_waiting(event) and write.kind in event.task_spec.event_definition.kinds:
                 event.internal_data[UNCHECKED] = True
                 self._unchecked[event.id] = event
 
