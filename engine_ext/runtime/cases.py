@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -28,6 +28,10 @@ from engine_ext.runtime.teams import Teams
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition, Execution
 from engine_ext.work.incidents import Incident, Incidents
+
+VARIABLES_SET = "variables set"  # as an action in the audit trail
+
+StatusFilter = Literal["open", Status]
 
 
 class CaseCount(Struct):
@@ -128,21 +132,29 @@ class Cases:
         process: str | None = None,
         key: str | None = None,
         version: str | None = None,
-        status: Status | None = None,
+        status: StatusFilter | None = None,
         variables: Mapping[str, Any] | None = None,
+        or_text: Mapping[str, str] | None = None,
         before: int | None = None,
         limit: int = 50,
         user: User | None = None,
     ) -> list[Case]:
-        """Newest first. For the next page, pass the last case's id as `before`."""
-        if status not in (None, *get_args(Status)):
-            raise InvalidInput(f"The status must be one of {', '.join(get_args(Status))}.")
+        """Newest first. For the next page, pass the last case's id as `before`.
+
+        "open" is running or suspended. A variable also matches if it holds its text in `or_text`.
+        """
+        if status not in (None, *get_args(StatusFilter)):
+            raise InvalidInput(f"The status must be one of {', '.join(get_args(StatusFilter))}.")
         for what, text in {"A process id": process, "A key": key, "A label": version}.items():
             check_name(what, None if text == "" else text)
-        wanted = own_copy(variables)
+        wanted = {name: [value] for name, value in own_copy(variables).items()}
+        for name, text in (or_text or {}).items():
+            wanted.setdefault(name, []).append(text)
         conditions, params = where(
-            {"process = ?": process, "key = ?": key, "version = ?": version, "status = ?": status}
+            {"process = ?": process, "key = ?": key, "version = ?": version}
+            | ({} if status == "open" else {"status = ?": status})
         )
+        conditions += " AND status IN ('running', 'suspended')" * (status == "open")
         seen, who = cases_seen_by(user)
         conditions, params = f"{conditions} AND {seen}", [*params, *who]
         found = matching_ids(self._db, conditions, params, wanted, before or 2**63 - 1)
@@ -209,7 +221,7 @@ class Cases:
             if step.damage:
                 step.running()
             step.edit(variables)
-            step.audit("variables set")
+            step.audit(VARIABLES_SET)
         return step.case()
 
     def set_priority(self, case_id: int, priority: int, *, by: str | None = None) -> Case:

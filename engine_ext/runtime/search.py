@@ -11,17 +11,19 @@ from typing import Any
 from engine_ext.core import values
 from engine_ext.db import Database
 
+Wanted = dict[str, list[Any]]  # each variable with the values of which it must hold one
+
 _PAGE = 500
 _LIKE = "variables LIKE ? ESCAPE '!'"
 
 
 def matching_ids(
-    db: Database, conditions: str, params: Sequence[Any], wanted: dict[str, Any], before: int
+    db: Database, conditions: str, params: Sequence[Any], wanted: Wanted, before: int
 ) -> Iterator[int]:
     """Cases below the id `before` that meet the conditions and hold the values, newest first."""
     params = list(params)
-    for name, value in wanted.items():
-        spellings = _spellings(name, value)
+    for name, options in wanted.items():
+        spellings = [text for value in options for text in _spellings(name, value)]
         conditions += f" AND ({' OR '.join([_LIKE] * len(spellings))})"
         params += [f"%{_escape(text)}%" for text in spellings]
     columns = "id, variables" if wanted else "id, '{}'"
@@ -55,9 +57,9 @@ def _escape(text: str) -> str:
     return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
-def _holds(text: str, wanted: dict[str, Any]) -> bool:
+def _holds(text: str, wanted: Wanted) -> bool:
     try:
         variables = values.loads(text)
     except (ValueError, LookupError, TypeError):  # a damaged case
         return False
-    return all(name in variables and variables[name] == value for name, value in wanted.items())
+    return all(name in variables and variables[name] in options for name, options in wanted.items())

@@ -39,15 +39,15 @@ def test_the_owner_sees_the_choice_fixes_it_and_hands_it_back(kim, engine, tmp_p
 
 def test_the_map_of_all_history_marks_nothing_as_retired(kim, engine, tmp_path):
     mine(engine, tmp_path, ["A B D", "A C D"] * 30 + ["A C D"] * 60)
-    assert "no longer happens" in kim.open(PAGE).text.partition("As a BPMN")[0]
-    assert "no longer happens" not in kim.open(f"{PAGE}?period=all").text.partition("As a BPMN")[0]
+    assert "no longer happens" in kim.open(PAGE).text.partition("Changes")[0]
+    assert "no longer happens" not in kim.open(f"{PAGE}?period=all").text.partition("Changes")[0]
 
 
 def test_an_owner_sees_the_map_of_only_some_cases(kim, engine, tmp_path, host, monkeypatch):
     mine(engine, tmp_path, ["Apply Visit Decide", "Apply Phone Decide", "Apply Phone Decide"] * 5)
 
     def shown(query, visitor=kim):
-        return visitor.open(f"{PAGE}?{query}").text.partition("As a BPMN")[0]
+        return visitor.open(f"{PAGE}?{query}").text.partition("Changes")[0]
 
     assert "Phone" in shown("having=")
     assert "5 of 15 cases: with Visit" in (text := shown("having=Visit&view=time"))

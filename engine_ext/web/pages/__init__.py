@@ -34,6 +34,7 @@ def register(app: Flask) -> None:
         menu=layout.menu,
         process_names=layout.process_names,
         page_path=layout.page_path,
+        in_place=layout.in_place,
         with_query=layout.with_query,
         PAGE=layout.PAGE,
         COLOURS=COLOURS,

@@ -19,7 +19,7 @@ from engine_ext.runtime.records import Task
 from engine_ext.runtime.tasks import FormAnswers
 from engine_ext.web.access import can
 from engine_ext.web.context import engine
-from engine_ext.web.pages import forms
+from engine_ext.web.pages import forms, guards
 from engine_ext.web.pages.form_view import FormView
 
 
@@ -42,7 +42,21 @@ def shown(form: Form | None, known: Mapping[str, Any], now: datetime) -> FormVie
 def posted_for_task(task: Task) -> FormAnswers:
     """For `engine.complete`, which calls it with the case as it is by then."""
     note_posting()
-    return posted
+
+    def as_shown(form: Form | None, known: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+        now_known = {name: known.get(name) for name in request.form.getlist("prefilled")}
+        guards.require_shown(now_known or None, "Something that this form shows of the case")
+        return posted(form, known, now)
+
+    return as_shown
+
+
+def prefilled(task: Task, known: Mapping[str, Any]) -> dict[str, Any]:
+    """The variables that its fields show, whose old values an old tab would write back."""
+    form = engine.versions.form(task.process, str(task.version), task.element)
+    names = {path[0] for path, _ in leaves(form.parts)} if form else set()
+    names -= {deadline.name for deadline in engine.deadlines.of(task.case_id)}  # never written
+    return {name: known[name] for name in sorted(names & known.keys())}
 
 
 def note_posting() -> None:

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
-from engine_ext.core.events import Status
 from engine_ext.ppis.definition import Measurement, Ppi
 from engine_ext.prediction.live.scoring import Risk
+from engine_ext.runtime.cases import StatusFilter
 from engine_ext.runtime.records import Case
 from engine_ext.web.context import caller, engine, user_name
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, guards, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
 from engine_ext.web.pages.trail import overlays_of
@@ -37,7 +37,7 @@ def search() -> str:
         cases=cases,
         places={case.id: _places(case) for case in cases},
         labels=layout.labels_of(process) if process else [],
-        statuses=get_args(Status),
+        statuses=get_args(StatusFilter),
     )
 
 
@@ -51,7 +51,7 @@ def show(case_id: int) -> str:
         definition = engine.versions.definition(case.process, case.version)
         overlays = overlays_of(case, history, definition)
         drawn = layout.diagram(engine.versions.diagram(case.process, case.version), overlays)
-        names = {key: element.name for key, element in definition.elements.items()}
+        names = layout.step_names(definition)
     elif drawing := engine.attachments.drawing(case):
         overlays = overlays_of(replace(case, waits=drawing.waits), history, drawing)
         drawn = layout.diagram(drawing.bpmn, overlays)
@@ -74,6 +74,7 @@ def show(case_id: int) -> str:
         incidents=engine.incidents.list(case_id=case_id),
         messages=engine.messages.list(case_id=case_id, user=caller()),
         readings=_readings(case),
+        unreported=_unreported(case),
         deadlines=engine.deadlines.of(case_id),
         calendar=None if case.damage else engine.calendars.of_case(case),
     )
@@ -102,17 +103,19 @@ def set_variables(case_id: int) -> str:
 @pages.change(f"{CASE}/priority", "owner", show)
 def set_priority(case_id: int) -> str:
     priority = forms.whole("priority", "The priority") or 0
-    engine.cases.set_priority(case_id, priority, by=user_name())
+    with guards.case_as_shown(case_id, lambda case: case.priority, "The priority"):
+        engine.cases.set_priority(case_id, priority, by=user_name())
     return f"The priority is {priority} now."
 
 
 @pages.change(f"{CASE}/migrate", "owner", show)
 def migrate(case_id: int) -> str:
     target = request.form["version"]
-    process = engine.instance(case_id).process
-    [move] = engine.migrate(process, target, cases=[case_id], by=user_name())
+    with guards.case_as_shown(case_id, lambda case: case.version, "The case's version") as case:
+        [move] = engine.migrate(case.process, target, cases=[case_id], by=user_name())
     if not move.moved:
-        raise Conflict(f"The case stays where it is. {move.reason}")
+        reason = wording.named(move.reason, layout.step_names_of(case.process))
+        raise Conflict(f"The case stays where it is. {reason}")
     return f"The case is on version {target} now."
 
 
@@ -133,7 +136,8 @@ def report(case_id: int) -> str:
     name, value = request.form["ppi"], forms.number("value", "The value")
     if value is None:
         raise InvalidInput(f"Give the value of {name}.")
-    engine.ppis.report(case_id, name, value, by=user_name())
+    with guards.case_as_shown(case_id, _unreported, "What is reported"):
+        engine.ppis.report(case_id, name, value, by=user_name())
     return f"{name} is reported."
 
 
@@ -156,8 +160,9 @@ def _matching(process: str | None) -> list[Case]:
     key = forms.text("key")
     filters: dict[str, Any] = {
         "version": forms.chosen("version") if process else None,
-        "status": cast(Status | None, forms.text("status")),
+        "status": cast(StatusFilter | None, forms.text("status")),
         "variables": forms.variables("variable"),
+        "or_text": forms.variables("variable", str),  # 12345 may be a postcode
         "before": forms.position("before"),
     }
     cases = engine.cases.search(process=process, key=key, limit=PAGE + 1, user=caller(), **filters)
@@ -174,8 +179,8 @@ def _places(case: Case) -> list[str]:
     """Where it stands: at its tasks, or else at what it waits for."""
     if case.tasks or case.damage or not (case.waits and case.version):
         return list(dict.fromkeys(task.name for task in case.tasks))
-    elements = engine.versions.definition(case.process, case.version).elements
-    return layout.names_of(elements[wait.element] for wait in case.waits)
+    names = layout.step_names(engine.versions.definition(case.process, case.version))
+    return list(dict.fromkeys(names[wait.element] for wait in case.waits))
 
 
 def _risk_chart(risks: list[Risk]) -> Markup | None:
@@ -191,3 +196,8 @@ def _readings(case: Case) -> list[tuple[Ppi, Measurement]]:
     if case.status != "completed" or not (ppis := engine.ppis.list(case.process)):
         return []
     return [(ppi, ppi.read(trace)) for trace in engine.log.traces_of([case.id]) for ppi in ppis]
+
+
+def _unreported(case: Case) -> list[str]:
+    reported = ((ppi, read) for ppi, read in _readings(case) if ppi.measure == "reported")
+    return [ppi.name for ppi, read in reported if read.value is None]

@@ -154,13 +154,17 @@ def lines(name: str) -> list[str]:
     return [line.strip() for line in (text(name) or "").split("\n") if line.strip()]
 
 
-def number(name: str, label: str) -> float | None:
+def number(name: str, label: str, within: tuple[float, float] | None = None) -> float | None:
     if (typed := text(name)) is None:
         return None
+    found = math.nan
     with suppress(ValueError):
-        if math.isfinite(found := float(typed)):
-            return found
-    raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
+        found = float(typed)
+    if not math.isfinite(found):
+        raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
+    if within and not within[0] <= found <= within[1]:
+        raise InvalidInput(f"{label} must be from {within[0]:g} to {within[1]:g}, not {typed}.")
+    return found
 
 
 def whole(name: str, label: str, within: tuple[int, int] | None = None) -> int | None:
@@ -189,7 +193,7 @@ def position(name: str) -> int | None:
     return None if found is None else max(found, 0)
 
 
-def variables(name: str = "variables") -> dict[str, Any]:
+def variables(name: str = "variables", read: Callable[[str], Any] = literal) -> dict[str, Any]:
     """Of a field with one `name = value` on each line."""
     found: dict[str, Any] = {}
     for place, line in enumerate((text(name) or "").split("\n"), 1):
@@ -201,7 +205,7 @@ def variables(name: str = "variables") -> dict[str, Any]:
                 raise InvalidInput("Write it as name = value.")
             if variable in found:
                 raise InvalidInput("That variable is given twice.")
-            found[variable] = literal(value)
+            found[variable] = read(value)
     return found
 
 

@@ -9,6 +9,7 @@ from flask import request
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict
+from engine_ext.runtime.records import Case
 from engine_ext.web.context import current_accounts, engine
 
 
@@ -42,6 +43,15 @@ def as_shown(process: str, present: Callable[[], object], what: str) -> Iterator
         engine.processes.lock(process)
         require_shown(present(), what)
         yield
+
+
+@contextmanager
+def case_as_shown(case_id: int, present: Callable[[Case], object], what: str) -> Iterator[Case]:
+    """Likewise, with the case's lock."""
+    with engine.db.transaction():
+        engine.log.lock([engine.instance(case_id).id])
+        require_shown(present(case := engine.instance(case_id)), what)
+        yield case
 
 
 def once(act: Callable[[], str | Response]) -> str | Response:

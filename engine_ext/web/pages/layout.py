@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 from urllib.parse import quote, urlencode
 
-from flask import g, render_template, request
+from flask import g, render_template, request, url_for
 from markupsafe import Markup
 
 from engine_ext.core.errors import EngineError, InvalidInput
@@ -66,6 +66,11 @@ def with_query(**changed: object) -> str:
     return f"{page_path()}?{urlencode(given)}"
 
 
+def in_place(endpoint: str, **parts: Any) -> str:
+    """The action of a form in a list, after which the list is filtered and paged as it is now."""
+    return f"{url_for(endpoint, **parts)}?{urlencode(request.args)}".rstrip("?")
+
+
 def cases_by_status(process: str) -> Counter[str]:
     cases = Counter[str]()
     for count in engine.cases.counts(process):
@@ -98,6 +103,12 @@ def step_names(definition: Definition) -> dict[str, str]:
         return kind if element.type == "startEvent" else f"{kind} {element.id}"
 
     return {key: name(element) for key, element in elements.items()}
+
+
+def step_names_of(process: str) -> dict[str, str]:
+    """Those of all its versions."""
+    definitions = (engine.versions.definition(process, label) for label in labels_of(process))
+    return {key: name for each in definitions for key, name in step_names(each).items()}
 
 
 def names_of(elements: Iterable[Element]) -> list[str]:

@@ -9,17 +9,26 @@ from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.diagrams import Overlays
-from engine_ext.mining.model import SHARES
+from engine_ext.mining.model import END, START, Pair, ProcessModel
 from engine_ext.mining.process_map import View
 from engine_ext.web.access import can
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout
+from engine_ext.web.pages import forms, guards, layout
 from engine_ext.web.pages.analysis import typed_filter
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
 pages = Pages("mining", __name__)
 
+THRESHOLDS = {
+    "noise": "Least share of the commonest rival arrow",
+    "dependency": "Least confidence in an arrow",
+    "relative_to_best": "Distance from the best arrow",
+    "share": "Share of recent runs that keeps a young arrow",
+    "loop1": "Least confidence in a repeat",
+    "loop2": "Least confidence in a loop of two",
+    "parallel": "Least sign of parallel work",
+}
 _CHANGES = 10
 _READABLE_TASKS = 30  # a map with more opens on its main paths
 _USUAL_LAG = 500  # events; a busy process is always a few behind
@@ -43,7 +52,12 @@ def show(process: str) -> str:
     except InvalidInput as error:
         g.problem = error
     only = forms.text("changes")
-    changes = [each for each in mining.changes(process, version) if only in (None, each.action)]
+    changes = [
+        each
+        for each in mining.changes(process, version)
+        if (only == "people") == (each.what == "participant")
+        and only in (None, "people", each.action)
+    ]
     counts = engine.cases.counts(process)
     return process_page(
         "mining.html",
@@ -64,6 +78,9 @@ def show(process: str) -> str:
         offset=offset,
         page=_CHANGES,
         thresholds=mining.thresholds(process),
+        settings=_settings(process),
+        threshold_labels=THRESHOLDS,
+        paths=_paths(model),
     )
 
 
@@ -89,7 +106,8 @@ def differences(process: str) -> str:
         labels=labels,
         label=label,
         version=version,
-        cases=engine.mining.model(process, version).cases,
+        model=engine.mining.model(process, version),
+        is_behind=_uncounted(process) > _USUAL_LAG,
         differences=found,
         drawn=layout.diagram(engine.versions.diagram(process, label), overlays),
     )
@@ -97,15 +115,15 @@ def differences(process: str) -> str:
 
 @pages.change(f"{PROCESS}/mining/deploy", "owner", show)
 def deploy(process: str) -> Response:
-    version = engine.mining.deploy(
-        process, forms.chosen("version"), label=forms.text("label"), by=user_name()
-    )
+    of = forms.chosen("version")
+    guards.require_shown(_paths(engine.mining.model(process, of)), "The mined model")
+    version = engine.mining.deploy(process, of, label=forms.text("label"), by=user_name())
     return forms.done(version.outlook, "versions.show", process=process, version=version.label)
 
 
 @pages.change(f"{PROCESS}/mining/retirement", "owner", show)
 def configure_retirement(process: str) -> str:
-    obsolete = forms.number("obsolete", "The obsolescence")
+    obsolete = forms.number("obsolete", "The obsolescence", (0, 1))
     _save(process, retirement=forms.text("retirement"), obsolete=obsolete)
     return "The rule for retirement is saved."
 
@@ -115,8 +133,8 @@ def configure(process: str) -> str:
     _save(
         process,
         blocks={"yes": True, "no": False}.get(forms.text("blocks") or ""),
-        observations=forms.whole("observations", "The fewest observations"),
-        **{name: forms.number(name, f"The threshold {name}") for name in SHARES},
+        observations=forms.whole("observations", "The fewest observations", (1, 10**9)),
+        **{name: forms.number(name, f"“{label}”", (0, 1)) for name, label in THRESHOLDS.items()},
     )
     return "The thresholds are saved."
 
@@ -129,7 +147,20 @@ def choose_automatically(process: str) -> str:
 
 def _save(process: str, **typed: object) -> None:
     changed = {name: value for name, value in typed.items() if value is not None}
-    engine.mining.configure(process, by=user_name(), **changed)
+    with guards.as_shown(process, lambda: _settings(process), "A mining setting"):
+        engine.mining.configure(process, by=user_name(), **changed)
+
+
+def _settings(process: str) -> object:
+    """What an owner has set. Automatic thresholds follow the cases."""
+    now = engine.mining.thresholds(process)
+    return (now.retirement, now.obsolete) if now.automatic else now
+
+
+def _paths(model: ProcessModel) -> list[Pair]:
+    """What a deployed diagram is made of, without the counts, which move all the time."""
+    ends = [*((START, task) for task in model.starts), *((task, END) for task in model.ends)]
+    return sorted([*((edge.source, edge.target) for edge in model.edges), *ends])
 
 
 def _uncounted(process: str) -> int:

@@ -1,15 +1,20 @@
 """Incidents, kept messages and the audit trail."""
 
-from typing import cast, get_args
+from collections.abc import Iterator, Sequence
+from typing import Any, cast, get_args
 
-from flask import render_template, request
+from flask import flash, redirect, render_template, request, url_for
+from werkzeug import Response
 
-from engine_ext.core.errors import Conflict
+from engine_ext.core.events import Event
+from engine_ext.runtime.cases import VARIABLES_SET
 from engine_ext.runtime.message_store import MessageStatus
 from engine_ext.web.context import caller, engine, user_name
 from engine_ext.web.pages import forms
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PAGE, elements_of, seen_incidents
+from engine_ext.web.pages.layout import PAGE, process_names, seen_incidents, step_names_of
+from engine_ext.work.audit import AuditEntry
+from engine_ext.work.incidents import Incident
 
 pages = Pages("operations", __name__)
 
@@ -25,22 +30,26 @@ def incidents() -> str:
         limit=PAGE + 1,
         among=seen_incidents(),
     )
-    processes = {each.process for each in found if each.process and each.element}
-    names = {
-        each: {element.id: element.name for element in elements_of(each)} for each in processes
-    }
-    return render_template("incidents.html", incidents=found, resolved=resolved, names=names)
+    if refused := (request.view_args or {}).get("incident_id"):  # newer ones may have come
+        own = engine.incidents.get(refused)
+        found[:0] = [own] * (own not in found[:PAGE] and not own.resolved_at)
+    return render_template("incidents.html", incidents=found, resolved=resolved, **_names(found))
 
 
 @pages.change("/incidents/<int:incident_id>/retry", "owner", incidents)
-def retry(incident_id: int) -> str:
-    incidents = engine.incidents
-    incidents.retry(incident_id, forms.variables(), by=user_name())
-    tried = incidents.get(incident_id)
-    for again in incidents.list(case_id=tried.case_id) if tried.source == "element" else ():
-        if again.id > tried.id and (again.source, again.element) == (tried.source, tried.element):
-            raise Conflict(f"It was tried, and failed again: {again.message}")
-    return "The work is under way again."
+def retry(incident_id: int) -> str | Response:
+    tried = engine.incidents.get(incident_id)
+    before = {each.id for each in _of_case(tried)}
+    engine.incidents.retry(incident_id, forms.variables(), by=user_name())
+    if tried.source != "element" or tried.case_id is None:
+        return "It will be tried again in a moment. If it keeps failing, it comes back here."
+    if stopped := {
+        each.element for each in _of_case(tried) if each.id not in before and each.can_retry
+    }:
+        further = "That step went through, but the case has stopped at a later one."
+        flash("It was tried, and failed again." if tried.element in stopped else further, "warning")
+        return redirect(url_for(".incidents", case=tried.case_id))
+    return f"That step went through, and the case is {engine.instance(tried.case_id).status}."
 
 
 @pages.change("/incidents/<int:incident_id>/dismiss", "owner", incidents)
@@ -79,4 +88,35 @@ def audit() -> str:
     if process is None and own is not None:
         process = next(iter(own), "")
     entries = engine.audit.list(process=process, before=forms.position("before"), limit=PAGE + 1)
-    return render_template("audit.html", entries=entries, chosen=process)
+    values = dict(_values_set(entries))
+    return render_template(
+        "audit.html", entries=entries, chosen=process, values=values, **_names(entries)
+    )
+
+
+def _of_case(incident: Incident) -> list[Incident]:
+    return engine.incidents.list(case_id=incident.case_id) if incident.case_id else []
+
+
+def _names(items: Sequence[Incident | AuditEntry]) -> dict[str, Any]:
+    """The keys of their cases, and the names of their processes' steps."""
+    processes = process_names().keys() & {each.process for each in items if each.case_id}
+    return {
+        "keys": engine.cases.keys([each.case_id for each in items if each.case_id]),
+        "names": {each: step_names_of(each) for each in processes},
+    }
+
+
+def _values_set(entries: list[AuditEntry]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The trail outlives an erasure, so it holds no variables. A case's history does."""
+    edits: dict[int, list[Event]] = {}
+    for entry in entries:  # newest first
+        if entry.action == VARIABLES_SET and entry.case_id:
+            if entry.case_id not in edits:
+                events = engine.log.events_of(entry.case_id)
+                edits[entry.case_id] = [event for event in events if event.kind == "edit"]
+            left = edits[entry.case_id]
+            own = [e for e in left if e.participant == entry.by and e.time and e.time <= entry.at]
+            if own:
+                left.remove(own[-1])
+                yield entry.id, own[-1].data

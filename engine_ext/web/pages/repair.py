@@ -6,7 +6,7 @@ from werkzeug import Response
 from engine_ext.core.errors import InvalidInput
 from engine_ext.runtime.repair import RepairReport
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, guards, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import process_page
 from engine_ext.web.pages.trail import overlays_of
@@ -22,14 +22,15 @@ def show(case_id: int, tried: RepairReport | None = None) -> str:
     if case.origin != "engine" or case.ended_at or case.damage or not case.version:
         return process_page("repair.html", case.process, case=case, steps=None)
     definition = engine.versions.definition(case.process, case.version)
+    names = layout.step_names(definition)
     overlays = overlays_of(case, engine.history(case_id), definition)
     return process_page(
         "repair.html",
         case.process,
         case=case,
         drawn=layout.diagram(engine.versions.diagram(case.process, case.version), overlays),
-        names={key: element.name for key, element in definition.elements.items()},
-        steps={each.id: each.name for each in engine.repairs.destinations(case_id)},
+        names=names,
+        steps={each.id: names[each.id] for each in engine.repairs.destinations(case_id)},
         deadlines=engine.deadlines.of(case_id),
         calendar=engine.calendars.of_case(case),
         tried=tried,
@@ -67,13 +68,20 @@ def change_deadline(case_id: int, name: str, verb: str) -> Response:
         left = forms.whole("left", "The extensions left")
         after = engine.deadlines.extend(case_id, name, left=left, reason=reason, by=user_name())
     elif to := forms.text("to"):
-        after = engine.deadlines.move(case_id, name, to, reason=reason, by=user_name())
+        with guards.case_as_shown(case_id, lambda _: _last_day(case_id, name), "The deadline"):
+            after = engine.deadlines.move(case_id, name, to, reason=reason, by=user_name())
     else:
         raise InvalidInput("Give the new date.")
     calendar = engine.calendars.of_case(engine.instance(case_id))
     ends = wording.office_time(after.due, calendar) if after.due else ""
     paused = ", plus the rest of its pause" if after.status == "paused" else ""
     return forms.done(f"The deadline now ends {ends}{paused}.", "cases.show", case_id=case_id)
+
+
+def _last_day(case_id: int, name: str) -> object:
+    """None while it is paused, as it then moves by itself."""
+    running = (each for each in engine.deadlines.of(case_id) if each.status != "paused")
+    return next((each.due for each in running if each.name == name), None)
 
 
 def _is_dry_run(field: str) -> bool:

@@ -12,7 +12,7 @@ from engine_ext.web.api import cases as api_cases
 from engine_ext.web.context import caller, current_accounts, engine, user_name
 from engine_ext.web.pages import answers, forms, guards
 from engine_ext.web.pages.forms import Pages
-from engine_ext.web.pages.layout import PAGE, process_page
+from engine_ext.web.pages.layout import PAGE, process_page, step_names
 
 pages = Pages("tasks", __name__)
 
@@ -51,14 +51,15 @@ def show(task: str) -> str | Response:
         return Response(_ended(task), 404, mimetype="text/html")
     case = engine.instance(found.case_id)
     known = case.variables | found.inputs
-    elements = engine.versions.definition(case.process, str(case.version)).elements
-    options = [(each.id, each.name or elements[each.target].name) for each in found.options]
+    names = step_names(engine.versions.definition(case.process, str(case.version)))
+    options = [(each.id, each.name or names[each.target]) for each in found.options]
     return process_page(
         "task.html",
         case.process,
         task=found,
         case=case,
         known=known,
+        prefilled=answers.prefilled(found, known),
         form=answers.shown_for_task(found, known),
         deadlines=engine.deadlines.of(case.id),
         calendar=engine.calendars.of_case(case),
@@ -90,8 +91,12 @@ def release(task: str) -> str:
 
 @pages.change("/tasks/<task>/assign", "owner", show)
 def assign(task: str) -> str:
-    guards.require_shown(engine.tasks.get(task).assignee, "Who holds the task")
-    assignee = api_cases.assign(engine.tasks, task, forms.text("assignee"), user_name()).assignee
+    with guards.case_as_shown(
+        split_task_id(task)[0], lambda _: engine.tasks.get(task).assignee, "Who holds the task"
+    ):
+        assignee = api_cases.assign(
+            engine.tasks, task, forms.text("assignee"), user_name()
+        ).assignee
     return f"The task is with {assignee} now." if assignee else "The task is free again."
 
 

@@ -61,7 +61,7 @@ def show(process: str) -> str:
         marks[shown[0]]["removed"] = [part.id for part in comparison.removed]
         marks[shown[1]]["added"] = [part.id for part in comparison.added]
         for side, each in enumerate(shown):
-            marks[each]["highlighted"] = [pair[side].id for pair in comparison.changed]
+            marks[each]["highlighted"] = [(was, now)[side].id for was, now, _ in comparison.changed]
     return process_page(
         "versions.html",
         process,

@@ -9,6 +9,22 @@ function enhance() {
     time.textContent = new Date(time.dateTime).toLocaleString("en-GB", format);
   }
   showFittingFields();
+  document.querySelectorAll(".canvas:not(.fitted)").forEach(keepLegible);
+}
+
+// A picture that would be too small to read opens larger, at its start or where the case waits.
+const LEAST_LETTERS = 9; // pixels
+function keepLegible(canvas) {
+  const text = canvas.querySelector("text");
+  if (!text?.getBoundingClientRect().height) return;
+  const scale = canvas.querySelector("svg").getBoundingClientRect().width / canvas.querySelector("svg").viewBox.baseVal.width;
+  const sizes = [...canvas.querySelectorAll("text")].map((each) => parseFloat(getComputedStyle(each).fontSize));
+  const letters = scale * Math.min(...sizes);
+  if (letters >= LEAST_LETTERS) return;
+  zoom(canvas, LEAST_LETTERS / letters);
+  const first = canvas.querySelector("[data-element][stroke='#1d4ed8']") ?? canvas.querySelector(".node, [data-element]") ?? text;
+  const [at, frame] = [first, canvas].map((each) => each.getBoundingClientRect());
+  canvas.scrollBy(at.left - frame.left - frame.width / 2, at.top - frame.top - frame.height / 2);
 }
 
 // data-if="measure=count measure=between" shows a part of a form only for those answers.
