@@ -23,3 +23,6 @@ CREATE TABLE bulk_uploads (
     content BYTEA NOT NULL,
     PRIMARY KEY (job, part)
 );
+
+-- Every form that has acted leaves a row there for a day.
+CREATE INDEX credentials_by_expiry ON credentials (expires_at);

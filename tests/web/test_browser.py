@@ -211,6 +211,44 @@ def test_a_log_is_chosen_once_for_its_previews_and_its_import(site):
     assert site.faults == []
 
 
+def test_a_chosen_file_outlives_the_login(site):
+    site.log_in()
+    site.follow("Deploy a diagram")
+    site.choose_file("BPMN and DMN files", *chain("a"))
+    site.fill("Version label", "spring")
+    site.engine.db.execute("DELETE FROM credentials")
+    site.press("Deploy")
+    with site.page.expect_popup() as opened:
+        site.page.get_by_role("link", name="Log in, in a new tab").press("Enter")
+    opened.value.get_by_label("Name").fill("kim")
+    opened.value.get_by_label("Password").fill(PASSWORD)
+    opened.value.keyboard.press("Enter")
+    expect(opened.value.locator("main")).to_contain_text("Overview")
+    site.press("Deploy")
+    site.see("Version spring is deployed")
+
+
+def test_long_names_widen_no_page_and_a_long_diagram_stays_legible(site):
+    long = "Vergunningsaanvraag" * 5
+    site.engine.deploy(chain(*"abcdefghijklmnop"), label=long)
+    site.engine.deploy(chain("a"), label="B")
+    site.engine.tasks.assign(
+        site.engine.start("p", {long: long}, key=long).tasks[0].id, long, by=long
+    )
+    accounts_of(site.host).users.add(long, "worker")
+    site.log_in()
+    beyond = """[document.documentElement, ...document.querySelectorAll(".table-responsive, .user")]
+        .filter(each => each.scrollWidth > each.clientWidth + 1).length"""
+    letters = """Math.min(...[...document.querySelectorAll(".canvas text")]
+        .map(each => each.getScreenCTM().a * parseFloat(getComputedStyle(each).fontSize)))"""
+    for width in (1280, 360):
+        site.page.set_viewport_size({"width": width, "height": 700})
+        for path in ("/", "/users", "/audit", "/cases/1", "/process/p/versions?other=B"):
+            site.page.goto(site.url + path)
+            assert site.page.evaluate(beyond) == 0, (width, path)
+            assert site.page.evaluate(letters) > 8.9, (width, path)
+
+
 def test_a_double_click_acts_once_and_times_are_local(site):
     site.engine.deploy(gateway())
     site.log_in()

@@ -3,6 +3,7 @@
 import pytest
 
 from engine_ext.web.pages.comparison import compare
+from engine_ext.web.pages.wording import worded
 from tests.runtime.models import ENDS, chain, model, tasks
 from tests.web.clients import PREFIX, upload
 from tests.web.visitors import Visitor
@@ -168,3 +169,18 @@ def test_an_old_tab_writes_back_no_value_that_was_corrected_meanwhile(kim, engin
     assert "Saved at present: 5" in own.submit("Set priority", priority="1").text
     case = engine.instance(case.id)
     assert (case.variables, case.priority, len(case.tasks)) == ({"amount": 200}, 5, 1)
+
+
+def test_a_refusal_calls_fields_and_tasks_as_the_page_does(kim, engine):
+    engine.deploy(chain("a"))
+    page = kim.open("/process/p/ppis/define").submit("Save", ppi="wait", measure="between")
+    assert "Fill in “From the completion of”." in page.text
+    task = engine.start("p").tasks[0].id
+    page = kim.open(f"/tasks/{task}")
+    engine.tasks.claim(task, by="lee")
+    page = page.submit("Take this task")
+    assert ("“Task a” is held by lee" in page.text, task in page.text) == (True, False)
+    labels = {"max_updates": "Learning steps", "start": "Time of start"}
+    said = worded("max_updates is wrong; 'max_updates 2' is text. Choose --start ''.", labels)
+    assert said.startswith("“Learning steps” is wrong; 'max_updates ")
+    assert said.endswith("Choose “Time of start: (none)”.")

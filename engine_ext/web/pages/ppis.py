@@ -88,12 +88,14 @@ def form(process: str, preview: Preview | None = None) -> str:
 def define(process: str) -> Response:
     ppis, edited = engine.ppis, request.args.get("name")
     name, measure = edited or forms.text("ppi") or "", forms.text("measure") or ""
-    fields = ["measure", "better", "target", *MEASURES.get(measure, ("", ()))[1]]
-    settings = {field: forms.text(field) for field in fields}
+    own = MEASURES.get(measure, ("", ()))[1]
+    settings = {field: forms.text(field) for field in ("measure", "better", "target", *own)}
     if measure in ("duration", "between"):
         settings["working_time"] = forms.text("working_time") and "yes"
     if measure in _MAY_LACK_A_VALUE:
         settings["default"] = forms.text("default")
+    if missing := [field for field in own if not settings[field] and field != "wait"]:
+        raise InvalidInput(f"Fill in `{missing[0]}`.")
     if not settings["better"] and measure in ("variable", "expression", "reported"):
         raise InvalidInput("Choose whether a lower or a higher value is better.")
     if "preview" in request.form:

@@ -5,7 +5,7 @@ from typing import cast
 from flask import g, render_template, request
 from werkzeug import Response
 
-from engine_ext.core.errors import NotFound
+from engine_ext.core.errors import Conflict, NotFound
 from engine_ext.runtime.inbox import View
 from engine_ext.runtime.records import Task, split_task_id
 from engine_ext.web.api import cases as api_cases
@@ -49,7 +49,9 @@ def show(task: str) -> str | Response:
         found = engine.tasks.get(task)
     except NotFound:
         return Response(_ended(task), 404, mimetype="text/html")
-    case = engine.instance(found.case_id)
+    if isinstance(g.get("problem"), Conflict):
+        g.problem = type(g.problem)(_by_name(g.problem, found))
+    case, obstacle = engine.instance(found.case_id), engine.teams.why_not(found, caller())
     known = case.variables | found.inputs
     names = step_names(engine.versions.definition(case.process, str(case.version)))
     options = [(each.id, each.name or names[each.target]) for each in found.options]
@@ -64,7 +66,7 @@ def show(task: str) -> str | Response:
         deadlines=engine.deadlines.of(case.id),
         calendar=engine.calendars.of_case(case),
         options=options,
-        obstacle=engine.teams.why_not(found, caller()),
+        obstacle=obstacle and _by_name(obstacle, found),
         assignable=_assignable(found),
     )
 
@@ -98,6 +100,11 @@ def assign(task: str) -> str:
             engine.tasks, task, forms.text("assignee"), user_name()
         ).assignee
     return f"The task is with {assignee} now." if assignee else "The task is free again."
+
+
+def _by_name(message: object, task: Task) -> str:
+    """The engine calls a task by its id."""
+    return str(message).replace(f" {task.id}", f" “{task.name}”")
 
 
 def _ended(task: str) -> str:

@@ -18,7 +18,9 @@ from engine_ext.web.context import engine
 NONE = "(none)"  # a choice that switches a setting off, where empty leaves it to the engine
 _LONGEST_VALUE = 2000
 # How an engine's message names a setting: as the command's flag, or as the argument of a call.
-_SETTING = re.compile(r"(?<![\w'-])--([a-z][a-z-]*)(?: COLUMN|( ''))?|`(\w+)`")
+_SETTING = re.compile(
+    r"(?<![\w'-])--([a-z][a-z-]*)(?: COLUMN|( ''))?|`(\w+)`|(?<![\w'`.])([a-z]+_\w+)(?= )"
+)
 
 
 def exact_span(length: timedelta | str | None) -> str:
@@ -79,7 +81,7 @@ def worded(message: object, labels: Mapping[str, str]) -> str:
     """An engine's message, with a form's labels for the flags and settings that it names."""
 
     def label(found: re.Match[str]) -> str:
-        if not (words := labels.get((found[1] or found[3]).replace("-", "_"))):
+        if not (words := labels.get((found[1] or found[3] or found[4]).replace("-", "_"))):
             return found[0]
         return f"“{words}: {NONE}”" if found[2] else f"“{words}”"
 

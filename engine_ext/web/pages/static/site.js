@@ -15,14 +15,13 @@ function enhance() {
 // A picture that would be too small to read opens larger, at its start or where the case waits.
 const LEAST_LETTERS = 9; // pixels
 function keepLegible(canvas) {
-  const text = canvas.querySelector("text");
-  if (!text?.getBoundingClientRect().height) return;
-  const scale = canvas.querySelector("svg").getBoundingClientRect().width / canvas.querySelector("svg").viewBox.baseVal.width;
-  const sizes = [...canvas.querySelectorAll("text")].map((each) => parseFloat(getComputedStyle(each).fontSize));
-  const letters = scale * Math.min(...sizes);
+  const texts = [...canvas.querySelectorAll("text")];
+  if (!texts[0]?.getBoundingClientRect().height) return;
+  const sizes = texts.map((each) => parseFloat(getComputedStyle(each).fontSize));
+  const letters = texts[0].getScreenCTM().a * Math.min(...sizes);
   if (letters >= LEAST_LETTERS) return;
   zoom(canvas, LEAST_LETTERS / letters);
-  const first = canvas.querySelector("[data-element][stroke='#1d4ed8']") ?? canvas.querySelector(".node, [data-element]") ?? text;
+  const first = canvas.querySelector("[data-element][stroke='#1d4ed8']") ?? canvas.querySelector(".node, [data-element]") ?? texts[0];
   const [at, frame] = [first, canvas].map((each) => each.getBoundingClientRect());
   canvas.scrollBy(at.left - frame.left - frame.width / 2, at.top - frame.top - frame.height / 2);
 }
@@ -217,6 +216,14 @@ document.addEventListener("pointermove", (event) => {
   }
 });
 
+document.addEventListener("input", ({ target }) => target.form?.classList.add("typed"));
+
+function offerReload(part) {
+  const link = document.createElement("a");
+  Object.assign(link, { href: part.dataset.refresh, textContent: "Reload the page" });
+  part.replaceChildren("This has ended. ", link, " once you have saved what you typed.");
+}
+
 // A part with data-refresh shows work in progress. Once that is over, the whole page is new.
 async function refresh() {
   const part = document.querySelector("[data-refresh]");
@@ -224,6 +231,7 @@ async function refresh() {
   if (answer?.response.ok && part.isConnected) {
     const fresh = answer.page.getElementById(part.id);
     if (fresh) part.replaceWith(fresh);
+    else if (document.querySelector("form.typed[method=post]")) return offerReload(part);
     else return location.replace(part.dataset.refresh);
   }
   setTimeout(refresh, 1500);
