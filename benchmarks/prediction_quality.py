@@ -1,34 +1,27 @@
 """Prediction quality on public logs, with default settings, beside LightGBM.
 
-python -m benchmarks.prediction_quality [cargo] [helpdesk] [bpic2012] [traffic]
+python -m benchmarks.prediction_quality [cargo] [sepsis] [helpdesk] [bpic2012] [traffic]
 """
 
 import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Sequence
 
-import lightgbm
 import numpy as np
 import pandas as pd
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from benchmarks.common import SHARED, table
-from engine_ext.core.events import Trace
-from engine_ext.logs import read_log
+from benchmarks.prediction_peer import as_frame, features, fit_trees, read
+from engine_ext.core.events import Event, Trace
+from engine_ext.prediction.encoding import END
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Costs
 from engine_ext.prediction.training import Settings, train
-from engine_ext.prediction.training.cases import by_start, old_enough
+from engine_ext.prediction.training.cases import old_enough
 
 SEEDS = (1, 2, 3)
 ADAPTATION_COSTS = (0.1, 0.25, 0.4)
-
-
-def read(name: str) -> list[Trace]:
-    return by_start(list(read_log(SHARED / "logs" / name)))
 
 
 def thirds(traces: list[Trace]) -> tuple[list[Trace], list[Trace]]:
@@ -46,53 +39,14 @@ def checkpoints(model: Model, traces: Sequence[Trace]) -> pd.DataFrame:
     ).set_axis(["checkpoint", "open", "probability", "majority", "violated"], axis=1)
 
 
-def features(trace: Trace) -> Iterator[dict[str, Any]]:
-    """The usual input for trees: activity counts, last values, and times relative to now."""
-    variables, counts, previous = dict(trace.attributes), Counter(), trace.started
-    for position, event in enumerate(trace.activities[:-1], 1):
-        variables.update(event.data)
-        counts[f"count {event.activity}"] += 1
-        row = {
-            "activity": event.activity,
-            "branch": event.branch,
-            "participant": event.participant,
-            "position": position,
-            "elapsed": (event.time - trace.started).total_seconds(),
-            "gap": (event.time - previous).total_seconds(),
-            "hour": event.time.hour,
-            "weekday": event.time.weekday(),
-            **counts,
-        }
-        dates = {name: at for name, at in variables.items() if isinstance(at, datetime)}
-        for name, value in variables.items():
-            if name in dates:
-                others = {"now": event.time, "start": trace.started, **dates}
-                row |= {f"{name} {o}": (value - at).total_seconds() for o, at in others.items()}
-            else:
-                row[name] = float(value) if str(value).isdigit() else value
-        previous = event.time
-        yield row
+def step_features(traces: list[Trace]) -> pd.DataFrame:
+    return as_frame(row for trace in traces for row in list(features(trace))[:-1])
 
 
 def boosted(model: Model, past: list[Trace], future: list[Trace]) -> np.ndarray:
-    """LightGBM's probabilities, from the same checkpoints. The latest fifth sets its size."""
-    frame = pd.DataFrame(row for trace in past + future for row in features(trace))
-    for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].astype(str).astype("category")
-    frame.columns = [f"f{at}" for at in range(frame.shape[1])]
-    known = checkpoints(model, past)
-    rows, violated = frame[: len(known)][known.open], known.violated[known.open]
-    cut = len(rows) * 4 // 5
-    settings = {"objective": "binary", "learning_rate": 0.05, "min_data_in_leaf": 100}
-    settings |= {"feature_fraction": 0.7, "num_threads": 1, "verbose": -1, "seed": 1}
-    trial = lightgbm.train(
-        settings,
-        fit := lightgbm.Dataset(rows[:cut], violated[:cut]),
-        1000,
-        [lightgbm.Dataset(rows[cut:], violated[cut:], reference=fit)],
-        callbacks=[lightgbm.early_stopping(30, verbose=False)],
-    )
-    trees = lightgbm.train(settings, lightgbm.Dataset(rows, violated), trial.best_iteration)
+    """LightGBM's probabilities, from the same checkpoints."""
+    frame, known = step_features(past + future), checkpoints(model, past)
+    trees = fit_trees(frame[: len(known)][known.open], known.violated[known.open].to_numpy())
     return trees.predict(frame[len(known) :])
 
 
@@ -117,7 +71,7 @@ def print_costs(models: Sequence[Model], future: list[Trace]) -> None:
 
 def cargo() -> None:
     print("Cargo 2000, `ended_at > deadline`, last third as test\n")
-    past, future = thirds(read("cargo2000.csv.gz"))
+    past, future = thirds(read("logs/cargo2000.csv.gz"))
     models = [train(past, "ended_at > deadline", Settings(seed=seed)) for seed in SEEDS]
     frames = [checkpoints(model, future) for model in models]
     trees = frames[0].assign(probability=boosted(models[0], past, future))
@@ -148,29 +102,53 @@ def cargo() -> None:
     print_costs(models, future)
 
 
-def helpdesk() -> None:
-    print("Helpdesk, next activity with the end, five random folds of cases\n")
-    traces = read("helpdesk.xes.gz")
+def next_activity(name: str, traces: list[Trace]) -> None:
+    print(f"{name}, next activity with the end, five random folds of cases\n")
     folds = np.random.default_rng(1).permutation(len(traces)) % 5
-    accuracies = []
+    figures = []
     for fold in range(5):
         past = [trace for trace, its in zip(traces, folds, strict=True) if its != fold]
         test = [trace for trace, its in zip(traces, folds, strict=True) if its == fold]
         model = train(past, settings=Settings(seed=1))
-        hits = [
-            prediction.next_activities[0][0] == actual
-            for trace, predictions in model.predict(test)
-            for prediction, actual in zip(
-                predictions, [*(e.activity for e in trace.activities[1:]), "[end]"], strict=True
-            )
-        ]
-        accuracies.append(np.mean(hits))
-    shares = [f"{share:.2%}" for share in (*accuracies, np.mean(accuracies))]
-    table([*(f"Fold {fold + 1}" for fold in range(5)), "Mean"], [shares])
+        names = np.array(
+            [n for t in past + test for n in [*(e.activity for e in t.activities[1:]), END]]
+        )
+        guesses = [p.next_activities[0][0] for _, each in model.predict(test) for p in each]
+        cut = len(names) - len(guesses)
+        rows = as_frame(
+            {key: value for key, value in row.items() if key not in model.card.left_out}
+            for trace in past + test
+            for row in features(trace)
+        )
+        classes, labels = np.unique(names, return_inverse=True)
+        trees = fit_trees(rows[:cut], labels[:cut], objective="multiclass", num_class=len(classes))
+        peers = classes[trees.predict(rows[cut:]).argmax(1)]
+        known, scored = (
+            frame[frame.open] for frame in (checkpoints(model, c) for c in (past, test))
+        )
+        risks = scored.probability, known.violated.mean()
+        briers = [np.square(risk - scored.violated).mean() for risk in risks]
+        figures.append([np.mean(guesses == names[cut:]), np.mean(peers == names[cut:]), *briers])
+    labels = "Next activity", "LightGBM", "Brier score at checkpoints", "Of a constant"
+    table(
+        ["", *(f"Fold {fold + 1}" for fold in range(5)), "Mean"],
+        [
+            [label, *(f"{value:.4f}" for value in (*row, row.mean()))]
+            for label, row in zip(labels, np.transpose(figures), strict=True)
+        ],
+    )
+
+
+def sepsis() -> None:
+    traces = read("sepsis.csv.gz")
+    for trace in traces:
+        trace.attributes = {}
+        trace.events = [Event(trace.case, event.activity, event.time) for event in trace.activities]
+    next_activity("Sepsis with only activities and times", traces)
 
 
 def occurrence(log: str, violation: str) -> None:
-    past, future = thirds(old_enough(read(log)))
+    past, future = thirds(old_enough(read(f"logs/{log}")))
     print(f"{log}, `{violation}`: {len(past):,} cases to learn from, {len(future):,} later ones\n")
     model = train(past, violation, Settings(seed=1))
     frame = checkpoints(model, future).assign(trees=boosted(model, past, future))
@@ -182,7 +160,8 @@ def occurrence(log: str, violation: str) -> None:
 
 PARTS = {
     "cargo": cargo,
-    "helpdesk": helpdesk,
+    "sepsis": sepsis,
+    "helpdesk": lambda: next_activity("Helpdesk", read("logs/helpdesk.xes.gz")),
     "bpic2012": lambda: occurrence("bpic2012.xes.gz", "A_CANCELLED occurs"),
     "traffic": lambda: occurrence("traffic_fines.xes.gz", "Send for Credit Collection occurs"),
 }

@@ -21,10 +21,11 @@ from engine_ext.prediction.ensemble import open_session
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.scorer import Scorer
 from engine_ext.prediction.training import Settings, train
+from engine_ext.prediction.training.batches import Batch, EncodedCases
 from engine_ext.prediction.training.building import new_fitter
 from engine_ext.prediction.training.dataset import Dataset, prepare
 from engine_ext.prediction.training.export import OnnxGraph
-from engine_ext.prediction.training.fitting import Batch, EncodedCases, Fitter
+from engine_ext.prediction.training.fitting import Fitter, whole_loss
 from engine_ext.prediction.violation import Violation
 
 LATE = "ended_at > deadline"
@@ -109,15 +110,14 @@ def prefix_batches(fitter: Fitter, random: np.random.Generator):
     ]
     samples = np.array([each[: min(map(len, own))] for each in own])
     for chosen in prefixes.draws(samples, random, PREFIXES_PER_BATCH):
-        batch = prefixes.batch(chosen)
-        steps = torch.arange(1, batch.violated.shape[1] + 1)[:, None]
+        batch = prefixes.batch(chosen, random)
+        steps = torch.arange(1, batch.tokens.shape[1] + 1)[:, None]
         last = steps == torch.from_numpy(prefixes.lengths[chosen])[:, None]
-        yield Batch(
-            *batch[:3],
-            batch.in_doubt & last,
-            batch.next_activity.where(last, -1),
-            batch.remaining.where(last, torch.nan),
+        at_last = (
+            each._replace(risk_weight=each.risk_weight * last, time_weight=each.time_weight * last)
+            for each in (batch.at_step, batch.at_moment)
         )
+        yield Batch(*batch[:3], batch.next_activity.where(last, -1), *at_last)
 
 
 def learning_curve(fitter: Fitter, batches) -> Iterator[tuple[float, float]]:
@@ -127,7 +127,7 @@ def learning_curve(fitter: Fitter, batches) -> Iterator[tuple[float, float]]:
         began = time.process_time()
         fitter.learn(islice(batches, 40))
         spent += time.process_time() - began
-        yield spent, fitter.validation_loss()
+        yield spent, fitter.validation_loss(whole_loss)
 
 
 def per_prefix(dataset: Dataset) -> None:

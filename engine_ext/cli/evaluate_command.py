@@ -59,6 +59,8 @@ def command(
             f"{report.from_training_period:,} cases are from the period that the model was trained "
             "on. If it saw them, these figures flatter it: evaluate on later cases."
         )
+    if model.card.falls_back:
+        say("This model gives the plain rate at each age as its risk.")
     print_summary(report)
     _print_details(report)
     say(f"\nCharts are in {plots}" if plots else "\nAdd --plots FOLDER for charts.")

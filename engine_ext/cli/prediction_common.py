@@ -1,16 +1,18 @@
 """The flags, reading and tables that `train`, `predict` and `evaluate` share."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
 
 from engine_ext.cli.options import console, option_group, print_table, progress
 from engine_ext.core.durations import format_duration
+from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
-from engine_ext.core.text import listed, percent
+from engine_ext.core.text import listed, percent, span
 from engine_ext.logs import LogOptions, read_log
+from engine_ext.logs.times import TimeReader
 from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Costs
@@ -40,6 +42,21 @@ cost_options = option_group(
 )
 
 
+def read_moment(text: str, options: LogOptions) -> datetime:
+    """The value of `--as-of`, read as the log's own times are."""
+    if text.strip().lower() == "now":
+        return datetime.now(UTC)
+    try:
+        return TimeReader(options.zone(), options.day_first, options.date_format).timestamp(
+            text.strip()
+        )
+    except ValueError:
+        raise InvalidInput(
+            f"--as-of {text[:80]!r} is no time, or could be two. "
+            "Write it as 2030-01-31, 2030-01-31T09:00:00Z or now."
+        ) from None
+
+
 def read_for(model: Model, log: Path, options: LogOptions) -> Iterator[Trace]:
     """The log's cases in the model's spelling. Says on standard error where the two differ."""
     respeller = Respeller(model)
@@ -61,6 +78,15 @@ def print_summary(report: Evaluation) -> None:
         ("Checkpoints", "Count", "AUC", "MCC", "MCC of the vote", "Brier"),
         [(name, q.count, q.auc, q.mcc, q.vote_mcc, q.brier) for name, q in qualities.items()],
     )
+    if report.by_age:
+        print_table(
+            "Open cases by age: the Brier score beside the plain rate's (lower is better)",
+            ("Age up to", "Count", "Violations", "Brier", "Plain rate"),
+            [
+                (span(q.to_seconds), q.count, percent(q.violation_rate), q.brier, q.plain_brier)
+                for q in report.by_age
+            ],
+        )
     say = console().print
     say(f"\nCalibration error: {report.calibration_error:.3f}")
     say(f"Next activity: right {percent(report.next_activity_accuracy)} of the time")

@@ -5,8 +5,9 @@ import click
 
 from engine_ext.cli.log_options import log_options
 from engine_ext.cli.options import PATH, console, json_option, print_json, progress
-from engine_ext.cli.prediction_common import cost_options, print_summary
+from engine_ext.cli.prediction_common import cost_options, print_summary, read_moment
 from engine_ext.logs import LogOptions, read_log
+from engine_ext.prediction import moments
 from engine_ext.prediction.card import Card
 from engine_ext.prediction.policies import Costs, PolicyKind
 from engine_ext.prediction.storage import check_writable
@@ -35,6 +36,11 @@ _DEFAULTS = Settings()
 @click.option("--checkpoint", multiple=True, help="Raise alarms only after this activity.")
 @click.option("--ignore", multiple=True, metavar="VARIABLE", help="Do not learn from this.")
 @click.option("--keep", multiple=True, metavar="VARIABLE", help="This is known from the start.")
+@click.option(
+    "--as-of",
+    metavar="TIME",
+    help="Learn from the log as it stood at this time. By default, at its last event.",
+)
 @log_options
 @json_option
 def command(
@@ -43,6 +49,7 @@ def command(
     violation: str | None,
     costs: dict[str, Any],
     checkpoint: tuple[str, ...],
+    as_of: str | None,
     options: LogOptions,
     as_json: bool,
     **flags: Any,
@@ -54,11 +61,14 @@ def command(
     require_torch()
     settings = Settings(costs=Costs(**costs), checkpoints=checkpoint or None, **flags)
     parsed = None if violation is None else Violation.parse(violation)
+    now = None if as_of is None else read_moment(as_of, options)
     check_writable(out)
     with progress("Reading") as report:
         traces = list(read_log(log, options, progress=report))
+    if now:
+        traces = [then for trace in traces if (then := moments.as_of(trace, now))]
     with progress("Training") as report:
-        model = train(traces, parsed, settings, progress=report)
+        model = train(traces, parsed, settings, now=now, progress=report)
     model.save(out)
     if as_json:
         print_json(model.card)
@@ -81,4 +91,6 @@ def _print_card(card: Card, folder: Path) -> None:
         names = [name for name, why in card.left_out.items() if why == reason]
         say(f"Left out because {reason}: {', '.join(names)}")
     print_summary(card.quality)
+    if card.verdict:
+        say(f"\n{card.verdict}")
     say(f"\nAlarms: {card.policy}\nSaved in {folder}")

@@ -27,6 +27,17 @@ class RemainingTime(Struct, frozen=True):
     coverage: float  # how often the interval held the truth; it aims at 0.8
 
 
+class AgeQuality(Struct, frozen=True):
+    """Open cases of some ages, scored at moments spread evenly over the time they were in doubt."""
+
+    from_seconds: float
+    to_seconds: float
+    count: int  # of moments
+    violation_rate: float
+    brier: float
+    plain_brier: float  # of the training cases' violation rate at each age
+
+
 class Evaluation(Struct, frozen=True):
     """A model's quality on cases whose outcome is known. A case's last event is never counted
     as a prediction of its outcome."""
@@ -44,6 +55,7 @@ class Evaluation(Struct, frozen=True):
     study: list[CostRow] = []
     skipped: int = 0  # cases without a known outcome
     from_training_period: int = 0  # cases that the model may have learned from
+    by_age: list[AgeQuality] = []
 
 
 class Cohort(Struct, frozen=True):
@@ -70,3 +82,22 @@ class Card(Struct, frozen=True):
     policy: Policy
     quality: Evaluation  # on the validation cases, before the model learned from them too
     ignored: tuple[str, ...] = ()  # those that were left out on request
+    kept: tuple[str, ...] = ()  # the names and patterns that were exempt from the check for leaks
+    falls_back: bool = False  # it did not beat the plain rate at each age, and gives that instead
+
+    @property
+    def verdict(self) -> str | None:
+        """How the model compares with the plain rate. None if the card does not tell."""
+        figures = ""
+        if moments := sum(each.count for each in self.quality.by_age):
+            ours = sum(each.brier * each.count for each in self.quality.by_age) / moments
+            plain = sum(each.plain_brier * each.count for each in self.quality.by_age) / moments
+            figures = (
+                f" (Brier score on open cases {ours:.3f} against {plain:.3f}; lower is better)"
+            )
+        if self.falls_back:
+            return (
+                f"The networks did not beat the plain rate at each age{figures}. So the "
+                "risk of a case is that rate: the share of past cases of its age that violated."
+            )
+        return f"The model beats the plain rate at each age{figures}." if figures else None

@@ -7,6 +7,7 @@ one token per categorical input and a row of numbers. Variables keep their last 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
+from itertools import accumulate
 from math import cos, nan, sin, tau
 from typing import Any, NamedTuple
 
@@ -122,7 +123,7 @@ class Encoder:
     def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> EncoderState:
         tokens = [UNKNOWN] * EVENT_TOKENS + [table[None] for _, table in self._words.values()]
         readings = [0.0] * len(Feature) + [nan] * len(self._readers)
-        readings[Feature.TIME] = readings[Feature.CASE_START] = as_seconds(started)
+        readings[Feature.TIME : Feature.POSITION] = *[as_seconds(started)] * 4, nan
         self._write(attributes, tokens, readings)
         return EncoderState(tokens, readings, {}, {})
 
@@ -169,9 +170,9 @@ class Encoder:
                 tokens[words[0]] = words[1].get(as_word(value), UNKNOWN)
 
     def walk(self, trace: Trace) -> list[EncoderState]:
-        """The memory after each of the case's activities."""
-        memory = self.begin(trace.attributes, trace.started)
-        return [memory := self.advance(memory, event) for event in trace.activities]
+        """The memory at the case's start, and after each of its activities."""
+        first = self.begin(trace.attributes, trace.started)
+        return list(accumulate(trace.activities, self.advance, initial=first))
 
     def rows(self, memories: Sequence[EncoderState]) -> Encoded:
         readings = np.array([memory.readings for memory in memories])
@@ -185,11 +186,11 @@ class Encoder:
             np.concatenate((values, absent), 1, dtype=np.float32),
         )
 
-    def encode(self, traces: Iterable[Trace]) -> Encoded:
-        """All events of the cases, of which one at least must have an activity."""
+    def encode(self, traces: Iterable[Trace], *, starts: bool = False) -> Encoded:
+        """A row for each activity, and with `starts` one before each case's first. Not for none."""
         parts, pending = [], []
         for trace in traces:
-            pending += self.walk(trace)
+            pending += self.walk(trace)[0 if starts else 1 :]
             if len(pending) >= 4096:
                 parts.append(self.rows(pending))
                 pending = []

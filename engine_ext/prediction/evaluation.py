@@ -1,6 +1,7 @@
 """A model's quality on past cases, and the paper's study of what alarms cost."""
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
+from engine_ext.prediction.ages import by_age, score_waiting
 from engine_ext.prediction.card import CostRow, Evaluation, PolicyCost, RemainingTime
 from engine_ext.prediction.encoding import Encoder, Floats
 from engine_ext.prediction.ensemble import (
@@ -20,8 +22,17 @@ from engine_ext.prediction.ensemble import (
     Ensemble,
 )
 from engine_ext.prediction.model import Model
+from engine_ext.prediction.moments import is_open, last_moment
 from engine_ext.prediction.policies import RELIABILITIES, Costs, Flags, Reliability, ScoredCases
-from engine_ext.prediction.truth import NOT_YET, Example, Truth, label_finished, label_unfinished
+from engine_ext.prediction.timescale import Timescale
+from engine_ext.prediction.truth import (
+    NOT_YET,
+    Example,
+    Truth,
+    label_finished,
+    label_unfinished,
+    past_their_deadline,
+)
 
 STUDY_COSTS = (0.05, 0.1, 0.25, 0.4, 0.6, 0.85)
 STUDY_EFFECTIVENESS = ((1.0, 1.0), (0.9, 0.5), (0.5, 0.1))
@@ -46,6 +57,8 @@ def evaluate(
     truth = Truth.of(examples, model.inputs, model.violation)
     scores = score(model.encoder, model.ensemble, examples, progress)
     costs = costs or model.card.costs
+    if model.inputs.falls_back and model.inputs.timescale:
+        use_plain_rate(truth, scores, model.inputs.timescale)
     scored = with_scores(truth, scores)
     situations = [
         Costs(share * costs.penalty, effectiveness, costs.penalty)
@@ -57,19 +70,27 @@ def evaluate(
     return replace(
         report(truth, scores, model.validation, costs),
         study=[cost_row(scored, model.validation, each) for each in situations],
+        by_age=by_age(score_waiting(model, examples, truth)),
         skipped=len(cases) - len(examples),
         from_training_period=sum(first <= at <= last for at in starts if at and first and last),
     )
 
 
-def known_outcomes(model: Model, traces: Sequence[Trace]) -> list[Example]:
+def known_outcomes(
+    model: Model, traces: Sequence[Trace], now: datetime | None = None
+) -> list[Example]:
+    """As of `now`; by default, of the cases' last event."""
     if model.violation is None:
         raise InvalidInput(
             f"The model's violation ({model.card.violation}) was no expression, so the model "
             "could not keep it. Give the violation again."
         )
     active = [model.violation.with_moves(trace) for trace in traces if trace.activities]
-    examples = label_finished(model.violation, active) + label_unfinished(model.watcher, active)
+    now = now or last_moment(traces)
+    examples = label_finished(model.violation, active)
+    examples += label_unfinished(model.violation, model.watcher, active, now)
+    if model.violation.deadline and any(map(is_open, active)):
+        examples = past_their_deadline(model.watcher, examples, now) or examples
     if not examples:
         raise InvalidInput(f"None of the {len(traces)} cases has a known outcome.")
     return examples
@@ -92,6 +113,11 @@ def score(
         if progress:
             progress((first + len(traces)) / len(examples))
     return np.concatenate(parts)
+
+
+def use_plain_rate(truth: Truth, scores: Floats, scale: Timescale) -> None:
+    scores[:, PROBABILITY] = truth.plain_rates(scale)
+    scores[:, VOTES] = scores[:, PROBABILITY] > 0.5
 
 
 def with_scores(truth: Truth, scores: Floats) -> ScoredCases:

@@ -15,9 +15,12 @@ from msgspec import Struct
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction import storage
-from engine_ext.prediction.encoding import END, Encoder, EncoderState, Floats
+from engine_ext.prediction.curves import Waiting, outlooks
+from engine_ext.prediction.encoding import END, Encoded, Encoder, EncoderState, Floats
 from engine_ext.prediction.ensemble import NEXT, Ensemble, LstmState
+from engine_ext.prediction.outlook import Outlook
 from engine_ext.prediction.policies import Costs, Policy, PolicyKind, ScoredCases
+from engine_ext.prediction.values import as_seconds
 from engine_ext.prediction.violation import OutcomeState, OutcomeWatcher, Violation
 
 _LIKELIEST = 3
@@ -60,6 +63,8 @@ class CaseState(NamedTuple):
     memory: EncoderState
     outcome_state: OutcomeState
     hidden: LstmState
+    since: datetime | None  # its last activity, or its start
+    figures: list[float] | None = None  # what the ensemble said then
 
 
 class Model:
@@ -70,8 +75,7 @@ class Model:
     """
 
     def __init__(self, files: Mapping[str, bytes], violation: Violation | None = None) -> None:
-        storage.verify(files)
-        self.files = {name: bytes(files[name]) for name in (*storage.CONTENTS, storage.MANIFEST)}
+        self.files = storage.verify(files)
         self.card = storage.read_card(self.files[storage.CARD])
         self.inputs = inputs = storage.from_json(
             self.files[storage.INPUTS], storage.INPUTS, storage.Inputs
@@ -81,7 +85,9 @@ class Model:
         self.violation = violation
         self.encoder = Encoder(inputs.schema)
         self.watcher = OutcomeWatcher(violation, inputs.finality)
-        self.ensemble = Ensemble(self.files[storage.STEP], self.files[storage.SEQUENCE])
+        self.ensemble = Ensemble(
+            self.files[storage.STEP], self.files[storage.SEQUENCE], self.files.get(storage.SILENCE)
+        )
         self._next_names = [*inputs.schema.activities, END]
         sizes = self.encoder.slots, self.encoder.width, NEXT + len(self._next_names)
         if self.ensemble.sizes != sizes:
@@ -114,7 +120,7 @@ class Model:
         """Each case with a prediction after each of its activities."""
         waiting = iter(traces)
         while given := list(islice(waiting, _CHUNK_CASES)):
-            chunk = [self._with_moves(trace) for trace in given]
+            chunk = [self.with_moves(trace) for trace in given]
             lengths = np.array([len(trace.activities) for trace in chunk], np.intp)
             scores = np.empty((0, NEXT), np.float32)
             if lengths.any():
@@ -128,16 +134,56 @@ class Model:
                 ]
                 yield original, predictions
 
+    def latest(
+        self, traces: Iterable[Trace]
+    ) -> Iterator[tuple[Trace, Prediction | None, Outlook | None]]:
+        """Each case with the prediction after its last activity, if it has one, and its outlook."""
+        waiting = iter(traces)
+        while given := list(islice(waiting, _CHUNK_CASES)):
+            chunk = [self.with_moves(trace) for trace in given]
+            activities = [trace.activities for trace in chunk]
+            lengths = np.array([len(events) for events in activities], np.intp)
+            rows = self.encoder.encode(chunk, starts=True)
+            scores, outputs = self.ensemble.read_last(rows, lengths)
+            cases, predictions = [], list[Prediction | None]()
+            for trace, events, figures, likeliest in zip(
+                chunk, activities, scores[:, :NEXT].tolist(), self._likeliest(scores), strict=True
+            ):
+                state = self.watcher.latest(trace)
+                if events:
+                    last = events[-1]
+                    cases.append(Waiting(last.time, state, figures))
+                    predictions.append(
+                        self._prediction(len(events), last, state, figures, likeliest)
+                    )
+                else:
+                    cases.append(Waiting(trace.started, state, None))
+                    predictions.append(None)
+            lasts = np.cumsum(lengths + 1) - 1
+            last_rows = Encoded(rows.tokens[lasts], rows.numbers[lasts])
+            ahead = outlooks(self.inputs, self.ensemble, cases, last_rows, outputs)
+            yield from zip(given, predictions, ahead, strict=True)
+
+    def outlook(self, state: CaseState) -> Outlook | None:
+        """How the case's risk and end move while nothing happens to it.
+
+        None if the case has no times, or if it has no activity and the model has format 1.
+        """
+        case = Waiting(state.since, state.outcome_state, state.figures)
+        rows = self.encoder.rows([state.memory])
+        return outlooks(self.inputs, self.ensemble, [case], rows, state.hidden.output)[0]
+
     def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> CaseState:
         """The state of a case before its first activity."""
         memory = self.encoder.begin(attributes, started)
-        return CaseState(0, 0, memory, self.watcher.begin(attributes, started), self.ensemble.blank)
+        outcome_state = self.watcher.begin(attributes, started)
+        return CaseState(0, 0, memory, outcome_state, self.ensemble.blank, started)
 
     def advance(self, state: CaseState, events: Sequence[Event]) -> tuple[Prediction, CaseState]:
         """The prediction after some more activities of a case, usually one."""
         if not events:
             raise InvalidInput("A case can be scored only after an activity.")
-        seen, fingerprint, memory, outcome_state, hidden = state
+        seen, fingerprint, memory, outcome_state, hidden, _, _ = state
         memories = []
         for event in events:
             memories.append(memory := self.encoder.advance(memory, event))
@@ -151,15 +197,17 @@ class Model:
         figures = scores.tolist()
         order = (-scores[NEXT:]).argsort(kind="stable")[:_LIKELIEST].tolist()
         likeliest = [(self._next_names[at], figures[NEXT + at]) for at in order]
-        prediction = self._prediction(seen, events[-1], outcome_state, figures[:NEXT], likeliest)
-        return prediction, CaseState(seen, fingerprint, memory, outcome_state, hidden)
+        last, figures = events[-1], figures[:NEXT]
+        state = CaseState(seen, fingerprint, memory, outcome_state, hidden, last.time, figures)
+        return self._prediction(seen, last, outcome_state, figures, likeliest), state
 
     def rebuild(self, trace: Trace) -> tuple[Prediction, CaseState]:
         """The prediction and the state after the last of a case's activities so far."""
-        activities = self._with_moves(trace).activities
+        activities = self.with_moves(trace).activities
         return self.advance(self.begin(trace.attributes, trace.started), activities)
 
-    def _with_moves(self, trace: Trace) -> Trace:
+    def with_moves(self, trace: Trace) -> Trace:
+        """The case as the model reads it: see `Violation.with_moves`."""
         return self.violation.with_moves(trace) if self.violation else trace
 
     def _likeliest(self, scores: Floats) -> list[list[tuple[str, float]]]:
@@ -180,6 +228,11 @@ class Model:
         outcome, timed = outcome_state.outcome, self.inputs.timed
         if outcome is not None:
             probability = votes = float(outcome)
+        elif self.inputs.falls_back and (scale := self.inputs.timescale):
+            started = as_seconds(outcome_state.started)
+            age, limit = (as_seconds(at) - started for at in (event.time, outcome_state.deadline))
+            probability = float(scale.plain_rate(age, limit))
+            votes = float(probability > 0.5)
         return Prediction(
             seen,
             probability,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.model import CaseState, Model, Prediction
+from engine_ext.prediction.outlook import Outlook
 
 
 class Scorer:
@@ -39,6 +40,27 @@ class Scorer:
         `history` gives the whole case, `events` included. It is called only if the cache does not
         hold the state at `mark`, as for a case's first score, whose mark is None.
         """
+        prediction, state = self._advance(case, mark, events, history)
+        return prediction, _mark(state)
+
+    def score_ahead(
+        self,
+        case: Hashable,
+        mark: int | None,
+        events: Sequence[Event],
+        history: Callable[[], Trace],
+    ) -> tuple[Prediction, Outlook | None, int]:
+        """As `score`, with the case's outlook for the time until its next activity."""
+        prediction, state = self._advance(case, mark, events, history)
+        return prediction, self.model.outlook(state), _mark(state)
+
+    def _advance(
+        self,
+        case: Hashable,
+        mark: int | None,
+        events: Sequence[Event],
+        history: Callable[[], Trace],
+    ) -> tuple[Prediction, CaseState]:
         with self._lock:
             state = self._states.pop(case, None)
         if state is not None and events and _mark(state) == mark:
@@ -50,7 +72,7 @@ class Scorer:
             self._states[case] = state
             if len(self._states) > self.capacity:
                 self._states.popitem(last=False)
-        return prediction, _mark(state)
+        return prediction, state
 
     def forget(self, case: Hashable) -> None:
         """Frees the state of a case that has ended."""

@@ -15,17 +15,20 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.events import Event
 from engine_ext.prediction.card import Card
 from engine_ext.prediction.encoding import Schema
+from engine_ext.prediction.habits import Habits
 from engine_ext.prediction.policies import ScoredCases
+from engine_ext.prediction.timescale import Timescale
 from engine_ext.prediction.violation import Finality
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 INPUTS = "inputs.json"
 CARD = "card.json"
 VALIDATION = "validation.json"
 STEP = "step.onnx"
 SEQUENCE = "sequence.onnx"
-CONTENTS = (INPUTS, CARD, VALIDATION, STEP, SEQUENCE)
+SILENCE = "silence.onnx"  # from format 2 on
+CONTENTS = (INPUTS, CARD, VALIDATION, STEP, SEQUENCE, SILENCE)
 
 T = TypeVar("T")
 
@@ -42,6 +45,9 @@ class Inputs(Struct, frozen=True):
     finality: Finality
     checkpoints: tuple[str, ...] | None  # where alarms may be raised; None for everywhere
     timed: bool  # whether the log had timestamps
+    timescale: Timescale | None = None  # None in format 1
+    habits: Habits = Habits()
+    falls_back: bool = False  # the risk is the plain rate at the case's age
 
     def marks(self, event: Event) -> bool:
         """Whether the event is a checkpoint, by its activity or its BPMN id."""
@@ -116,7 +122,8 @@ def _checksum(name: str, content: bytes) -> str:
     return hashlib.sha256(text).hexdigest()
 
 
-def verify(files: Mapping[str, bytes]) -> None:
+def verify(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The files that belong to the model."""
     if MANIFEST not in files:
         raise CorruptModel(f"This is no model: it has no {MANIFEST}.")
     manifest = from_json(files[MANIFEST], MANIFEST, _Manifest)
@@ -125,11 +132,13 @@ def verify(files: Mapping[str, bytes]) -> None:
             f"The model has format {manifest.format}, and this engine-ext reads up to {FORMAT}. "
             "Upgrade engine-ext."
         )
-    for name in CONTENTS:
+    names = [name for name in CONTENTS if name != SILENCE or manifest.format > 1]
+    for name in names:
         if name not in files:
             raise CorruptModel(f"The model is incomplete: {name} is missing.")
         if _checksum(name, files[name]) != manifest.sha256.get(name):
             raise CorruptModel(f"The model is corrupt: {name} does not match its checksum.")
+    return {name: bytes(files[name]) for name in (*names, MANIFEST)}
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:

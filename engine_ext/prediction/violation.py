@@ -8,10 +8,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.core.durations import parse_duration
 from engine_ext.core.errors import EngineError, InvalidInput
-from engine_ext.core.events import Event, Trace
+from engine_ext.core.events import ACTIVITY_KINDS, Event, Trace
 from engine_ext.core.expressions import Expression, compile_expression
 from engine_ext.ppis.definition import final_variables
 from engine_ext.prediction.values import as_moment
@@ -30,7 +31,8 @@ class Violation(Struct, frozen=True):
 
     `missed` says whether a finished case missed it, or None to leave the case out. `deadline`, if
     there is one, is called with a case's variables so far and its start; a case that runs past it
-    has violated. `Violation.parse` makes both from an expression.
+    has violated. `Violation.parse` makes both from an expression. `missed_by` may tell the
+    outcome of an unfinished case at some moment, where no deadline does.
     """
 
     description: str
@@ -38,6 +40,7 @@ class Violation(Struct, frozen=True):
     deadline: Deadline | None = None
     expression: Expression | None = None
     deadline_reads: frozenset[str] = frozenset()  # where `deadline` is no expression
+    missed_by: Callable[[Trace, datetime], bool | None] | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Violation":
@@ -73,7 +76,11 @@ class Violation(Struct, frozen=True):
 
     def with_moves(self, trace: Trace) -> Trace:
         """A model reads only activities, and a deadline pauses or is extended between them."""
-        return trace.with_edits_on_activities(self.deadline_variables)
+        names = self.deadline_variables
+        if names and not any(event.kind in ACTIVITY_KINDS for event in trace.events):
+            moved = {name: at for name, at in final_variables(trace).items() if name in names}
+            return replace(trace, attributes=trace.attributes | moved)
+        return trace.with_edits_on_activities(names)
 
 
 def _spell_out(text: str) -> str:

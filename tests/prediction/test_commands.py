@@ -2,12 +2,14 @@ import csv
 import io
 import json
 from collections import Counter
+from datetime import datetime
 
 import pytest
 from click.testing import CliRunner
 from lxml import etree
 from msgspec.structs import replace
 
+from benchmarks.prediction_world import log_at
 from engine_ext.cli import main
 from tests.prediction.parcels import DAY, START, is_late, parcels, prefix, write_csv
 
@@ -76,6 +78,30 @@ def test_what_the_model_misses_in_a_log_is_noted(folder, log):
     assert "does not know: Fly" in notes
 
 
+NOW = LATER[30].started + DAY / 2
+
+
+def test_as_of_writes_the_cases_that_are_open_then_whatever_follows(folder, log, tmp_path):
+    table = rows(folder, log, "--as-of", NOW.isoformat())
+    assert ",".join(table[0]) == "case,probability,expected_end,reasons"
+    assert [row["case"] for row in table] == [t.case for t in LATER if t.started <= NOW < t.ended]
+    assert all(datetime.fromisoformat(row["expected_end"]) >= NOW for row in table)
+    assert any("zone is abroad" in row["reasons"] for row in table)
+    cut = write_csv(tmp_path / "cut.csv", log_at(LATER, NOW))
+    assert rows(folder, cut, "--as-of", f"{NOW:%d %b %Y %H:%M}", "--end", "Deliver") == table
+    assert rows(folder, cut, "--as-of", NOW.isoformat()) == table  # it knows how cases end
+    as_json = json.loads(run("predict", folder, log, "--as-of", NOW, "--json").stdout)
+    assert [" | ".join(row["reasons"]) for row in as_json] == [row["reasons"] for row in table]
+
+
+def test_as_of_says_when_no_case_is_open_or_the_time_is_none(folder, log):
+    result = run("predict", folder, log, "--as-of", "2099-01-01")
+    assert result.stdout == "case,probability,expected_end,reasons\n"
+    assert "--end" in result.stderr
+    for text in ("soon", "01/02/2033", "", "2033-13-01"):
+        assert "is no time" in run("predict", folder, log, "--as-of", text, code=1).stderr
+
+
 def test_a_case_id_stays_text_in_a_spreadsheet(folder, tmp_path):
     log = write_csv(tmp_path / "log.csv", [replace(LATER[0], case="=1+1")])
     assert rows(folder, log)[0]["case"] == "'=1+1"
@@ -107,6 +133,8 @@ def test_evaluate_tells_when_the_cases_are_those_of_the_training(folder, tmp_pat
         (("--violation", "ended_at >"), 1, "ended_at >"),
         (("--violation", "ended_at > nothing"), 1, "'nothing' is not set"),
         (("--checkpoint", "Nowhere"), 1, "No case passes"),
+        (("--ignore", "Zone"), 1, "Did you mean 'zone'?"),
+        (("--as-of", "2030-01-01"), 1, "Too few cases"),
         (("--members", "0"), 1, "members must be from 1"),
         (("--effectiveness", "high"), 2, "like 0.9:0.5"),
     ],

@@ -47,8 +47,8 @@ def test_inputs_of_another_model_are_refused(model):
 
 
 def test_a_newer_format_is_refused(model):
-    with pytest.raises(CorruptModel, match=r"format 2.*Upgrade"):
-        Model(model.files | {storage.MANIFEST: b'{"format": 2}'})
+    with pytest.raises(CorruptModel, match=r"format 3.*Upgrade"):
+        Model(model.files | {storage.MANIFEST: b'{"format": 3}'})
 
 
 def test_windows_line_ends_do_no_harm(model):

@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.prediction_world import log_at
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Event, Trace
 from engine_ext.logs import read_log
@@ -62,13 +63,54 @@ def test_young_cases_do_not_make_the_process_look_quick():
     )
 
 
-def test_a_stuck_case_past_its_deadline_counts_as_a_violation():
-    stuck = next(t for t in PARCELS if t.events[-2].time > t.attributes["deadline"])
-    undecided = next(t for t in PARCELS if not is_late(t))
-    traces = [prefix(t, len(t.events) - 1) if t in (stuck, undecided) else t for t in PARCELS]
-    outcomes = {trace.case: violated for trace, violated in dataset(traces).examples}
+def test_an_open_case_is_judged_as_of_the_present():
+    stuck = prefix(next(t for t in PARCELS if not is_late(t)), 1)
+    now = PARCELS[-1].started + 2 * DAY
+    learned = dataset([stuck, *log_at(PARCELS[1:], now)], now=now)
+    outcomes = {trace.case: violated for trace, violated in learned.examples}
     assert outcomes[stuck.case] is True
-    assert undecided.case not in outcomes
+    # Of those whose deadline lies ahead, only the quick ones have an outcome, so none counts.
+    assert outcomes.keys() == {t.case for t in PARCELS if t.attributes["deadline"] < now}
+
+
+def test_a_cancelled_case_is_late_only_if_its_deadline_had_passed():
+    early, late = (
+        replace(prefix(trace, 1), status="cancelled", ended=trace.started + days * DAY)
+        for trace, days in zip(PARCELS, (2, 20), strict=False)
+    )
+    outcomes = {t.case: violated for t, violated in dataset([early, late, *PARCELS[2:]]).examples}
+    assert (outcomes.get(early.case), outcomes[late.case]) == (None, True)
+
+
+def test_it_trains_when_every_late_case_has_stalled_even_before_its_first_activity():
+    traces = [prefix(t, n % 2) if is_late(t) else t for n, t in enumerate(PARCELS)]
+    learned = dataset(traces, now=START + 300 * DAY)
+    assert learned.inputs.timescale.rates[0] == sum(map(is_late, PARCELS)) / len(PARCELS)
+
+
+@pytest.mark.parametrize("with_open_cases", [False, True])
+def test_a_log_whose_cases_nearly_all_start_in_its_last_weeks_trains(with_open_cases):
+    chance, traces = random.Random(0), []
+    for n in range(1000):
+        straggler = n < 60
+        started = START + (chance.uniform(0, 300) if straggler else chance.uniform(380, 400)) * DAY
+        ended = START + 395 * DAY if straggler else started + chance.expovariate(1 / 6) * DAY
+        events = [Event(str(n), "Open", started), Event(str(n), "Close", ended)]
+        traces.append(Trace(str(n), events, {}, started, ended))
+    log = [t for t in log_at(traces, START + 400 * DAY) if with_open_cases or t.ended]
+    assert train(log, "duration > P30D", TINY).card.fit.cases > 400
+
+
+def test_open_cases_count_as_kaplan_and_meier_count_them():
+    # Ended on days 1 and 3, open on day 2, late. Survival to the limit: 3/4 · 1/2.
+    def case(started, days):
+        events = [Event("x", "Open", START + started * DAY)]
+        ended = events[0].time + days * DAY if days else None
+        return Trace("x", events, {}, events[0].time, ended, "completed" if days else "running")
+
+    traces = [case(96, 1), case(98, None), case(96, 3), case(0, 20)] * 20
+    learned = dataset([replace(t) for t in traces], "duration > P10D", now=START + 100 * DAY)
+    assert learned.inputs.timescale.rates[0] == pytest.approx(3 / 8)
 
 
 def test_adapted_cases_are_left_out():
@@ -117,6 +159,37 @@ def test_variables_that_give_the_outcome_away_are_left_out():
     ]
     overruled = dataset(traces, settings=replace(TINY, keep=("status",), ignore=("wei*",)))
     assert overruled.left_out.keys() ^ learned.left_out.keys() == {"status", "weight"}
+
+
+def test_a_date_that_is_known_only_later_is_left_out():
+    chance = random.Random(0)
+
+    def some_time_after(moment):
+        return moment + chance.uniform(0, 30) * DAY
+
+    traces = having(
+        PARCELS,
+        enddate=lambda t: some_time_after(t.ended),
+        DATECLOSED=lambda t: some_time_after(t.ended),
+        d7=lambda t: t.events[1].time,
+        d8=lambda t: some_time_after(t.ended) if t.case[-1] not in "12" else None,
+        enddate_planned=lambda t: some_time_after(t.started),
+        pickup=lambda t: some_time_after(t.started),
+        lastorder=lambda t: some_time_after(t.started - 40 * DAY),
+    )
+    traces = [prefix(t, 2) if t.case[-1] in "12" else t for t in traces]
+    assert dataset(traces).left_out == dict.fromkeys(
+        ("enddate", "DATECLOSED", "d7", "d8"), "it is a date that is known only later"
+    )
+    assert "enddate" not in dataset(traces, settings=replace(TINY, keep=("enddate",))).left_out
+
+
+@pytest.mark.parametrize("setting", ["ignore", "keep"])
+def test_a_misspelt_variable_is_refused(setting):
+    settings = replace(TINY, **{setting: ("zone", "wieght")})
+    with pytest.raises(InvalidInput, match=r"No case has a variable 'wieght'.*mean 'weight'"):
+        train(PARCELS, LATE, settings)
+    assert train(PARCELS, LATE, settings, check_names=False).card.kept == settings.keep
 
 
 @pytest.mark.parametrize("violation", ["status == 'late'", "spent > budget"])

@@ -5,15 +5,19 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from engine_ext.prediction import evaluation, storage
-from engine_ext.prediction.card import Card, Cohort
-from engine_ext.prediction.encoding import Encoder, Schema
-from engine_ext.prediction.ensemble import Ensemble
+from engine_ext.prediction.ages import WaitingScores, by_age, score_waiting
+from engine_ext.prediction.card import AgeQuality, Card, Cohort
+from engine_ext.prediction.encoding import Encoder, Floats, Schema
+from engine_ext.prediction.ensemble import PROBABILITY, Ensemble
 from engine_ext.prediction.model import Model
+from engine_ext.prediction.policies import Numbers
+from engine_ext.prediction.training.batches import EncodedCases
 from engine_ext.prediction.training.dataset import Dataset
 from engine_ext.prediction.training.export import Exporter
-from engine_ext.prediction.training.fitting import EncodedCases, Fitter
+from engine_ext.prediction.training.fitting import NEXT_ACTIVITY, Fitter, next_activity_loss
 from engine_ext.prediction.training.network import Network
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import Example, Truth
@@ -22,15 +26,15 @@ MAX_VALIDATION_CASES = 5000
 _MEMBERS_PER_THREAD = 20
 HIDE_WORD = 0.1
 HIDE_CODE = 0.5  # else the network learns cases by their codes, and neglects the number itself
+MAX_SPECIALISTS = 5
+SPECIALIST_DROPOUT = 0.05
+_SPECIALIST_GAIN = 0.02  # of the loss; for less, they are not worth their time in every step
+
+Progress = Callable[[float], None]
 
 
 def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
     encoder = Encoder(dataset.inputs.schema)
-    violation = dataset.violation
-    truth = Truth.of(dataset.examples, dataset.inputs, violation)
-    # A callable is not stored, so its model has to tell a passed deadline by itself.
-    in_doubt = np.isnan(truth.shown) | (violation.expression is None)
-    rows = encoder.encode(example.trace for example in dataset.examples)
     network = Network(
         members=settings.members,
         units=settings.units,
@@ -40,7 +44,7 @@ def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
         hiding=_hiding(encoder.schema),
         generator=torch.Generator().manual_seed(settings.seed),
     )
-    return Fitter(network, EncodedCases(rows, truth, in_doubt), dataset.split, settings.seed)
+    return Fitter(network, EncodedCases(dataset), dataset.case_split, settings.seed)
 
 
 @contextmanager
@@ -54,53 +58,103 @@ def threads_for(members: int) -> Iterator[None]:
         torch.set_num_threads(allowed)
 
 
-def build(
-    dataset: Dataset, settings: Settings, chosen: bool, progress: Callable[[float], None]
-) -> Model:
+def build(dataset: Dataset, settings: Settings, chosen: bool, progress: Progress) -> Model:
     inputs, violation = dataset.inputs, dataset.violation
-    encoder = Encoder(inputs.schema)
+    encoder, scale = Encoder(inputs.schema), inputs.timescale
+    assert scale is not None
     fitter = new_fitter(dataset, settings)
-    fitter.fit(settings.max_updates, lambda share: progress(0.05 + 0.8 * share))
+    left = fitter.fit(settings.max_updates, lambda share: progress(0.05 + 0.6 * share))
+    specialists = _specialists(fitter, dataset, settings, left, lambda s: progress(0.65 + 0.2 * s))
 
     later = dataset.examples[dataset.split :]
-    calibration = fitter.calibrate(len(later))
+    calibrations = fitter.calibrate(len(later))
 
-    def graphs() -> tuple[bytes, bytes]:
-        exporter = Exporter(fitter.average, encoder.slots, calibration, fitter.cases.time_unit)
-        return exporter.step(), exporter.sequence()
+    def graphs() -> dict[str, bytes]:
+        unit, extra = fitter.cases.time_unit, specialists.average if specialists else None
+        exporter = Exporter(fitter.average, encoder.slots, calibrations, unit, extra)
+        names = storage.STEP, storage.SEQUENCE, storage.SILENCE
+        return dict(
+            zip(names, (exporter.step(), exporter.sequence(), exporter.silence()), strict=True)
+        )
 
-    held_out = later[:: -(-len(later) // MAX_VALIDATION_CASES)]
+    held_out, networks = later[:: -(-len(later) // MAX_VALIDATION_CASES)], graphs()
     truth = Truth.of(held_out, inputs, violation)
-    scores = evaluation.score(encoder, Ensemble(*graphs()), held_out)
-    files = {
-        storage.INPUTS: storage.to_json(inputs),
-        storage.VALIDATION: storage.dump_validation(evaluation.with_scores(truth, scores)),
-    }
-    validation = storage.load_validation(files)  # as rounded, so that tuning again gives the same
-    progress(0.87)
+    scores = evaluation.score(encoder, Ensemble(*networks.values()), held_out)
 
-    fitter.catch_up()
-    files[storage.STEP], files[storage.SEQUENCE] = graphs()
-    card = Card(
-        violation=violation.description,
-        violation_chosen=chosen,
-        members=settings.members,
-        units=settings.units,
-        seed=settings.seed,
-        updates=fitter.updates,
-        fit=_period(dataset.examples[: dataset.split]),
-        validation=_period(later),
-        skipped_cases=dataset.skipped,
-        variables=inputs.schema.variables,
-        left_out=dataset.left_out,
-        ignored=tuple(name for name in dataset.left_out if matches(name, settings.ignore)),
-        costs=settings.costs,
-        policy=validation.tune(settings.costs, settings.policy),
-        quality=evaluation.report(truth, scores, validation, settings.costs),
-    )
-    files[storage.CARD] = storage.to_json(card, readable=True)
+    def assemble(networks: dict[str, bytes], falls_back: bool, ages: list[AgeQuality]) -> Model:
+        files = {
+            storage.INPUTS: storage.to_json(replace(inputs, falls_back=falls_back)),
+            storage.VALIDATION: storage.dump_validation(evaluation.with_scores(truth, scores)),
+        }
+        validation = storage.load_validation(
+            files
+        )  # as rounded, so that tuning again gives the same
+        quality = evaluation.report(truth, scores, validation, settings.costs)
+        card = Card(
+            violation=violation.description,
+            violation_chosen=chosen,
+            members=settings.members,
+            units=settings.units,
+            seed=settings.seed,
+            updates=fitter.updates,
+            fit=_period(dataset.examples[: dataset.split]),
+            validation=_period(later),
+            skipped_cases=dataset.skipped,
+            variables=inputs.schema.variables,
+            left_out=dataset.left_out,
+            ignored=tuple(name for name in dataset.left_out if matches(name, settings.ignore)),
+            kept=settings.keep,
+            costs=settings.costs,
+            policy=validation.tune(settings.costs, settings.policy),
+            quality=replace(quality, by_age=ages),
+            falls_back=falls_back,
+        )
+        files[storage.CARD] = storage.to_json(card, readable=True)
+        return Model(storage.seal(files | networks), violation)
+
+    waiting = score_waiting(assemble(networks, False, []), held_out, truth)
+    if falls_back := not _beats_plain_rate(truth, scores, truth.plain_rates(scale), waiting):
+        evaluation.use_plain_rate(truth, scores, scale)
+    progress(0.87)
+    for each in filter(None, (fitter, specialists)):
+        each.catch_up()
+    model = assemble(graphs(), falls_back, by_age(waiting))
     progress(1)
-    return Model(storage.seal(files), violation)
+    return model
+
+
+def _specialists(
+    fitter: Fitter, dataset: Dataset, settings: Settings, updates: int, progress: Progress
+) -> Fitter | None:
+    """A few members that go on to learn the next activity alone, if that makes it better."""
+    if not updates:
+        return None
+    members = min(-(-settings.members // 4), MAX_SPECIALISTS)
+    network = fitter.network.first(members, SPECIALIST_DROPOUT)
+    further = Fitter(network, fitter.cases, dataset.case_split, settings.seed, NEXT_ACTIVITY)
+    further.fit(updates, progress)
+    before, after = (each.validation_loss(next_activity_loss) for each in (fitter, further))
+    return further if after < before * (1 - _SPECIALIST_GAIN) else None
+
+
+def _beats_plain_rate(truth: Truth, scores: Floats, plain: Numbers, waiting: WaitingScores) -> bool:
+    """By the Brier score at checkpoints and between them, taken together.
+
+    The networks were calibrated on these cases, so they must win by what that is worth by chance.
+    """
+    scored = evaluation.with_scores(truth, scores)
+    rows, violated = scored.open & ~scored.last, scored.per_event(truth.violated)
+    at_checkpoints = violated[rows], scores[rows, PROBABILITY], plain[rows]
+    between = waiting.violated, waiting.probability, waiting.plain_rate
+    ours, theirs = (
+        sum(
+            np.square(risks[side] - outcome).mean()
+            for outcome, *risks in (at_checkpoints, between)
+            if len(outcome)
+        )
+        for side in (0, 1)
+    )
+    return bool(ours < theirs * (1 - 1 / len(truth.lengths)))
 
 
 def _hiding(schema: Schema) -> list[float]:

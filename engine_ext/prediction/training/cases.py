@@ -9,12 +9,14 @@ import numpy as np
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
-from engine_ext.prediction.truth import Example, finished, label_finished
+from engine_ext.prediction.moments import last_moment
+from engine_ext.prediction.truth import Example, finished, label_finished, label_unfinished
 from engine_ext.prediction.values import as_moment
 from engine_ext.prediction.violation import Finality, OutcomeWatcher, Violation
 
 MIN_CASES = 30
 MIN_PER_OUTCOME = 5
+LEAST_OLD_SHARE = 0.2
 _EVIDENCE = 5  # cases in which an answer must have held before it counts as final
 _DEADLINE_NAME = re.compile(r"deadline|(?<![a-z])due|frist|f(?:ä|ae)llig|verval", re.IGNORECASE)
 
@@ -28,7 +30,8 @@ def old_enough(traces: Sequence[Trace], now: datetime | None = None) -> list[Tra
     """Of cases in order of start, those that had the time that 19 in 20 need to finish.
 
     Among younger cases only the quick ones have ended, which would teach that all is well. The
-    time needed is taken from the older half, which is the least cut short.
+    time needed is taken from the older half, which is the least cut short. Where that leaves only
+    a few, they are the stragglers of a log that was chosen by its cases' ends, and all are kept.
     """
     durations = [
         trace.ended - trace.started
@@ -38,17 +41,23 @@ def old_enough(traces: Sequence[Trace], now: datetime | None = None) -> list[Tra
     if not durations:
         return list(traces)
     needed = sorted(durations)[len(durations) * 19 // 20]
-    moments = (at for trace in traces for at in (trace.ended, trace.activities[-1].time) if at)
-    latest = (now or max(moments)) - needed
-    return [trace for trace in traces if trace.started is None or trace.started <= latest]
+    latest = (now or last_moment(traces)) - needed
+    old = [trace for trace in traces if trace.started is None or trace.started <= latest]
+    return old if len(old) >= LEAST_OLD_SHARE * len(traces) else list(traces)
+
+
+def are_enough(examples: Sequence[Example]) -> bool:
+    violations = sum(example.violated for example in examples)
+    rarer = min(violations, len(examples) - violations)
+    return len(examples) >= MIN_CASES and rarer >= MIN_PER_OUTCOME
 
 
 def check_enough(
     examples: Sequence[Example], violation: Violation, skipped: dict[str, int]
 ) -> None:
     check_count(len(examples), skipped)
-    violations = sum(example.violated for example in examples)
-    if min(violations, len(examples) - violations) < MIN_PER_OUTCOME:
+    if not are_enough(examples):
+        violations = sum(example.violated for example in examples)
         raise InvalidInput(
             f"The violation {violation.description!r} holds for {violations} of "
             f"{len(examples)} cases. Training needs both outcomes, in at least {MIN_PER_OUTCOME} "
@@ -72,11 +81,14 @@ def check_count(count: int, skipped: dict[str, int]) -> None:
         )
 
 
-def choose_violation(traces: Sequence[Trace]) -> Violation:
+def choose_violation(traces: Sequence[Trace], now: datetime) -> Violation:
     """A missed deadline if the cases have one, else being among the slowest or longest quarter."""
     for text in _candidates([trace for trace in traces if finished(trace)]):
         violation = Violation.parse(text)
-        outcomes = Counter(example.violated for example in label_finished(violation, traces))
+        watcher = OutcomeWatcher(violation, Finality())
+        examples = label_finished(violation, traces)
+        examples += label_unfinished(violation, watcher, traces, now)
+        outcomes = Counter(example.violated for example in examples)
         if min(outcomes[True], outcomes[False]) >= MIN_PER_OUTCOME:
             return violation
     raise InvalidInput(

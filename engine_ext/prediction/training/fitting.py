@@ -1,31 +1,22 @@
-"""Fits the members, each to its own bootstrap sample, with a loss at every step of a case."""
+"""Fits the members, each to its own bootstrap sample, with a loss at every step and wait."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from engine_ext.prediction.encoding import Encoded
-from engine_ext.prediction.policies import Flags, Indices, Numbers
+from engine_ext.prediction.policies import Indices
+from engine_ext.prediction.training.batches import BATCH, Batch, EncodedCases, Targets
 from engine_ext.prediction.training.calibration import Calibration, fit_interval, fit_probability
-from engine_ext.prediction.training.network import HEADS, QUANTILES, Network
-from engine_ext.prediction.truth import Truth
+from engine_ext.prediction.training.network import HEADS, QUANTILES, Network, Scores
 
-BOOTSTRAP_SHARE = 0.6  # the paper's
-MAX_STEPS = 400  # of a longer case, only the first events are learned from
-BATCH = 32
-LEARNING_RATE = 0.01
-WEIGHT_DECAY = 0.3
 NEXT_WEIGHT = 0.3
 REMAINING_WEIGHT = 0.5
-NEAR_MISS = 0.8  # of the median margin
-GRADING = 0.35
 ROUND = 40  # updates between two checks of the validation loss
 PATIENCE = 6  # rounds
 MIN_GAIN = 0.001
@@ -33,85 +24,59 @@ AVERAGED_UPDATES = 40
 CATCH_UP = 0.5  # further updates on all cases, as a share of those before
 _VALIDATION_CASES = 1000
 
-
-class Batch(NamedTuple):
-    """Each is members × steps × cases, the first two × inputs."""
-
-    tokens: Tensor
-    numbers: Tensor
-    violated: Tensor
-    in_doubt: Tensor
-    next_activity: Tensor  # negative where there is none to learn
-    remaining: Tensor  # NaN where there is none to learn
+Loss = Callable[[Scores, Batch], Tensor]
 
 
-def _graded(truth: Truth) -> Numbers:
-    """Outcomes from 0 to 1. Just missing a deadline and just making it are nearly the same thing,
-    and saying so teaches more per case. Every outcome stays on its side of a half."""
-    margins = np.abs(truth.overdue)
-    if not (margins > 0).any():
-        return truth.violated.astype(float)
-    closeness = np.nan_to_num(1 - np.tanh(margins / (NEAR_MISS * np.median(margins[margins > 0]))))
-    graded: Numbers = np.abs(truth.violated - GRADING * closeness)
-    return graded
-
-
-class EncodedCases:
-    """The encoded events of all cases, and what to learn at each."""
-
-    def __init__(self, rows: Encoded, truth: Truth, in_doubt: Flags) -> None:
-        positive = truth.remaining[truth.remaining > 0]
-        self.time_unit = float(np.median(positive)) if len(positive) else 1.0
-        self.firsts = np.cumsum(truth.lengths) - truth.lengths
-        self.lengths = np.minimum(truth.lengths, MAX_STEPS)
-        remaining = np.arcsinh(truth.remaining / self.time_unit).astype(np.float32)
-        violated = np.repeat(_graded(truth), truth.lengths).astype(np.float32)
-        columns: list[NDArray[Any]] = [*rows, violated, in_doubt, truth.next_activity, remaining]
-        paddings = (0, 0, 0, False, -1, np.nan)  # a last row, which teaches nothing
-        self._columns = [
-            torch.from_numpy(np.concatenate((column, np.full_like(column[:1], padding))))
-            for column, padding in zip(columns, paddings, strict=True)
-        ]
-
-    def batch(self, chosen: Indices) -> Batch:
-        """`chosen` is members × cases."""
-        lengths = self.lengths[chosen][:, None]
-        steps = np.arange(lengths.max())[:, None]
-        padding = len(self._columns[0]) - 1
-        rows = np.where(steps < lengths, self.firsts[chosen][:, None] + steps, padding)
-        flat = torch.from_numpy(rows.ravel())
-        return Batch(
-            *(torch.unflatten(c.index_select(0, flat), 0, rows.shape) for c in self._columns)
-        )
-
-    def draws(
-        self, samples: Indices, random: np.random.Generator, size: int = BATCH
-    ) -> Iterator[Indices]:
-        """Cases for one batch after another. Like lengths go together, to save padding."""
-        while True:
-            shuffled = random.permuted(samples, axis=1)
-            for pool in np.array_split(shuffled, -(-samples.shape[1] // (8 * size)), axis=1):
-                pool = np.take_along_axis(pool, self.lengths[pool].argsort(1, kind="stable"), 1)
-                parts = np.array_split(pool, -(-pool.shape[1] // size), axis=1)
-                yield from (parts[at] for at in random.permutation(len(parts)))
-
-
-def loss(scores: Tensor, batch: Batch) -> Tensor:
-    """The sum of the three losses over all members, steps and cases."""
-    logit, quantiles, following = torch.split(scores, [1, HEADS - 1, scores.shape[3] - HEADS], 3)
-    violation = functional.binary_cross_entropy_with_logits(
-        logit[..., 0], batch.violated, batch.in_doubt.float(), reduction="sum"
-    )
+def next_activity_loss(scores: Scores, batch: Batch) -> Tensor:
     # With the classes as the second axis, softmax is vectorised however few they are.
-    next_activity = functional.cross_entropy(
-        following.flatten(1, 2).transpose(1, 2),
+    return functional.cross_entropy(
+        scores.at_step[..., HEADS:].flatten(1, 2).transpose(1, 2),
         batch.next_activity.clamp(min=-1).flatten(1),
         ignore_index=-1,
         reduction="sum",
     )
-    error = batch.remaining.nan_to_num()[..., None] - quantiles
-    slope = (torch.tensor(QUANTILES) - (error < 0).float()) * ~batch.remaining.isnan()[..., None]
-    return violation + NEXT_WEIGHT * next_activity + REMAINING_WEIGHT * torch.sum(error * slope)
+
+
+def outlook_loss(scores: Scores, batch: Batch) -> Tensor:
+    """Of the risk and the remaining time, summed over all members, steps and cases."""
+    corrected = scores.at_moment[..., 0] + batch.times[..., 0]
+    return (
+        _risk_loss(scores.at_step[..., 0], batch.at_step)
+        + _risk_loss(corrected, batch.at_moment)
+        + REMAINING_WEIGHT * _time_loss(scores.at_step[..., 1:HEADS], batch.at_step)
+        + REMAINING_WEIGHT * _time_loss(scores.at_moment[..., 1:], batch.at_moment)
+    )
+
+
+def whole_loss(scores: Scores, batch: Batch) -> Tensor:
+    return outlook_loss(scores, batch) + NEXT_WEIGHT * next_activity_loss(scores, batch)
+
+
+def _risk_loss(logit: Tensor, targets: Targets) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(
+        logit, targets.graded, targets.risk_weight, reduction="sum"
+    )
+
+
+def _time_loss(quantiles: Tensor, targets: Targets) -> Tensor:
+    """Powell's censored quantile loss: past the horizon, no estimate is better than another."""
+    error = targets.remaining[..., None] - torch.minimum(quantiles, targets.horizon[..., None])
+    slope = (torch.tensor(QUANTILES) - (error < 0).float()) * targets.time_weight[..., None]
+    return torch.sum(error * slope)
+
+
+class Regime(NamedTuple):
+    loss: Loss
+    stop_by: Loss
+    learning_rate: float
+    weight_decay: float
+    bootstrap_share: float | None  # None gives every member every case
+
+
+# A case has one outcome and many next activities. So on a small log the risk is overfitted long
+# before the next activity is learned, and a few members go on with that alone.
+RISK = Regime(whole_loss, outlook_loss, 0.01, 0.3, 0.6)  # 0.6 is the paper's share
+NEXT_ACTIVITY = Regime(next_activity_loss, next_activity_loss, 0.02, 0.1, None)
 
 
 class Fitter:
@@ -120,30 +85,39 @@ class Fitter:
     The first `split` cases are fitted. The later ones say when to stop.
     """
 
-    def __init__(self, network: Network, cases: EncodedCases, split: int, seed: int) -> None:
-        self.network, self.cases = network, cases
+    def __init__(
+        self, network: Network, cases: EncodedCases, split: int, seed: int, regime: Regime = RISK
+    ) -> None:
+        self.network, self.cases, self._regime = network, cases, regime
         self.average = deepcopy(network).eval().requires_grad_(False)
         self.updates = 0
         self._random = np.random.default_rng(seed)
         self._optimizer = torch.optim.AdamW(
-            network.parameters(), LEARNING_RATE, (0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+            network.parameters(),
+            regime.learning_rate,
+            (0.9, 0.99),
+            weight_decay=regime.weight_decay,
+            fused=True,
         )
         total = len(cases.lengths)
-        self.samples = self._bootstrap(0, split)
-        self._later_samples = self._bootstrap(split, total)
         chosen = split + self._random.permutation(total - split)[:_VALIDATION_CASES]
         chosen = chosen[cases.lengths[chosen].argsort(kind="stable")]
         parts = np.array_split(chosen, -(-len(chosen) // (2 * BATCH)))
-        self._validation = [cases.batch(part[None]) for part in parts]
+        self._validation = [cases.batch(part[None], self._random) for part in parts]
+        self.samples = self._sample(0, split)
+        self._later_samples = self._sample(split, total)
 
-    def fit(self, max_updates: int, progress: Callable[[float], None]) -> None:
-        """Until the validation cases stop improving; then goes back to the best weights."""
+    def fit(self, max_updates: int, progress: Callable[[float], None]) -> int:
+        """Until the validation cases stop improving; then goes back to the best weights.
+
+        Returns how many of the allowed updates are left.
+        """
         batches = self.batches(self.samples)
         best_loss, best_weights, best_updates = np.inf, deepcopy(self.average.state_dict()), 0
         size = min(ROUND, max(self.samples.shape[1] // BATCH, 10))
         while self.updates < min(max_updates, best_updates + PATIENCE * size):
             self.learn(islice(batches, min(size, max_updates - self.updates)))
-            current = self.validation_loss()
+            current = self.validation_loss(self._regime.stop_by)
             if current < best_loss * (1 - MIN_GAIN):
                 best_loss, best_updates = current, self.updates
                 best_weights = deepcopy(self.average.state_dict())
@@ -151,7 +125,8 @@ class Fitter:
             progress(max(self.updates / max_updates, self.updates / (self.updates + 400)))
         self.average.load_state_dict(best_weights)
         self.network.load_state_dict(best_weights)
-        self.updates = best_updates
+        left, self.updates = max_updates - self.updates, best_updates
+        return left
 
     def catch_up(self) -> None:
         """Learns from the validation cases too: they are the latest, so the most like the next."""
@@ -159,13 +134,14 @@ class Fitter:
         self.learn(islice(self.batches(samples), round(self.updates * CATCH_UP)))
 
     def batches(self, samples: Indices) -> Iterator[Batch]:
-        return map(self.cases.batch, self.cases.draws(samples, self._random))
+        for chosen in self.cases.draws(samples, self._random):
+            yield self.cases.batch(chosen, self._random)
 
     def learn(self, batches: Iterator[Batch]) -> None:
-        events = BATCH * float(self.cases.lengths.mean())
+        steps = BATCH * float(self.cases.lengths.mean())
         for batch in batches:
             self._optimizer.zero_grad()
-            (loss(self.network(batch.tokens, batch.numbers), batch) / events).backward()  # type: ignore[no-untyped-call]
+            (self._regime.loss(self.network(*batch[:3]), batch) / steps).backward()  # type: ignore[no-untyped-call]
             self._optimizer.step()
             self.updates += 1
             share = max(1 / AVERAGED_UPDATES, 4 / (self.updates + 3))
@@ -174,28 +150,40 @@ class Fitter:
                 for mean, weights in pairs:
                     mean.lerp_(weights, share)
 
-    def validation_loss(self) -> float:
+    def validation_loss(self, loss: Loss) -> float:
         return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._validation)
 
-    def calibrate(self, cases: int) -> Calibration:
-        """On the ensemble's mean outputs, for this many validation cases."""
-        parts = []
+    def calibrate(self, cases: int) -> tuple[Calibration, Calibration]:
+        """At steps and at moments, on the ensemble's mean outputs, for so many known outcomes."""
+        steps, moments = [], []
         for batch in self._validation:
-            scores, doubt, timed = self._mean_scores(batch), batch.in_doubt, batch.remaining > 0
-            outcomes = scores[doubt][:, 0], batch.violated[doubt].round()
-            parts.append((*outcomes, scores[timed][:, 1:HEADS], batch.remaining[timed]))
-        logit, violated, quantiles, remaining = (
-            torch.cat(part).double().numpy() for part in zip(*parts, strict=True)
-        )
-        return Calibration(
-            *fit_probability(logit, violated, cases), *fit_interval(quantiles, remaining)
-        )
+            scores, plain = self._mean_scores(batch), batch.times[..., 0]
+            steps.append(_table(scores.at_step, 0 * plain, batch.at_step))
+            moments.append(_table(scores.at_moment, plain, batch.at_moment))
+        return _calibration(torch.cat(steps), cases), _calibration(torch.cat(moments), cases)
 
-    def _mean_scores(self, batch: Batch) -> Tensor:
-        shape = (self.network.members, -1, -1, -1)
-        scores: Tensor = self.average(batch.tokens.expand(shape), batch.numbers.expand(shape))
-        return scores.mean(0, keepdim=True)
+    def _mean_scores(self, batch: Batch) -> Scores:
+        inputs = (each.expand(self.network.members, -1, -1, -1) for each in batch[:3])
+        return Scores(*(scores.mean(0, keepdim=True) for scores in self.average(*inputs)))
 
-    def _bootstrap(self, first: int, stop: int) -> Indices:
-        size = max(round(BOOTSTRAP_SHARE * (stop - first)), 1)
+    def _sample(self, first: int, stop: int) -> Indices:
+        if (share := self._regime.bootstrap_share) is None:
+            return np.tile(np.arange(first, stop), (self.network.members, 1))
+        size = max(round(share * (stop - first)), 1)
         return self._random.integers(first, stop, (self.network.members, size), np.intp)
+
+
+def _table(scores: Tensor, offset: Tensor, targets: Targets) -> Tensor:
+    return torch.cat((scores[..., :HEADS], torch.stack((offset, *targets), 3)), 3).flatten(0, 2)
+
+
+def _calibration(table: Tensor, cases: int) -> Calibration:
+    columns = table.double().numpy()
+    offset, violated, _, risk_weight, remaining, horizon, time_weight = columns[:, HEADS:].T
+    doubt, weights = risk_weight > 0, cases * risk_weight / (risk_weight.sum() or 1)
+    line = fit_probability(columns[doubt, 0], violated[doubt], weights[doubt], offset[doubt])
+    timed = (time_weight > 0) & (remaining > 0)
+    shifts = fit_interval(
+        columns[timed, 1:HEADS], remaining[timed], horizon[timed], time_weight[timed]
+    )
+    return Calibration(*line, *shifts)

@@ -8,14 +8,15 @@ under suspicion. What a later event writes was known then, however telling it is
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
+from engine_ext.core.events import Trace
 from engine_ext.prediction import metrics
 from engine_ext.prediction.policies import Flags, Numbers
-from engine_ext.prediction.truth import Example
+from engine_ext.prediction.truth import Example, finished
 from engine_ext.prediction.values import as_number, as_seconds, as_word, known
 
 _TOO_GOOD = 0.98
@@ -24,22 +25,26 @@ _MANY_PATHS = 8
 # A name that speaks of the end lowers the bar; it is never enough by itself.
 _TOO_GOOD_FOR_ITS_NAME = 0.75
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TIME_WORD = re.compile("date|datum|time(stamp)?|day")  # as in "enddate" or "dateclosed"
+_DAY = 86_400
 _AFTERWARDS = re.compile(
     "end|ended|final|last|status|outcome|result|verdict|label|actual|closed?|closing|finish(ed)?"
     "|complet(ed|ion)|resol(ved|ution)|accepted|approved|selected|rejected|cancell?ed|late|delayed"
+    "|eind|ende|abschluss|decided|decision|done|paid|delivered|modified|updated"
 )
 _BEFOREHAND = re.compile("plan(ned)?|expected|estimated|target|due|deadline|scheduled|promised")
 
 
 def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
-    """The reason for each variable that must be left out. The examples are finished cases."""
+    """The reason for each variable that must be left out. The examples have an activity."""
     traces = [example.trace for example in examples]
     firsts = [dict(known(t.attributes)) | dict(known(t.activities[0].data)) for t in traces]
     violated = np.array([example.violated for example in examples])
     starts = np.array([as_seconds(trace.started) for trace in traces])
-    durations = np.array([as_seconds(trace.ended) for trace in traces]) - starts
+    durations = np.array([as_seconds(t.ended) if finished(t) else np.nan for t in traces]) - starts
     paths = [tuple(event.activity for event in trace.activities) for trace in traces]
-    lengths = np.array([len(path) for path in paths], float)
+    lengths = np.array([len(t.activities) if finished(t) else np.nan for t in traces])
+    done = np.array([finished(trace) for trace in traces])
 
     def reason(name: str, values: list[Any]) -> str | None:
         bar = _TOO_GOOD_FOR_ITS_NAME if _speaks_of_the_end(name) else _TOO_GOOD
@@ -57,6 +62,8 @@ def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
             return "it tells the outcome by itself, from the start"
         if _filled_for_one_outcome(words, violated):
             return "it is filled in for one outcome only"
+        if _is_later_date(name, ahead + starts, traces, done):
+            return "it is a date that is known only later"
         return None
 
     counts = Counter(name for first in firsts for name in first)
@@ -66,8 +73,35 @@ def find_leaks(examples: Sequence[Example]) -> dict[str, str]:
 
 
 def _speaks_of_the_end(name: str) -> bool:
-    parts = [part.lower() for part in _NAME_PART.findall(name)]
-    return any(map(_AFTERWARDS.fullmatch, parts)) and not any(map(_BEFOREHAND.fullmatch, parts))
+    return _has_part(name, _AFTERWARDS) and not _has_part(name, _BEFOREHAND)
+
+
+def _has_part(name: str, words: re.Pattern[str]) -> bool:
+    parts = (_TIME_WORD.sub(" ", part.lower()).split() for part in _NAME_PART.findall(name))
+    whole = (part.lower() for part in _NAME_PART.findall(name))
+    return any(map(words.fullmatch, chain(whole, *parts)))
+
+
+def _is_later_date(name: str, dates: Numbers, traces: Sequence[Trace], done: Flags) -> bool:
+    """A date that lies ahead at the first checkpoint is either a plan or a record made later."""
+    firsts = np.array([as_seconds(trace.activities[0].time) for trace in traces])
+    present, ahead = ~np.isnan(dates), dates > firsts
+    if ahead.sum() < max(present.sum() / 4, 5) or _has_part(name, _BEFOREHAND):
+        return False
+    if _has_part(name, _AFTERWARDS):
+        return True
+    if (~done).sum() >= _FEW_VALUES and present[~done].mean() < present[done].mean() / 4:
+        return True  # the cases that are still open do not have it yet
+
+    def is_time_of_an_event(date: float, trace: Trace) -> bool:
+        after = np.array([as_seconds(event.time) for event in trace.activities[1:]]) - date
+        slack = _DAY if date % _DAY == 0 else 60
+        return bool(((after > -60) & (after < slack)).any())
+
+    hits = [
+        is_time_of_an_event(dates[at], traces[at]) for at in np.flatnonzero(ahead & done).tolist()
+    ]
+    return len(hits) >= _FEW_VALUES and bool(np.mean(hits) > 0.9)
 
 
 def _filled_for_one_outcome(words: Sequence[str | None], violated: Flags) -> bool:

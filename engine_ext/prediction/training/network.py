@@ -1,12 +1,15 @@
 """All members of the ensemble as one network: every weight has a leading member axis."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from engine_ext.prediction.encoding import UNKNOWN
+from engine_ext.prediction.timescale import TIME_INPUTS
 
 QUANTILES = (0.1, 0.5, 0.9)
 # The columns of the output: the violation's logit, the quantiles, the next activities' logits.
@@ -15,8 +18,17 @@ HEADS = 1 + len(QUANTILES)
 DROPOUT = 0.15
 
 
+class Scores(NamedTuple):
+    """Each is members × steps × cases × outputs."""
+
+    at_step: Tensor
+    at_moment: Tensor  # the first HEADS only; its logit is to be added to the plain rate's
+
+
 class Network(nn.Module):
     """Embeddings and numbers → one dense layer → LSTM → three linear heads.
+
+    For a later moment, one more dense layer reads the same features together with the time.
 
     The gates are in ONNX's order: input, output, forget, cell. `hiding` is, for each token of an
     event, the chance that training hides it from a case.
@@ -35,7 +47,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.members, self.units, self.generator = members, units, generator
-        self.hiding = torch.tensor(hiding)
+        self.hiding, self.dropout = torch.tensor(hiding), DROPOUT
 
         def weights(rows: int, columns: int, deviation: float) -> nn.Parameter:
             return nn.Parameter(
@@ -50,12 +62,25 @@ class Network(nn.Module):
         self.gate_bias = weights(1, 4 * units, 0)
         self.heads = weights(2 * units, HEADS + classes, 0.3 * units**-0.5)
         self.head_bias = weights(1, HEADS + classes, 0)
+        self.waiting = weights(2 * units, units, (2 * units) ** -0.5)
+        self.waiting_time = weights(TIME_INPUTS, units, 0.4)
+        self.waiting_bias = weights(1, units, 0.3)
+        self.waiting_heads = weights(units, HEADS, 0.1 * units**-0.5)
+        self.waiting_head_bias = weights(1, HEADS, 0)
         with torch.no_grad():
             self.embedding[:, UNKNOWN] = 0
             self.gate_bias[..., 2 * units : 3 * units] = 1  # remember, until taught otherwise
 
-    def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
-        """From members × steps × cases × inputs to members × steps × cases × outputs."""
+    def first(self, members: int, dropout: float) -> Self:
+        """A copy of so many members."""
+        copy = deepcopy(self)
+        copy.members, copy.dropout = members, dropout
+        for name, weights in self.named_parameters():
+            setattr(copy, name, nn.Parameter(weights.detach()[:members].clone()))
+        return copy
+
+    def forward(self, tokens: Tensor, numbers: Tensor, times: Tensor) -> Scores:
+        """Each is members × steps × cases × inputs. The LSTM skips step 0, the case's start."""
         members, steps, cases, _ = numbers.shape
         units = self.units
         inputs = self._embed(tokens) + torch.baddbmm(
@@ -69,14 +94,17 @@ class Network(nn.Module):
         )
         driven = torch.baddbmm(bias, inputs.flatten(1, 2), gates)
         output = cell = numbers.new_zeros(members, cases, units)
-        outputs = []
-        for drive in driven.view(members, steps, cases, -1).unbind(1):
+        outputs = [output]
+        for drive in driven.view(members, steps, cases, -1).unbind(1)[1:]:
             admit, emit, retain, new = torch.baddbmm(drive, output, recurrent).sigmoid().chunk(4, 2)
             cell = torch.addcmul(retain * cell, admit, 2 * new - 1)
             outputs.append(output := emit * cell.tanh())
-        features = torch.cat((inputs, self._drop(torch.stack(outputs, 1))), 3)
-        scores = torch.baddbmm(self.head_bias, features.flatten(1, 2), self.heads)
-        return scores.view(members, steps, cases, -1)
+        features = torch.cat((inputs, self._drop(torch.stack(outputs, 1))), 3).flatten(1, 2)
+        at_step = torch.baddbmm(self.head_bias, features, self.heads)
+        waiting = torch.baddbmm(self.waiting_bias, features, self.waiting)
+        waiting = torch.baddbmm(waiting, times.flatten(1, 2), self.waiting_time).relu()
+        at_moment = torch.baddbmm(self.waiting_head_bias, waiting, self.waiting_heads)
+        return Scores(*(each.view(members, steps, cases, -1) for each in (at_step, at_moment)))
 
     def _embed(self, tokens: Tensor) -> Tensor:
         members, _, cases, slots = tokens.shape
@@ -99,5 +127,5 @@ class Network(nn.Module):
         if not self.training:
             return values
         members, _, cases, units = values.shape
-        kept = torch.rand(members, 1, cases, units, generator=self.generator) >= DROPOUT
-        return values * (kept / (1 - DROPOUT))
+        kept = torch.rand(members, 1, cases, units, generator=self.generator) >= self.dropout
+        return values * (kept / (1 - self.dropout))

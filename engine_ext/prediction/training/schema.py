@@ -146,7 +146,7 @@ def _differences(schema: Schema) -> Iterator[tuple[int, int, float]]:
 
 def _with_columns(schema: Schema, traces: Sequence[Trace]) -> Schema:
     encoder = Encoder(schema)
-    readings = np.concatenate([[m.readings for m in encoder.walk(trace)] for trace in traces])
+    readings = np.concatenate([[m.readings for m in encoder.walk(trace)[1:]] for trace in traces])
     columns: dict[bytes, NumericInput] = {}  # by their values, which drops duplicates
     for reading, minus, share in _differences(schema):
         values = readings[:, reading] - readings[:, minus]
