@@ -11,7 +11,7 @@ from engine_ext.prediction import evaluation, storage
 from engine_ext.prediction.ages import WaitingScores, by_age, score_waiting
 from engine_ext.prediction.card import AgeQuality, Card, Cohort
 from engine_ext.prediction.encoding import Encoder, Floats, Schema
-from engine_ext.prediction.ensemble import PROBABILITY, Ensemble
+from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Numbers
 from engine_ext.prediction.training.batches import EncodedCases
@@ -138,23 +138,18 @@ def _specialists(
 
 
 def _beats_plain_rate(truth: Truth, scores: Floats, plain: Numbers, waiting: WaitingScores) -> bool:
-    """By the Brier score at checkpoints and between them, taken together.
+    """By the Brier score on open cases, or at checkpoints for a log without times.
 
-    The networks were calibrated on these cases, so they must win by what that is worth by chance.
+    Two figures were calibrated on these cases, so the networks must win by what that is worth.
     """
-    scored = evaluation.with_scores(truth, scores)
-    rows, violated = scored.open & ~scored.last, scored.per_event(truth.violated)
-    at_checkpoints = violated[rows], scores[rows, PROBABILITY], plain[rows]
-    between = waiting.violated, waiting.probability, waiting.plain_rate
-    ours, theirs = (
-        sum(
-            np.square(risks[side] - outcome).mean()
-            for outcome, *risks in (at_checkpoints, between)
-            if len(outcome)
-        )
-        for side in (0, 1)
-    )
-    return bool(ours < theirs * (1 - 1 / len(truth.lengths)))
+    _, violated, ours, theirs = waiting
+    if not len(violated):
+        scored = evaluation.with_scores(truth, scores)
+        rows = scored.open & ~scored.last
+        violated = scored.per_event(truth.violated)[rows]
+        ours, theirs = scored.probability[rows], plain[rows]
+    errors = [float(np.square(risk - violated).sum()) for risk in (ours, theirs)]
+    return errors[0] < errors[1] * (1 - 2 / len(truth.lengths))
 
 
 def _hiding(schema: Schema) -> list[float]:
