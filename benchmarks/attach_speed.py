@@ -10,7 +10,7 @@ from benchmarks.common import table
 from benchmarks.plain_spiff import Attached, PlainSpiff
 from benchmarks.steps_speed import DIAGRAM, ensemble
 
-CASES = 600
+CASES = 300
 TURN = 20  # calls
 
 
@@ -50,12 +50,12 @@ def check(system, tasks):
         raise RuntimeError("The attached cases were not scored.")
 
 
-def compare(kinds, durability, folder):
+def compare(kinds, durability, folder, diagram=DIAGRAM):
     """The systems take short turns, so that a slow moment of the machine hits them alike."""
     systems = {}
     for name, kind in kinds.items():
         own = Path(tempfile.mkdtemp(dir=folder))
-        systems[name] = kind(own / "application.db", DIAGRAM, "helicopter", durability)
+        systems[name] = kind(own / "application.db", diagram, "helicopter", durability)
     running = {name: calls(system) for name, system in systems.items()}
     wall, processor, background, tasks = Counter(), Counter(), Counter(), Counter()
     while running:
@@ -76,6 +76,7 @@ def compare(kinds, durability, folder):
             check(system, tasks[baseline])
         system.close()
         yield (
+            diagram.stem.upper(),
             durability,
             name,
             f"{wall[name] / tasks[name] * 1e6:,.0f}",
@@ -89,7 +90,9 @@ def main():
     kinds = {"Not attached": PlainSpiff, "Attached": Attached, "Routed and scored too": WholeLoop}
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for each in ("normal", "full") for row in compare(kinds, each, folder)]
-    headers = ["Durability", "Application", "µs per task", "Added", "Added CPU time"]
+        del kinds["Routed and scored too"]
+        rows += compare(kinds, "normal", folder, DIAGRAM.with_name("b.bpmn"))
+    headers = ["Diagram", "Durability", "Application", "µs per task", "Added", "Added CPU time"]
     table([*headers, "Worker's µs per task"], rows)
 
 

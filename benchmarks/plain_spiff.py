@@ -21,6 +21,7 @@ class PlainSpiff:
         parser = BpmnParser()
         parser.add_bpmn_str(diagram.read_bytes())
         self.spec = parser.get_spec(process)
+        self.subprocess_specs = parser.get_subprocess_specs(process)
         self.serializer = BpmnWorkflowSerializer()
         self.db = sqlite3.connect(database)
         self.db.execute("PRAGMA journal_mode = WAL")
@@ -29,7 +30,7 @@ class PlainSpiff:
         self.numbers = count(1)
 
     def start(self, variables):
-        case, workflow = next(self.numbers), BpmnWorkflow(self.spec)
+        case, workflow = next(self.numbers), BpmnWorkflow(self.spec, self.subprocess_specs)
         workflow.task_tree.data.update(variables)
         self.opened(case, workflow)
         workflow.do_engine_steps()

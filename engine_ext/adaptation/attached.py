@@ -50,12 +50,12 @@ class AttachedAdaptations:
     def is_too_late(
         self, actions: Actions, case: CaseRow | CaseView, at: str | None = None
     ) -> bool:
-        """At this element, or else where it waits. Only a deployed diagram can tell."""
+        """Where it waits, or else at this element. Only a deployed diagram can tell."""
         row = None if case.origin == "engine" else self._attached.find(case.id)
         if row is None or row.diagram or case.version is None:
             return False
         definition = self._versions.definition(case.process, case.version)
-        return is_too_late(actions, definition, [at] if at else row.places.split())
+        return is_too_late(actions, definition, row.places.split() or ([at] if at else []))
 
     def adapt_again(self, case: CaseView) -> list[Command]:
         """A case has one alarm. It stands, even if the step that raised it was not saved."""
@@ -69,7 +69,9 @@ class AttachedAdaptations:
         if not (value := getattr(actions, name)):
             return None
         if name == "variables":
-            unfit = [variable for variable in value if not is_serializable(value[variable])]
+            unfit = [
+                variable for variable in value if not is_serializable({variable: value[variable]})
+            ]
             return f"SpiffWorkflow cannot save the value of {unfit[0]!r}" if unfit else None
         if name in ("message", "signal") and not {*self._triggers.processes(name, value)} - {
             process

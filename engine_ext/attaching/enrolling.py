@@ -71,7 +71,7 @@ class Enrolment:
             self._db.lock(f"attaching:{process}:{key}")
             cases = self._attached.with_key(process, key)
             if not _own(cases, progress):
-                span = {key: (progress.began, None)}
+                span = {key: (progress.began, progress.ended or None)}
                 if progress.steps and self._erased.among(process, span):
                     return None
                 self._enrol(address, progress, cases, *introduction())

@@ -114,6 +114,8 @@ class Recorder:
                 continue
             events = int(self._write(step, row, done))
             if done.number == last_task:  # at the earlier ones, the case has moved on
+                if not done.is_present:  # so that an alarm can tell whether it comes too late
+                    self._attached.save_places(case.id, row.steps, " ".join(progress.places))
                 events += (steered := self._checkpoint(step, done.element))
                 row.is_steered |= steered
             counts[done.number - recorded] = str(events)

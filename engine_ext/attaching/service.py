@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from engine_ext.attaching.backlog import Backlog
 from engine_ext.attaching.diagrams import Drawing, to_bpmn
 from engine_ext.attaching.enrolling import (
     OUTLINE,
@@ -25,7 +25,7 @@ from engine_ext.core.clock import Clock, SystemClock, to_micros
 from engine_ext.core.errors import Conflict, NotFound, Unavailable
 from engine_ext.core.model import Wait
 from engine_ext.core.text import check_name
-from engine_ext.runtime.attached_cases import AttachedCases, AttachedRow
+from engine_ext.runtime.attached_cases import AttachedCases, AttachedRow, KnownCase
 from engine_ext.runtime.records import Case
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff.stock import (
@@ -41,8 +41,6 @@ from engine_ext.spiff.stock.variables import is_serializable
 from engine_ext.work.incidents import Incidents, describe
 
 logger = logging.getLogger(__name__)
-
-MAX_BACKLOG = 10_000  # workflows
 
 
 class Attachment(Struct):
@@ -81,7 +79,7 @@ class Attachments:
     _incidents: Incidents
 
     def __post_init__(self) -> None:
-        self._backlog: dict[tuple[Address, str], tuple[Progress, Introduction]] = {}
+        self._backlog = Backlog()
         self._resting_until = float("-inf")
 
     def attach(
@@ -132,19 +130,16 @@ class Attachments:
     def run_due(self, stop: Callable[[], bool] = lambda: False) -> int:
         """Records what this node could not, in case those workflows are never loaded again."""
         done = 0
-        for waiting in list(self._backlog):
-            if stop() or (entry := self._backlog.pop(waiting, None)) is None:
-                continue
-            address, (progress, introduction) = waiting[0], entry
+        while not stop() and (entry := self._backlog.take()):
+            address, progress, introduction = entry
             try:
                 case = self._enrolment.case_of(address, progress, introduction)
-                # Otherwise the case has moved on since, and knows better.
-                if case and case.attached and progress.steps.startswith(case.attached.steps):
+                if case and _adds_to(case, progress):
                     self._recorder.record(case.id, progress)
                 self._resting_until = float("-inf")
                 done += 1
             except Unavailable:
-                self._backlog.setdefault(waiting, entry)
+                self._backlog.keep(*entry)
                 break
             except Exception as error:
                 self._report(address, None, error)
@@ -162,26 +157,31 @@ class Attachments:
         def introduction() -> tuple[Outline, dict[str, Any]]:
             return outline_of(workflow), logbook.first_variables()
 
+        progress, began = None, time.monotonic()
         try:
+            if not logbook.has_news():
+                return
             progress = logbook.update(self._time_of, link.by)
             if (state := (progress.steps, progress.ending, progress.places)) == link.told:
                 return
-            if (began := time.monotonic()) < self._resting_until:
-                self._postpone(link.address, progress, introduction)
-                return
-            try:
+            if is_final:
+                self._backlog.discard(link.address, progress)
+            if began >= self._resting_until:
                 self._tell(link, logbook, progress, introduction, is_loading, is_final)
                 link.told = state
-            except Unavailable as error:
-                logger.warning("An attached workflow will be recorded later: %s", error)
-                # Waiting for a database that is locked must not become the application's main work.
-                self._resting_until = began + 10 * (time.monotonic() - began)
-                self._postpone(link.address, progress, introduction)
+                return
+        except Unavailable as error:
+            logger.warning("An attached workflow will be recorded later: %s", error)
+            # Waiting for a database that is locked must not become the application's main work.
+            self._resting_until = began + 10 * (time.monotonic() - began)
         except Exception as error:
             if is_loading and isinstance(error, KeyTaken):
                 raise
             self._report(link.address, link.row, error)
             link.row = link.told = None
+        if progress:
+            with suppress(Exception):  # then it is the failure that has just been reported
+                self._backlog.keep(link.address, progress, introduction)
 
     def _tell(
         self,
@@ -215,8 +215,6 @@ class Attachments:
             self._attached.save_places(row.case_id, row.steps, places)
             row.places = places
         link.row = row
-        if self._backlog:
-            self._backlog.pop((link.address, progress.workflow), None)
         if row.is_steered and not progress.ending:
             self._steer(link.address.process, logbook, row, progress)
 
@@ -230,7 +228,7 @@ class Attachments:
         if not edits:
             return
         variables = {name: value for _, edit in edits for name, value in edit.items()}
-        for name in [name for name in variables if not is_serializable(variables[name])]:
+        for name in [name for name in variables if not is_serializable({name: variables[name]})]:
             message = (
                 f"The variable {name!r} was not given to the workflow, as SpiffWorkflow cannot "
                 f"save this {type(variables.pop(name)).__name__}."
@@ -245,20 +243,10 @@ class Attachments:
             return now
         return min(now, round(wall_time * 1e6))
 
-    def _postpone(self, address: Address, progress: Progress, introduction: Introduction) -> None:
-        """Keeps plain values, which another thread may read while the workflow goes on."""
-        waiting = address, progress.workflow
-        if waiting in self._backlog or len(self._backlog) < MAX_BACKLOG:
-            steps, introduced = progress.completions(0), introduction()
-            frozen = replace(
-                progress, completions=lambda since: [s for s in steps if s.number >= since]
-            )
-            self._backlog[waiting] = frozen, lambda: introduced
-
     def _report(self, address: Address, row: AttachedRow | None, error: Exception) -> None:
         process = address.process
         logger.error("An attached workflow of %r was not recorded", process, exc_info=error)
-        message = "A step of an attached workflow was not recorded. Its next step tries again"
+        message = "A step of an attached workflow was not recorded. It is tried again"
         with suppress(Exception):  # the log has it
             self._incidents.open(
                 SOURCE,
@@ -268,3 +256,10 @@ class Attachments:
                 row.case_id if row else None,
                 cause=describe(error),
             )
+
+
+def _adds_to(case: KnownCase, progress: Progress) -> bool:
+    """Otherwise the case has moved on since, and knows better."""
+    recorded = case.attached.steps if case.attached else ""
+    is_further = progress.steps != recorded and case.status == "running"
+    return progress.steps.startswith(recorded) and (is_further or progress.ending is not None)

@@ -104,6 +104,26 @@ def test_an_approval_behind_the_gateway_is_too_late(parcels):
     assert parcels.engine.adaptations.approve(parcels.case().id).status == "too_late"
 
 
+def test_an_alarm_for_a_step_that_is_caught_up_knows_that_the_gateway_is_behind(parcels, clock):
+    parcels.engine.adaptations.configure("parcels", mode="automatic", **EXPRESS)
+    parcels.start(express=False), clock.advance(0.3 * DAY), parcels.step("register")
+    clock.advance(0.3 * DAY), parcels.step("inspect", attached=False, damaged=True)
+    assert ready(parcels.load()) == ["ship"]
+    assert parcels.engine.adaptations.alarm(parcels.case().id).status == "too_late"
+
+
+def test_a_case_is_measured_and_mined_without_a_diagram(app, clock):
+    app.start(), app.step("enter"), clock.advance(DAY), app.step("check", fast=True)
+    app.engine.ppis.define(
+        "p", "gap", measure="between", start="enter", end="check", better="lower"
+    )
+    app.engine.run_due()
+    [trace] = app.engine.log.traces("p")
+    assert app.engine.ppis.get("p", "gap").read(trace).value == DAY.total_seconds()
+    edges = {(edge.source, edge.target) for edge in app.engine.mining.model("p").edges}
+    assert ("enter", "check") in edges
+
+
 @pytest.mark.parametrize(
     "action",
     [

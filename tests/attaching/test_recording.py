@@ -182,6 +182,15 @@ def test_a_checkpoint_steers_every_branch_and_a_loops_condition(scratch):
     assert do(workflow, "c") and forked.events("F")[-1].data == {}
 
 
+def test_a_variable_set_between_loads_outlives_a_join_and_the_serializer(scratch):
+    app, due = Application(scratch, FORKED), datetime(2030, 2, 1, tzinfo=UTC)
+    app.start(due=None), app.step("c")
+    scratch.cases.set_variables(app.case().id, {"due": due, "wait": HOUR})
+    for element in "abd":
+        workflow = app.step(element)
+    assert workflow.data == app.case().variables == {"due": due, "wait": HOUR}
+
+
 def test_first_variables_may_be_set_after_attaching(app):
     workflow = app.attach(app.new(a=1))
     workflow.set_data(b=2)
@@ -246,7 +255,7 @@ def test_attaching_twice_or_to_two_engines_doubles_nothing(app, clock):
 
 def test_a_workflow_is_left_as_it_was_and_is_not_kept_alive(app):
     attached = app.start(fast=True)
-    pickle.loads(pickle.dumps(attached))
+    attached = app.attach(pickle.loads(pickle.dumps(attached)))
     plain = app.start("other", attached=False, fast=True)
     for workflow in (attached, plain):
         do(do(workflow, "enter"), "check")

@@ -174,6 +174,8 @@ def test_a_failure_of_ours_opens_an_incident_and_loses_no_step(app):
     db.execute("ALTER TABLE events RENAME TO away")
     assert ready(do(workflow, "enter")) == ["check"]
     db.execute("ALTER TABLE away RENAME TO events")
+    app.engine.run_due()
+    assert app.done() == ["enter"]
     do(workflow, "check", fast=False)
     assert app.done() == ["enter", "check"]
     assert [incident.source for incident in app.engine.incidents.list()] == ["attached"]

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from SpiffWorkflow.bpmn import BpmnWorkflow
 
 from engine_ext.core.errors import InvalidInput
-from engine_ext.spiff.stock.logbook import Task, Workflow, is_news
+from engine_ext.spiff.stock.logbook import Task, Workflow
 from engine_ext.spiff.stock.roles import CONTAINERS, LOOP, Spec, tag_of
 
 # Gets the workflow and the task that has just completed, if one has. It must not raise.
@@ -33,7 +33,8 @@ def listeners_of(workflow: Workflow) -> dict[object, Any]:
     """Its `Listener`s by their owners, to add to. None may hold on to the workflow."""
     if (listeners := _listeners.get(workflow)) is None:
         listeners = _listeners[workflow] = {}
-        workflow.completed_event.connect(_on_completed)
+        if not workflow.completed_event.is_connected(_on_completed):  # as it is in a copy
+            workflow.completed_event.connect(_on_completed)
         _connect(workflow.spec)
         for subprocess in workflow.subprocesses.values():
             if not subprocess.completed:
@@ -64,7 +65,7 @@ def _connect(process: Spec) -> None:
 
 def _on_completed(workflow: Workflow, task: Task | None = None) -> None:
     top = workflow.top_workflow
-    if (listeners := _listeners.get(top)) and (task is None or is_news(task)):
+    if listeners := _listeners.get(top):
         for listener in list(listeners.values()):
             listener(top, task)
 

@@ -41,6 +41,7 @@ _STEERED = "engine_ext.steered"
 _HEARD = "engine_ext.heard"
 
 _LIVE = TaskState.WAITING | TaskState.READY | TaskState.STARTED
+_COMPLETED = TaskState.COMPLETED
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -55,6 +56,7 @@ class Completion(Struct):
     enabled: int | None
     branch: list[tuple[str, str]]  # each fork that it lies behind, and the element taken there
     is_manual: bool
+    is_present: bool  # its token has not moved on
 
 
 class Progress(Struct):
@@ -77,6 +79,13 @@ class Logbook:
         self._completing = completing
         self._notes: dict[str, Any] = workflow.task_tree.internal_data
 
+    def has_news(self) -> bool:
+        """False for a completion that is no step, and does not change where the workflow waits."""
+        if (task := self._completing) is None or _kind(task):
+            return True
+        cancels_an_activity = isinstance(task.task_spec, BoundaryEventJoin)
+        return cancels_an_activity or any(tag_of(c.task_spec) in PLACES for c in task.children)
+
     def update(self, time_of: Callable[[float | None], int], by: str | None) -> Progress:
         """Numbers the steps that are new, those made while nobody listened included.
 
@@ -84,13 +93,15 @@ class Logbook:
         """
         root, notes, completing = self._workflow.task_tree, self._notes, self._completing
         if _MARK not in notes:
-            has_run = root.state == TaskState.COMPLETED
+            has_run = root.state == _COMPLETED
             notes[_MARK] = f"-1 {time_of(root.last_state_change if has_run else None)} "
         unmarked, waiting = [], []
         for task in self._tasks(finished_too=completing is None):
+            if _MARK in task.internal_data:
+                continue
             if (state := task.state) & _LIVE:
                 waiting.append(task)
-            elif state == TaskState.COMPLETED and _MARK not in task.internal_data and _kind(task):
+            elif state == _COMPLETED and _kind(task):
                 unmarked.append(task)
         if completing:  # its children have yet to be told
             waiting += [child for child in completing.children if child.state == TaskState.FUTURE]
@@ -161,8 +172,9 @@ class Logbook:
     def _mark(self, task: Task, at: int, by: str | None) -> Completion:
         steps = self._notes.get(_STEPS, "")
         who = by if by and task.task_spec.manual else ""
-        task.internal_data[_MARK] = f"{len(steps) // TOKEN_LENGTH} {at} {who}"
-        done = self._completion(task)
+        number = len(steps) // TOKEN_LENGTH
+        done = self._completion(task, number, at, who)
+        task.internal_data[_MARK] = f"{number} {at} {who}"
         content = _canonical((done.element, done.data, who))
         self._notes[_STEPS] = steps + blake2b(content, digest_size=TOKEN_LENGTH // 2).hexdigest()
         if steered := self._notes.get(_STEERED):
@@ -172,13 +184,13 @@ class Logbook:
     def _completions(self, numbers: range) -> list[Completion]:
         """Without those that a reset has since removed from the workflow."""
         marked = (task for task in self._tasks(finished_too=True) if _MARK in task.internal_data)
-        found = [self._completion(task) for task in marked if _read_mark(task)[0] in numbers]
+        marks = ((task, _read_mark(task)) for task in marked)
+        found = [self._completion(task, *mark) for task, mark in marks if mark[0] in numbers]
         return sorted(found, key=attrgetter("number"))
 
-    def _completion(self, task: Task) -> Completion:
+    def _completion(self, task: Task, number: int, at: int, who: str) -> Completion:
         spec, kind = task.task_spec, _kind(task)
         assert kind, "only steps are marked"
-        number, at, who = _read_mark(task)
         if kind == "start":
             data = self.first_variables() | changes(task.data, {})
         else:
@@ -198,16 +210,8 @@ class Logbook:
             min(_opened_at(task), at) if waits else None,
             _branch(task),
             bool(spec.manual),
+            task is self._completing,
         )
-
-
-def is_news(task: Task) -> bool:
-    """Whether its completion is a step, or changes where the workflow waits."""
-    return (
-        _kind(task) is not None
-        or any(tag_of(child.task_spec) in PLACES for child in task.children)
-        or isinstance(task.task_spec, BoundaryEventJoin)  # which cancels an interrupted activity
-    )
 
 
 def _kind(task: Task) -> StepKind | None:
