@@ -107,6 +107,14 @@ class Addresses:
                   WHERE {NAMED} AND correlated >= ?"""
         return self._db.rows(sql, (name, int(correlated)))
 
+    def is_known(self, message: MessageRow) -> bool:
+        """Whether a catcher has its name, or one that it may be meant for works its name out."""
+        sql = """SELECT 1 FROM message_catchers WHERE name = ?
+                 OR (name = '' AND correlated = 1 AND process = COALESCE(?, process)) LIMIT 1"""
+        if self._db.row(sql, (message.name, message.process)):
+            return True
+        return any(self.can_catch(case.id, message.name) for case in self.named(message))
+
     def can_catch(self, case_id: int, name: str, *, by_expression: bool = True) -> bool:
         sql = f"""SELECT 1 FROM cases JOIN message_catchers USING (process, version)
                   WHERE id = ? AND {NAMED if by_expression else "name = ?"}"""

@@ -95,9 +95,9 @@ class Courier:
 
     def report_if_unknown(self, message: MessageRow) -> None:
         name = message.name
-        if not (self._addresses.catchers(name) or self.triggers.processes("message", name)):
+        if not (self._addresses.is_known(message) or self.triggers.processes("message", name)):
             known = self._db.column(
-                """SELECT name FROM message_catchers
+                """SELECT name FROM message_catchers WHERE name <> ''
                    UNION SELECT name FROM triggers WHERE kind = 'message' ORDER BY 1"""
             )
             text = f"A message {name!r} came, which no diagram knows. {suggestion(name, known)}"

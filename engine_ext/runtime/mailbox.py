@@ -150,7 +150,7 @@ class Mailbox:
         self.record("expired", message, None)
         self.settle(message)
         # A diagram may well throw to a pool that runs elsewhere.
-        unheard = message.from_case is not None and not self.addresses.catchers(message.name)
+        unheard = message.from_case is not None and not self.addresses.is_known(message)
         if message.kind == "message" and not (was_held or unheard):
             text = f"A message {message.name!r} expired. {problem} The list of messages shows each."
             self._incidents.open("message", f"expired {message.name}", text, message.process)

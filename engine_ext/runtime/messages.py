@@ -166,7 +166,7 @@ class Messages:
                 if process in (None, each) and (sender is None or sender.has_process(each)):
                     active = str(self._processes.settings(each).active)
                     for trigger in triggers.met_by(each, active, variables):
-                        if sender:
+                        if sender and variables:
                             self._senders.require_right_to_write(sender, [], [each])
                         started.append(
                             self._cases.start(each, variables, by=by, trigger=trigger).id

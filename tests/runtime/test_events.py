@@ -99,6 +99,17 @@ def test_a_message_with_a_worked_out_name_may_come_early_and_is_erased_with_its_
     assert not engine.messages.list()
 
 
+def test_a_worked_out_name_hides_no_misspelt_message_for_another_case(engine):
+    declared = node("message", "named", name="paid-${invoice}")
+    parts = users("a"), catch("c", event("message", "named")), paths("s a c e")
+    deploy(engine, *parts, beside=declared)
+    engine.start("p", {"invoice": "7"}, key="own")
+    engine.messages.send("paid-7", key="own")
+    assert not engine.incidents.list()
+    engine.messages.send("payed", key="other")
+    assert ["no diagram knows" in each.message for each in engine.incidents.list()] == [True]
+
+
 def test_no_broadcast_reaches_a_signal_that_is_kept_for_its_case(engine):
     declared = node("signal", "own", name="own", flowable__scope="processInstance")
     deploy(engine, catch("c", event("signal", "own")), paths("s c e"), beside=declared)

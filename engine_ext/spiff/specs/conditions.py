@@ -115,7 +115,9 @@ class Watch:
     def check(self) -> None:
         """Fires those that hold, the outermost first, since it may interrupt the others."""
         workflow = self._workflow
-        if not self.has_news or any(_is_completing(write.writer) for write in self._writes):
+        if not self.has_news:
+            return
+        if workflow.queue and any(_is_completing(write.writer) for write in self._writes):
             return
         if self._writes:
             self._mark_concerned()
