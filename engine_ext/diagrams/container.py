@@ -77,9 +77,16 @@ class Container:
             if has_nodes(node)
         }
         links = sorted(self.flows.values(), key=lambda ends: ends[0] in self.hosts)
+        # A compensation handler goes where a flow from its boundary event would put it.
+        handled = [
+            (source, target)
+            for link in children(container, "bpmn:association")
+            if (source := link.get("sourceRef", "")) in self.hosts
+            and (target := link.get("targetRef", "")) in hosts
+        ]
         cells = place(
             [key for key in self.nodes if key not in self.hosts],
-            [(self.hosts.get(a, a), self.hosts.get(b, b)) for a, b in links],
+            [(self.hosts.get(a, a), self.hosts.get(b, b)) for a, b in links + handled],
         )
         self.lanes = Lanes(container)
         self._arrange({key: pinned.get(key, cell) for key, cell in cells.items()}, satellites)

@@ -26,6 +26,7 @@ _OPEN = frozenset({
     "api.get_version", "api.download_version_bpmn", "api.start_case", "api.search_cases",
     "api.list_people_tasks", "api.count_own_tasks", "api.list_incidents", "api.list_messages",
     "api.send_message", "api.send_signal", "api.lease_service_tasks", "api.preview_log",
+    "api.evaluate_conditions",
 })  # fmt: skip
 # These keep to the user's processes, but not to their cases,
 _NARROWED_BY_PROCESS = frozenset({

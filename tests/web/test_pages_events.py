@@ -2,6 +2,7 @@ from tests.spiff.support import diagram, node, paths, users
 from tests.spiff.test_compensation import undo, undoable
 from tests.spiff.test_conditions import when
 from tests.spiff.test_events import catch
+from tests.web.clients import Api
 from tests.web.visitors import Visitor
 
 
@@ -16,9 +17,12 @@ def test_a_case_shows_its_condition_and_then_the_handler_that_it_waits_for(host,
     assert ("una" in page.text, "The condition" in page.text) == (True, False)
 
 
-def test_conditions_start_cases_over_rest(api, scratch_engine):
+def test_conditions_start_cases_over_rest(host, api, scratch_engine):
     start = node("startEvent", "low", when("stock < 5")), users("order"), paths("low order")
     scratch_engine.deploy(("p.bpmn", diagram(*start)))
     assert api("POST /conditions", {"variables": {"stock": 9}})["items"] == []
     [case_id] = api("POST /conditions", {"variables": {"stock": 2}})["items"]
     assert scratch_engine.instance(case_id).tasks[0].element == "order"
+    for name, processes, started in [("ours", ["p"], 1), ("theirs", ["q"], 0)]:
+        worker = Api(host, "worker", name, processes=processes)
+        assert len(worker("POST /conditions", {"variables": {"stock": 2}})["items"]) == started
