@@ -45,7 +45,7 @@ def of_request() -> Unsaved | None:
             return Unsaved(
                 address(),
                 [pair for pair in request.form.items(multi=True) if pair[0] not in _SECRETS],
-                msgspec.json.decode(request.form["labels"], type=dict[str, str]),
+                msgspec.json.decode(request.form["field_labels"], type=dict[str, str]),
                 not (request.form.get("password") or any(request.files.values())),
             )
     return None

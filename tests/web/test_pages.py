@@ -19,7 +19,7 @@ LOG = b"case,activity,timestamp\n" + b"".join(
 )
 
 
-GUARDS = {"csrf_token", "once", "shown", "labels"}  # in every form
+GUARDS = {"csrf_token", "once", "shown", "field_labels"}  # in every form
 GREEN, BLUE, RED, DASHED = "#15703a", "#1d4ed8", "#c81e1e", "#a3123a"
 
 

@@ -1,9 +1,11 @@
 """A form acts once and on what its page showed, and what was typed is never lost."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
+from engine_ext import Engine
 from engine_ext.web import Accounts, User
 from engine_ext.web.accounts import Throttled
 from engine_ext.web.accounts.throttle import Throttle
@@ -137,3 +139,15 @@ def test_rounding_never_changes_a_setting_or_hides_a_miss(kim, engine):
     ]
     assert [wording.measured(value, "", 99.95) for value in (99.9571, 87.654)] == ["99.96", "87.7"]
     assert wording.measured(56 * 86_400 + 60, "seconds", 56 * 86_400) == "56 days 1 minute"
+
+
+def test_a_form_that_two_nodes_get_at_once_acts_once(database_url):
+    with Engine(database_url) as one, Engine(database_url) as other, ThreadPoolExecutor(2) as pool:
+        one.deploy(chain("a"))
+        kim, twin = Visitor(mount(one)), Browser(mount(other))
+        typed = kim.open("/process/p/start").typed("Start the case")
+        cookie = kim.client.get_cookie("engine_ext", path=PREFIX)
+        twin.client.set_cookie(cookie.key, cookie.value, path=PREFIX)
+        answers = pool.map(lambda each: each.post("/process/p/start", **typed), [kim, twin])
+        assert sorted(answer.status_code for answer in answers) == [302, 409]
+        assert len(one.cases.search()) == 1

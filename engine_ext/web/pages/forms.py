@@ -63,7 +63,7 @@ class Form:
         return {
             "once": secrets.token_urlsafe(12),
             "shown": request.form.get("shown", "") if is_same else guards.fingerprint(shown),
-            "labels": msgspec.json.encode(self.labels).decode(),
+            "field_labels": msgspec.json.encode(self.labels).decode(),
         }
 
     def value(self, name: str, default: object = None) -> str:

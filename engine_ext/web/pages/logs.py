@@ -50,12 +50,17 @@ def read() -> Response:
     """A process's history changes only as a dry run of the same file and settings has shown."""
     if not (file := request.files.get("log")):
         raise InvalidInput("Choose the log file.")
+    process, fresh = forms.text("process") or "", "fresh" in request.form
     with saved(file) as path:
-        process, fresh = forms.text("process") or "", "fresh" in request.form
+        is_small = path.stat().st_size <= _TRIED_AT_ONCE
+        if "import" in request.form and not is_small:
+            return _request(process, path, dry_run=process in layout.process_names())
         reading = engine.imports.options_for(process, import_form.options(), fresh=fresh)
         preview = preview_log(path, reading)
+        if "import" not in request.form and (preview.problem or not (process and is_small)):
+            return Response(upload(preview), mimetype="text/html")
         try:
-            return _go_on(process, path, preview)
+            return _try_or_request(process, path, preview)
         except forms.REFUSALS as error:
             raise forms.Refused(error, preview=preview) from None
 
@@ -110,27 +115,30 @@ def set_retention(process: str) -> str | Response:
     return f"Cases are erased {period} after their end." if period else "Cases are kept for good."
 
 
-def _go_on(process: str, path: Path, preview: LogPreview) -> Response:
-    is_asked, is_small = "import" in request.form, path.stat().st_size <= _TRIED_AT_ONCE
-    if is_asked and preview.problem:
+def _try_or_request(process: str, path: Path, preview: LogPreview) -> Response:
+    if preview.problem:
         raise InvalidInput(preview.problem)
-    if not (is_asked or (process and is_small and not preview.problem)):
-        return Response(upload(preview), mimetype="text/html")
+    options, settings = import_form.options(), import_form.settings()
+    content, earlier = hashlib.sha256(path.read_bytes()).digest(), engine.imports.in_force(process)
+    tried = guards.fingerprint([content, process, options, settings, earlier])
+    asked = request.form.get("import")
+    if asked == tried or (asked is not None and process not in layout.process_names()):
+        return _request(process, path, dry_run=False)
+    outcome = engine.imports.add(_checked(process), path, options, dry_run=True, **settings)
+    return Response(upload(preview, outcome, tried), mimetype="text/html")
+
+
+def _request(process: str, path: Path, *, dry_run: bool) -> Response:
+    options, settings = import_form.options(), import_form.settings()
+    job = engine.import_jobs.request(
+        _checked(process), path, options, dry_run=dry_run, by=user_name(), **settings
+    )
+    return redirect(url_for("jobs.show", process=process, job_id=job.id))
+
+
+def _checked(process: str) -> str:
     if not process:
         raise InvalidInput("Name the process that this is the history of.")
     if "/" in process or not process.strip("."):
         raise InvalidInput("A process id is part of addresses, so it needs a letter, and no '/'.")
-    options, settings = import_form.options(), import_form.settings()
-    with path.open("rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()
-    tried = guards.fingerprint(
-        [content, process, options, settings, engine.imports.in_force(process)]
-    )
-    needs_trying = process in layout.process_names() and request.form.get("import") != tried
-    if is_small and (needs_trying or not is_asked):
-        outcome = engine.imports.add(process, path, options, dry_run=True, **settings)
-        return Response(upload(preview, outcome, tried), mimetype="text/html")
-    job = engine.import_jobs.request(
-        process, path, options, dry_run=needs_trying, by=user_name(), **settings
-    )
-    return redirect(url_for("jobs.show", process=process, job_id=job.id))
+    return process
