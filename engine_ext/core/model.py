@@ -1,7 +1,7 @@
 """What the rest of the product may know about a diagram and about a case that runs on it."""
 
-from datetime import datetime
-from typing import Any, Literal
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -47,6 +47,13 @@ class Trigger(Struct, frozen=True):
     element: str
     kind: Literal["message", "signal", "timer", "condition"]
     name: str  # of the message or signal; the text of a timer or a condition
+
+
+class DeclaredRetries(NamedTuple):
+    """How often a diagram wants failed work to be tried again."""
+
+    times: int  # after the first try
+    first_wait: timedelta | None = None
 
 
 class Candidates(Struct, frozen=True, omit_defaults=True):

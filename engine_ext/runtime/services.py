@@ -45,7 +45,7 @@ _Handler = TypeVar("_Handler", bound=ServiceHandler)
 
 class _Registration(Struct):
     handler: ServiceHandler
-    retries: Retries
+    retries: Retries | None
     lease: timedelta
 
 
@@ -73,10 +73,13 @@ class Services:
     def handler(
         self, topic: str, *, retries: Retries | None = None, lease: timedelta = LEASE
     ) -> Callable[[_Handler], _Handler]:
-        """Registers a function that `run_due` calls, at least once, outside any transaction."""
+        """Registers a function that `run_due` calls, at least once, outside any transaction.
+
+        Without `retries`, those of the diagram hold, if it gives any.
+        """
 
         def register(handler: _Handler) -> _Handler:
-            self._topics[topic] = _Registration(handler, retries or Retries(), lease)
+            self._topics[topic] = _Registration(handler, retries, lease)
             return handler
 
         return register
@@ -96,7 +99,7 @@ class Services:
         served = self._teams.processes_served_by(user) if user else None
         if user and served == [] and not user.can("system"):
             raise Forbidden(f"Leasing work takes the role system; {user.name} is a {user.role}.")
-        return self._fetch(topics, page_size(limit), lease, Retries(), (), served)
+        return self._fetch(topics, page_size(limit), lease, None, (), served)
 
     def fail(
         self, task: str, message: str, *, retries: Retries | None = None, by: str | None = None
@@ -107,7 +110,8 @@ class Services:
             if wait.kind != "service":
                 raise Conflict(f"Task {task} is not a service task.")
             self._tasks.require_right_to_finish(step, token)
-            if failures := self._leases.fail(key, wait.fence, retries or Retries(), message):
+            retries = retries or self._declared_retries(key)
+            if failures := self._leases.fail(key, wait.fence, retries, message):
                 data = {"try": failures}
                 step.add("note", "Service failed", data, participant=by, element=wait.element)
 
@@ -150,13 +154,13 @@ class Services:
         topics: list[str],
         limit: int,
         lease: timedelta,
-        retries: Retries,
+        retries: Retries | None,
         but: Collection[object],
         processes: Sequence[str] | None = None,
     ) -> list[Work]:
         now = to_micros(self._clock.now())
         only = "" if processes is None else f"AND process IN ({placeholders(processes) or 'NULL'})"
-        due = f"""SELECT case_id, token, nonce {self._running} AND {FREE}
+        due = f"""SELECT case_id, token, nonce, leased_until {self._running} AND {FREE}
                   AND subject IN ({placeholders(topics)}) {only} ORDER BY due LIMIT ?"""
         params = [now, now, *topics, *(processes or ()), limit + len(but)]
         if all(row[:2] in but for row in self._db.rows(due, params)):  # spares the write lock
@@ -164,7 +168,11 @@ class Services:
         with self._db.transaction():
             rows = self._db.rows(f"{due} FOR UPDATE OF waits SKIP LOCKED", params)
             free = [row for row in rows if row[:2] not in but][:limit]
-            nonces = {row[:2]: row[2] for row in free if self._leases.take(row[:2], lease, retries)}
+            nonces = {}
+            for case_id, token, nonce, ran_out in free:
+                allowed = retries or (self._declared_retries((case_id, token)) if ran_out else None)
+                if self._leases.take((case_id, token), lease, allowed or Retries()):
+                    nonces[case_id, token] = nonce
         found = []
         for case, task in self._tasks.get_many(list(nonces)):
             key = split_task_id(task.id)[:2]
@@ -174,6 +182,20 @@ class Services:
                 unique = idempotency_key(f"task-{task_id(*key)}", nonces[key])
                 found.append(Work(task, case.variables | task.inputs, unique))
         return found
+
+    def _declared_retries(self, key: Key) -> Retries:
+        [(process, version, element, topic)] = self._db.rows(
+            """SELECT process, version, element, subject FROM waits JOIN cases ON id = case_id
+               WHERE case_id = ? AND token = ?""",
+            key,
+        )
+        default, declared = Retries(), {}
+        with suppress(InvalidInput):  # a damaged version must not hold up the others' work
+            declared = self._versions.definition(process, version).retries
+        times, wait = (
+            declared.get((element, topic)) or declared.get((element, None)) or (None, None)
+        )
+        return default if times is None else Retries(times, wait or default.first_wait)
 
     def _overdue(self, before: int) -> list[tuple[str, int]]:
         """Tasks that this node has a handler for, and those whose worker has vanished."""

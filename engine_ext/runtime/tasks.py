@@ -148,7 +148,7 @@ class Tasks:
             raise Forbidden(problem)
 
     def _why_not_again(self, step: Step, wait: WaitRow, name: str | None) -> str | None:
-        if name is None or step.definition is None:
+        if name is None or step.definition is None or wait.kind == "service":
             return None
         elements, row = step.definition.elements, step.row
         return four_eyes.objection(self._db, row.id, row.version, elements, wait.element, name)
@@ -196,6 +196,8 @@ class Tasks:
         action = "Assigned" if assignee else "Unassigned"
         step.add("note", action, {"to": assignee}, participant=step.by, element=wait.element)
         step.audit(action.lower(), task=wait.element, to=assignee)
+        if wait.kind == "user" and step.execution and step.execution.has_listeners(token):
+            step.running(or_suspended=True).reassign(token, assignee)
 
     def count(self, user: User, *, process: str | None = None) -> inbox.InboxCounts:
         """How many tasks the user holds, and how many wait for their teams."""
@@ -231,8 +233,9 @@ def _to_write(
 ) -> dict[str, Any]:
     if not callable(given):
         return own_copy(given)
-    element = step.stored_waits[token].element
-    if step.definition is None or (form := step.definition.forms.get(element)) is None:
+    stored = step.stored_waits[token]
+    forms = step.definition.forms if step.definition and stored.kind != "service" else {}
+    if (form := forms.get(stored.element)) is None:  # a task's listener fills in no form
         return own_copy(given(None, step.variables, step.now))
     [wait] = [wait for wait in step.running().waits() if wait.token == token]
     now = step.now.astimezone(step.calendar.tzinfo)

@@ -341,7 +341,8 @@ class Versions:
         def library(called: str) -> dict[str, bytes] | None:
             return self._active_files(called) if _may_know(by, called) else None
 
-        return parse(files, process=process, trusted=self._trust_scripts, library=library)
+        trusted, catalogue = self._trust_scripts, _Catalogue(self, by)
+        return parse(files, process=process, trusted=trusted, library=library, catalogue=catalogue)
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -402,6 +403,28 @@ class Versions:
             )
             for label, at, by in rows
         ]
+
+
+@dataclass
+class _Catalogue:
+    """The deployed processes, as far as the one who deploys may know them."""
+
+    _versions: Versions
+    _by: str | None
+
+    def processes(self) -> Sequence[str]:
+        known = self._versions._processes.list()
+        return [each.id for each in known if each.active and _may_know(self._by, each.id)]
+
+    def versions(self, process: str) -> Sequence[str]:
+        return (
+            [each.label for each in self._versions.list(process)]
+            if process in self.processes()
+            else []
+        )
+
+    def files(self, process: str, label: str) -> Mapping[str, bytes]:
+        return self._versions._files(process, label)
 
 
 def _may_know(by: str | None, process: str) -> bool:

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.forms import Form
-from engine_ext.core.model import Element, Flow, Trigger
+from engine_ext.core.model import DeclaredRetries, Element, Flow, Trigger
 from engine_ext.spiff.forms.files import Link
 from engine_ext.spiff.parser.context import EDITION, ParseContext
-from engine_ext.spiff.parser.documents import Bundle, Library
+from engine_ext.spiff.parser.documents import Bundle, Catalogue, Library
 from engine_ext.spiff.parser.extensions import read_properties
 from engine_ext.spiff.parser.process import parse_processes
 from engine_ext.spiff.parser.xml import label
@@ -40,6 +40,7 @@ class Definition:
     specs: dict[str, Node]
     forms: dict[str, Form]  # by the id of their task or start event
     links: dict[Link, list[str]]  # its decisions and linked forms, with the files that hold them
+    retries: dict[tuple[str, str | None], DeclaredRetries]  # by element, and a listener's topic
     objections: list[Problem]  # they refuse a deployment, though a stored version runs with them
     outdated: bool  # it follows an earlier edition of the rules, and that makes a difference
     # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
@@ -85,6 +86,7 @@ def parse(
     process: str | None = None,
     trusted: bool = False,
     library: Library | None = None,
+    catalogue: Catalogue | None = None,
     stored: bool = False,
     edition: int = EDITION,
 ) -> Definition:
@@ -96,7 +98,7 @@ def parse(
     """
     bundle = Bundle(files, trusted, first_edition=edition == 1)
     main = bundle.main_process(process)
-    bundle.fetch_called(main, library)
+    bundle.fetch_called(main, library, catalogue)
     bundle.take_forms_for(main, None if stored else library)
     context = ParseContext(bundle, trusted, stored, edition)
     context.objections += bundle.objections
@@ -104,6 +106,8 @@ def parse(
     spec = parse_processes(context, main)
     if problems := bundle.problems + context.problems + ([] if stored else bundle.unreadable_forms):
         raise InvalidModel(dict.fromkeys(problems + context.objections))
+    for each in context.specs.values() if context.reads_built_ins else ():
+        each.reads_built_ins = True
     forms = {
         key: replace(form, steering=form.steering | context.steering)
         for key, form in context.element_forms.items()
@@ -128,6 +132,7 @@ def parse(
         forms=forms,
         links=bundle.links,
         objections=list(dict.fromkeys(context.objections)),
+        retries=context.retries,
         outdated=context.outdated,
     )
 

@@ -113,7 +113,7 @@ class Case:
     def record(self, kind, element, activity, data, branch, token):
         self.events.append((kind, element.id, activity, dict(data), branch, token))
 
-    clocks = None
+    clocks, by, case_id = None, None, 1
 
     def checkpoint(self, element):
         return self.steer.get(element.id, {})

@@ -195,9 +195,8 @@ def test_spiffworkflows_own_call_with_scripts_and_declared_data(shared_data):
 
 
 def test_an_extension_without_effect_is_noted():
-    cycle = "<camunda:failedJobRetryTimeCycle>R3/PT1M</camunda:failedJobRetryTimeCycle>"
-    (note,) = define(*one("serviceTask", cycle)).notes
-    assert str(note) == "p.bpmn: a: The extension failedJobRetryTimeCycle has no effect."
+    (note,) = define(*one("userTask", "<spiffworkflow:allowGuest/>")).notes
+    assert str(note) == "p.bpmn: a: The extension allowGuest has no effect."
 
 
 def test_a_condition_in_another_file_is_refused():

@@ -176,7 +176,7 @@ def test_every_problem_is_listed_under_its_element():
         "dunder": "refused",
         "rule": "decision 'nothing' is missing",
         "call": "process 'nothing' is missing",
-        "listens": "listeners",
+        "listens": "listener for the event",
         "adrift": "not attached",
         "race": "waits for no event",
         "mixed": "mixed-b, mixed-c",

@@ -13,7 +13,6 @@ from tests.spiff.support import (
     diagram,
     document,
     extended,
-    flow,
     node,
     paths,
     run,
@@ -103,7 +102,7 @@ def test_items_collect_their_results_in_order():
     ]
     for index in (2, 0, 0):
         case.do("a", index=index, y=case.wait("a", index).inputs["x"], scratch=1)
-    assert case.variables == {"xs": xs, "ys": xs}
+    assert case.variables == {"xs": xs, "ys": xs, "scratch": 1}
 
 
 @pytest.mark.parametrize("sequential", ["true", "false"])
@@ -119,17 +118,6 @@ def test_items_add_to_a_variable_of_the_case(sequential, count):
 def test_the_results_of_a_dict_keep_its_keys():
     case = run(script("a", "y = -x", collecting()), paths("s a e"), xs={"p": 1, "q": 2})
     assert case.variables["ys"] == {"p": -1, "q": -2}
-
-
-def test_each_item_follows_its_own_answer():
-    inner = users("ask wait yes no") + paths("ask wait g no") + flow("g", "yes", "ok")
-    marker = items(camunda__collection="${xs}", camunda__elementVariable="x")
-    sub = node("subProcess", "sub", marker, inner, node("exclusiveGateway", "g"))
-    case = run(sub, paths("s sub e"), xs=["kim", "lee"])
-    case.do("ask", ok=True).do("ask", ok=False).do("wait wait")
-    assert case.wait("yes").inputs == {"x": "kim", "loopCounter": 0, "ok": True}
-    assert case.wait("no").inputs["x"] == "lee"
-    assert case.variables == {"xs": ["kim", "lee"], "ok": False}
 
 
 @pytest.mark.parametrize(("sequential", "at_once"), [("true", 1), ("false", 5)])

@@ -1,13 +1,15 @@
 """The functions, methods and attributes that Python expressions may use, and no others."""
 
+import json
 import logging
 import math
 import string
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal, InvalidOperation
-from functools import cmp_to_key, reduce
+from functools import cmp_to_key, partial, reduce
 from typing import Any
+from uuid import uuid4
 
 from engine_ext.core.durations import parse_duration, time_zone
 from engine_ext.core.expressions import operators
@@ -142,6 +144,21 @@ def _print(*values: Any) -> None:
     _log.debug("%s", " ".join(map(str, values)))
 
 
+def _now_in(now: datetime, tz: tzinfo = UTC) -> datetime:
+    return now.astimezone(tz)
+
+
+def _from_json(text: str) -> Any:
+    """Without the options of `json.loads`, which take functions."""
+    return json.loads(text)
+
+
+def _to_json(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
+    if not 0 <= (indent or 0) <= 8:
+        raise Refused("an indent must be between 0 and 8")
+    return json.dumps(value, indent=indent, sort_keys=sort_keys)
+
+
 def _same(kind: type, names: str) -> dict[str, Function]:
     return {name: getattr(kind, name) for name in names.split()}
 
@@ -158,10 +175,13 @@ FUNCTIONS: dict[str, Function] = {
     "datetime.fromisoformat": datetime.fromisoformat,
     "datetime.fromtimestamp": lambda seconds, tz=UTC: datetime.fromtimestamp(seconds, tz),
     "datetime.strptime": lambda text, pattern: datetime.strptime(text, pattern[:_MAX_PATTERN]),
+    "datetime.utcfromtimestamp": partial(datetime.fromtimestamp, tz=UTC),
     "dict": make_dict,
     "duration": parse_duration,
     "enumerate": _enumerate,
     "format": format_value,
+    "json.dumps": _to_json,
+    "json.loads": _from_json,
     "next": _next,
     "pow": operators.power,
     "print": _print,
@@ -174,9 +194,12 @@ FUNCTIONS: dict[str, Function] = {
 }
 # These are given the clock's time as their first argument.
 CLOCK_FUNCTIONS: dict[str, Function] = {
-    **dict.fromkeys(("now", "datetime.now"), lambda now, tz=UTC: now.astimezone(tz)),
+    **dict.fromkeys(("now", "datetime.now"), _now_in),
     **dict.fromkeys(("datetime.utcnow", "datetime.today"), lambda now: now.astimezone(UTC)),
     **dict.fromkeys(("today", "date.today"), datetime.date),
+    "time.time": datetime.timestamp,
+    "time.time_ns": lambda now: round(now.timestamp() * 10**6) * 1000,
+    "uuid.uuid4": lambda _: str(uuid4()),  # here, so that it is never worked out beforehand
 }
 CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("UTC", "timezone.utc", "datetime.UTC", "datetime.timezone.utc"), UTC),

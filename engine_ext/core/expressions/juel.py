@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sized
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,10 @@ from engine_ext.core.expressions.operators import NUMBERS, Binary, describe
 from engine_ext.core.expressions.tokens import Lexer
 
 OPENING = re.compile(r"(?<!\\)[$#]\{")
+
+
+class _JavaCall(Refused):
+    pass
 
 
 def to_boolean(value: Any) -> bool:
@@ -89,7 +93,10 @@ def _item(owner: Any, key: Any) -> Any:
 def _shifted(unit: str, sign: int, moment: datetime, count: int) -> datetime:
     if unit in ("years", "months"):
         return Period(12 if unit == "years" else 1).after(moment, sign * count)
-    return moment + sign * timedelta(**{unit: count})
+    span = sign * timedelta(**{unit: count})
+    if unit in ("weeks", "days") or not getattr(moment, "tzinfo", None):
+        return moment + span
+    return (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)  # elapsed time, as in Java
 
 
 def _either(*spellings: tuple[str, Function]) -> dict[str, Function]:
@@ -152,6 +159,9 @@ _METHODS = _either(
         for unit in ("years", "months", "weeks", "days", "hours", "minutes", "seconds")
     ),
 )
+_GETTERS = (
+    "get((Process)?BusinessKey|ProcessInstanceId|CurrentActivity(Id|Name)|EventName|Assignee)"
+)
 _LITERALS = {"true": True, "false": False, "null": None}
 _RESERVED = {"and", "or", "instanceof", *_EQUALITY, *_ORDER, *_PRODUCTS}
 
@@ -174,6 +184,15 @@ def parse(text: str) -> ast.expr:
     if len(parts) == 1:
         return parts[0]
     return Apply(lambda *values: "".join(map(_text, values)), *parts)
+
+
+def calls_java(text: str) -> bool:
+    """Whether that is why the text cannot be read."""
+    try:
+        parse(text)
+    except (Refused, SyntaxError, ValueError, RecursionError) as error:
+        return isinstance(error, _JavaCall)
+    return False
 
 
 def _as_boolean(node: ast.expr) -> ast.expr:
@@ -256,7 +275,7 @@ class _JuelParser(Lexer):
         if not self.accept("("):
             return ast.Name(name, ast.Load())
         if name not in ("now", "dateTime"):
-            raise Refused(f"there is no function {name}()")
+            raise _JavaCall(f"there is no function {name}()")
         self.expect(")")
         return Now()
 
@@ -267,8 +286,10 @@ def _method(owner: ast.expr, name: str, args: list[ast.expr]) -> ast.expr:
             return NameOrNull(variable, ast.Load())
         case ast.Name("execution" | "task"), "hasVariable", [ast.Constant(str(variable))]:
             return IsSet(variable, ast.Load())
+        case ast.Name("execution" | "task"), _, [] if re.fullmatch(_GETTERS, name):
+            return Apply(_item, owner, ast.Constant(name[3].lower() + name[4:]), looks_up=True)
     if name not in _METHODS:
-        raise Refused(f"the method {name}() is not supported; Java code cannot be called")
+        raise _JavaCall(f"the method {name}() is not supported; Java code cannot be called")
 
     def call(receiver: Any, *values: Any) -> Any:
         if receiver is None:

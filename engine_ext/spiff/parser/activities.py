@@ -1,6 +1,9 @@
-"""Parsers of tasks, subprocesses and calls."""
+"""Parsers of tasks and subprocesses."""
 
+from engine_ext.core.expressions import Expression
 from engine_ext.spiff.parser.assignment import read_assignment
+from engine_ext.spiff.parser.bindings import binding_of, is_expression
+from engine_ext.spiff.parser.context import Cause
 from engine_ext.spiff.parser.documents import decision_id
 from engine_ext.spiff.parser.extensions import assignee, computation, topic
 from engine_ext.spiff.parser.nodes import ElementParser
@@ -11,16 +14,13 @@ from engine_ext.spiff.parser.xml import (
     ZEEBE,
     Xml,
     extension,
-    extensions,
     flag,
     setting,
-    tag,
     text,
-    uses,
 )
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.mappings import Assignments, Constant, Variable
-from engine_ext.spiff.specs.scopes import CallActivity, EventSubprocess, Subprocess
+from engine_ext.spiff.specs.mappings import Constant
+from engine_ext.spiff.specs.scopes import EventSubprocess, Subprocess
 from engine_ext.spiff.specs.tasks import ExpressionTask, RuleTask, ScriptTask, ServiceTask, UserTask
 
 _RESULT_SHAPES = ("singleEntry", "singleResult", "collectEntries", "resultList")
@@ -48,7 +48,8 @@ class ServiceTaskParser(ElementParser):
         spec.result_variable = operator_result or result or None
         return spec
 
-    def computed(self, expression: object, result: str) -> Node:
+    def computed(self, expression: Expression, result: str) -> Node:
+        self.place.check_built_ins(expression)
         spec = self.build(ExpressionTask, script=expression)
         spec.result_variable = result or None
         return spec
@@ -69,15 +70,19 @@ class ScriptTaskParser(ServiceTaskParser):
             return self.computed(place.expression(source, feel=True), result)
         script = node.find(BPMN + "script")
         source, language = text(script), node.get("scriptFormat", "").strip().lower()
+        if resource := node.get(CAMUNDA + "resource"):
+            place.sparing_stored().runs(language, resource, "A script")
         if script is None or not source:
-            place.refuse("The script task has no script.")
+            cause: Cause = "language" if resource else "invalid"
+            place.refuse("The script task has no script of its own.", cause)
         elif "feel" in language or language == "juel" or source.startswith(("${", "=")):
             if "setVariable" in source and (found := computation(source, _camunda_result(node))):
                 return self.computed(*found)
             expression = place.expression(source, feel="feel" in language)
             return self.computed(expression, _camunda_result(node))
         elif language and "python" not in language:
-            place.refuse(f"Scripts in {language} cannot run. Use Python, FEEL or a service task.")
+            message = f"Scripts in {language} cannot run. Use Python, FEEL or a service task."
+            place.refuse(message, "language")
         elif result := _camunda_result(node):
             return self.computed(place.expression(source), result)
         else:
@@ -92,11 +97,15 @@ class RuleTaskParser(ServiceTaskParser):
         if not name and topic(place, node):
             return super().create_task()
         spec = self.build(RuleTask)
-        decisions = place.context.bundle.decisions
-        if name in decisions:
-            spec.decision = decisions[name]
+        bundle = place.context.bundle
+        if decision := bundle.decision(name, place.file):
+            spec.decision = decision
+            self._check_version(name)
+        elif is_expression(name):
+            place.refuse("The decision must be named by its id.", "unsupported")
         elif name:
-            place.refuse(f"The decision {name!r} is missing. Deploy its DMN file with the diagram.")
+            message = f"The decision {name!r} is missing. Deploy its DMN file with the diagram."
+            place.refuse(message, "missing")
         else:
             place.refuse("The business rule task names no decision.")
         spec.result_variable = setting(node, ZEEBE + "calledDecision", "resultVariable") or None
@@ -106,6 +115,20 @@ class RuleTaskParser(ServiceTaskParser):
             if spec.result_shape not in _RESULT_SHAPES:
                 place.refuse(f"mapDecisionResult must be one of {', '.join(_RESULT_SHAPES)}.")
         return spec
+
+    def _check_version(self, name: str) -> None:
+        """A decision has no versions of its own here: it is deployed with its diagram."""
+        place, (kind, value) = self.place, binding_of(self.node, "decisionRef", "calledDecision")
+        if kind == "versionTag" and value != place.context.bundle.tag_of_decision(name, place.file):
+            message = (
+                f"It asks for {name!r} with the version tag {value!r}. Deploy that one with it."
+            )
+            place.refuse_unless_stored(message, "missing")
+        elif kind not in ("latest", "deployment", "versionTag"):
+            place.refuse_unless_stored(
+                f"It is bound to version {value} of {name!r}, but decisions are not numbered here. "
+                "Deploy that version with the diagram, and remove the binding."
+            )
 
 
 class SubprocessParser(UserTaskParser):
@@ -122,53 +145,3 @@ class SubprocessParser(UserTaskParser):
                 start.opens = spec
                 self.spec.handlers.append(start)
         return spec
-
-
-class CallParser(UserTaskParser):
-    def parse_node(self) -> Node:
-        spec = super().parse_node()
-        call = self.place.context.specs[self.spec_name]
-        if isinstance(call, CallActivity):
-            self._read_passing(call)
-        return spec
-
-    def create_task(self) -> Node:
-        place, bundle = self.place, self.place.context.bundle
-        name = bundle.callee(self.node)
-        if name in bundle.processes and bundle.processes[name].size:
-            spec = self.build(CallActivity, subworkflow_spec=name)
-            place.context.calls.append(spec)
-            return spec
-        if not name or name in bundle.processes:
-            place.note("The call has no process to run, so it waits like a task.")
-        elif name.startswith("=") or "${" in name or "#{" in name:
-            place.refuse("The called process must be named by its id, not by an expression.")
-        elif name not in bundle.global_tasks:
-            place.refuse(f"The process {name!r} is missing. Deploy it first, or with the diagram.")
-        elif tag(bundle.global_tasks[name]) in ("globalScriptTask", "globalBusinessRuleTask"):
-            place.refuse("Global script and rule tasks are not supported. Use an ordinary one.")
-        return super().create_task()
-
-    def _read_passing(self, call: CallActivity) -> None:
-        """Everything goes in and out, unless the dialect's settings say otherwise."""
-        node = self.node
-        ins, outs = (list(extensions(node, CAMUNDA + name)) for name in ("in", "out"))
-        callee = self.place.context.bundle.processes[call.spec].node
-        if (zeebe := extension(node, ZEEBE + "calledElement")) is not None:
-            call.sealed = not flag(zeebe, "propagateAllParentVariables", default=True)
-            call.returns_all = not call.output_mappings and flag(
-                zeebe, "propagateAllChildVariables", default=True
-            )
-        elif any(entry.get("businessKey") is None for entry in ins + outs):
-            call.sealed = all(entry.get("variables") != "all" for entry in ins)
-            call.returns_all = any(entry.get("variables") == "all" for entry in outs)
-        elif uses(callee, SPIFF):
-            if inputs := _declared(callee, "dataInput"):
-                call.sealed, call.input_mappings = True, inputs
-            if outputs := _declared(callee, "dataOutput"):
-                call.returns_all, call.output_mappings = False, outputs
-
-
-def _declared(process: Xml, direction: str) -> Assignments:
-    names = [n.get("id", "") for n in process.iterfind(f"{BPMN}ioSpecification/{BPMN}{direction}")]
-    return Assignments(tuple(((name,), Variable(name)) for name in names))

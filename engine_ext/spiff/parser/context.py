@@ -1,22 +1,33 @@
 """What the parsers of one deployment share: its results so far, and its problems."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from engine_ext.core.errors import InvalidInput, Problem
 from engine_ext.core.expressions import Expression, Script, compile_expression, compile_script
+from engine_ext.core.expressions.juel import calls_java
+from engine_ext.core.expressions.trusted import unknown_calls
 from engine_ext.core.forms import Form
-from engine_ext.core.model import Element, Flow
+from engine_ext.core.model import DeclaredRetries, Element, Flow
 from engine_ext.spiff.parser.documents import Bundle
 from engine_ext.spiff.parser.xml import Xml, tag, text
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Constant, Value
 
 if TYPE_CHECKING:
-    from engine_ext.spiff.specs.scopes import CallActivity
+    from engine_ext.spiff.specs.calls import CallActivity
 
 _OTHER_LANGUAGES = ("groovy", "javascript", "ecmascript", "ruby", "java", "mvel", "freemarker")
-
+_BUILT_INS = {
+    "execution": (
+        *("businessKey", "processBusinessKey", "processInstanceId", "eventName"),
+        *("activityId", "currentActivityId", "currentActivityName"),
+    ),
+    "task": ("assignee", "eventName", "name", "taskDefinitionKey"),
+}
 
 # Of the rules by which files are read. A stored version keeps the one that it was deployed under.
 # The first is that of releases 0.1 and 0.2, in which variables passed more freely.
@@ -51,6 +62,8 @@ class ParseContext:
     embedded_forms: dict[str, dict[str, Xml]] = field(default_factory=dict)  # by file and id
     element_forms: dict[str, Form] = field(default_factory=dict)
     steering: set[str] = field(default_factory=set)  # the variables that conditions read
+    retries: dict[tuple[str, str | None], DeclaredRetries] = field(default_factory=dict)
+    reads_built_ins: bool = False
     calls: list["CallActivity"] = field(default_factory=list)
 
 
@@ -95,12 +108,43 @@ class Place:
     def expression(self, source: str, *, feel: bool = False) -> Expression:
         try:
             lenient = source.lstrip().startswith("=") and not self.keeps_first_edition()
-            return compile_expression(
+            expression = compile_expression(
                 source, trusted=self.context.trusted, feel=feel, lenient=lenient
             )
         except InvalidInput as error:
-            self.refuse(str(error))
+            self.refuse(str(error), _cause(source, partial(compile_expression, feel=feel)))
             return compile_expression("None")
+        if expression.language == "python":
+            self._check_names(source)
+        self.check_built_ins(expression)
+        return expression
+
+    def check_built_ins(self, expression: Expression, *, in_listener: bool = False) -> None:
+        """Outside a listener, `task` is a variable like any other."""
+        known = _BUILT_INS.keys() if in_listener else {"execution"}
+        for owner in expression.names & known if expression.language == "juel" else ():
+            self.context.reads_built_ins = True
+            for name in re.findall(rf"(?<![\w.'\"]){owner}\.(\w+)\b(?!\s*\()", expression.text):
+                if name not in _BUILT_INS[owner]:
+                    message = f"There is no {owner}.{name}, only {', '.join(_BUILT_INS[owner])}."
+                    self.refuse_unless_stored(message, "unknown name")
+
+    def _check_names(self, source: str) -> None:
+        """Without trust, compiling has checked them."""
+        if self.context.trusted and (names := unknown_calls(source)):
+            message = f"There is no function {', '.join(names)}. Import it, or use a service task."
+            self.refuse_unless_stored(message, "unknown name")
+
+    def runs(self, language: str, resource: str | None, what: str) -> bool:
+        """Refuses a script that is in another language or another file."""
+        if language not in ("feel", "juel", "python"):
+            message = f"{what} in {language or 'this form'} cannot run. Use Python, ${{…}} or FEEL."
+            self.refuse(message, "language")
+        elif resource:
+            self.refuse_unless_stored(
+                f"{what} in another file cannot run. Write it in the diagram."
+            )
+        return language in ("feel", "juel", "python")
 
     def formal(self, node: Xml | None) -> Expression | None:
         """The expression in an element that may state its language."""
@@ -111,7 +155,7 @@ class Place:
             return self.expression(source.removesuffix("()").title())
         stated = node.get("language", "").lower()
         if any(name in stated for name in _OTHER_LANGUAGES) and source[:2] not in ("${", "#{"):
-            self.refuse(f"Expressions in {stated} cannot run. Use Python, ${{…}} or FEEL.")
+            self.runs(stated, None, "An expression")
             return compile_expression("None")
         language = stated or node.getroottree().getroot().get("expressionLanguage", "").lower()
         expression = self.expression(source, feel="feel" in language)
@@ -120,10 +164,12 @@ class Place:
 
     def script(self, source: str) -> Script:
         try:
-            return compile_script(source, trusted=self.context.trusted)
+            script = compile_script(source, trusted=self.context.trusted)
         except InvalidInput as error:
-            self.refuse(str(error))
+            self.refuse(str(error), _cause(source, compile_script))
             return compile_script("")
+        self._check_names(source)
+        return script
 
     def template(self, source: str) -> Value:
         """Camunda 7: plain text, unless it holds `${…}`."""
@@ -136,3 +182,12 @@ class Place:
     def feel_or_text(self, source: str) -> Value:
         """Camunda 8: plain text, unless it begins with `=`."""
         return self.expression(source) if source.startswith("=") else Constant(source)
+
+
+def _cause(source: str, compiler: Callable[..., object]) -> Cause:
+    """Why the source does not compile."""
+    try:
+        compiler(source, trusted=True)
+    except InvalidInput:
+        return "language" if calls_java(source) else "invalid"
+    return "untrusted"

@@ -1,12 +1,14 @@
 """The files of one deployment: which processes, decisions and forms they hold."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Protocol
 
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
 from engine_ext.core.model import PROCESS_ID
+from engine_ext.core.text import split_names
 from engine_ext.spiff.decisions import Decision, read_decisions
 from engine_ext.spiff.forms.files import (
     LIBRARY,
@@ -16,6 +18,14 @@ from engine_ext.spiff.forms.files import (
     find,
     home_of,
     is_form_file,
+)
+from engine_ext.spiff.parser.bindings import (
+    Binding,
+    call_binding,
+    called_id,
+    is_expression,
+    possible_ids,
+    version_tag,
 )
 from engine_ext.spiff.parser.xml import (
     BPMN,
@@ -37,6 +47,18 @@ from engine_ext.spiff.parser.xml import (
 Library = Callable[[str], Mapping[str, bytes] | None]
 
 MAX_FILES = 200
+MAX_CALLEES = 20  # of other deployments, that an expression is given without being told which
+
+
+class Catalogue(Protocol):
+    """What else a call may ask of the processes that were deployed before."""
+
+    def processes(self) -> Sequence[str]: ...
+
+    def versions(self, process: str) -> Sequence[str]:
+        """Their labels, oldest first."""
+
+    def files(self, process: str, label: str) -> Mapping[str, bytes]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +79,13 @@ def _stated_id(process: Xml) -> str | None:
     return next((each.get("value") for each in properties if each.get("name") == PROCESS_ID), None)
 
 
-def called_id(call: Xml) -> str:
-    return setting(call, ZEEBE + "calledElement", "processId") or call.get("calledElement", "")
-
-
 class Bundle:
     def __init__(
         self, files: Mapping[str, bytes], trusted: bool, first_edition: bool = False
     ) -> None:
         self._first_edition = first_edition
         self.files = dict(files)
+        self._catalogue: Catalogue | None = None
         self._trusted = trusted
         self._roots: dict[str, Xml] = {}
         self._main = ""
@@ -81,12 +100,16 @@ class Bundle:
         self.objections: list[Problem] = []  # these refuse only a deployment
         self.processes: dict[str, Process] = {}
         self.decisions: dict[str, Decision] = {}
+        self._decisions_by_file: dict[str, Mapping[str, Decision]] = {}
         self.global_tasks: dict[str, Xml] = {}
         self.form_files: dict[str, FormFile] = {}
         self.unreadable_forms: list[Problem] = []
         self.links: dict[Link, list[str]] = {}  # with the files that answer them, if any do
         own = [file for file in self.files if not file.startswith(LIBRARY)]
-        for file in own + sorted(self.files.keys() - own):
+        others = sorted(self.files.keys() - own)
+        if not self._first_edition:  # a called process wins over a copy that came with another
+            others.sort(key=lambda file: file.count(LIBRARY))
+        for file in own + others:
             is_form = is_form_file(file, self.files[file])
             try:
                 self._read_form(file) if is_form else self._read_file(file)
@@ -109,7 +132,8 @@ class Bundle:
             normalise(root)
             self._add_processes(root, file)
         elif _is_dmn(root):
-            for name, decision in self._read_decisions(root, file).items():
+            self._decisions_by_file[file] = decisions = self._read_decisions(root, file)
+            for name, decision in decisions.items():
                 if self._is_new(name, self.decisions, file):
                     self.decisions[name] = decision
                     self.links[Link("decision", name)] = [file]
@@ -166,16 +190,94 @@ class Bundle:
             ),
         )
 
-    def fetch_called(self, main: Process, library: Library | None) -> None:
+    def fetch_called(
+        self, main: Process, library: Library | None, catalogue: Catalogue | None = None
+    ) -> None:
+        """Adds the versions that the calls are bound to, by default the active ones."""
+        self._catalogue = catalogue
         asked: set[str] = set()
-        while library and (missing := self._needed(main) - self.processes.keys() - asked):
-            name = min(missing)
+        while library and (missing := self._to_fetch(main, asked)):
+            name = min(missing, key=lambda each: (missing[each].kind == "latest", each))
             asked.add(name)
-            if name not in self.global_tasks and (files := library(name)):
+            binding = missing[name]
+            files = library(name) if binding.kind == "latest" else self._bound(name, binding)
+            if name not in self.global_tasks and files:
                 for file, content in files.items():
-                    if is_form_file(file, content) or content not in self.files.values():
+                    is_new = content not in self.files.values()
+                    if is_new or is_form_file(file, content) or name in self.processes:
                         self.files[f"{LIBRARY}{name}/{file}"] = content
                 self._read()
+
+    def _to_fetch(self, main: Process, asked: set[str]) -> dict[str, Binding]:
+        missing: dict[str, Binding] = {}
+        for process in filter(None, map(self.processes.get, sorted(self._needed(main)))):
+            for call in process.node.iter(BPMN + "callActivity"):
+                names = self._callees(call) - self.processes.keys()
+                for name in (names or self._deployed_callees(call, main)) - asked:
+                    if name not in missing or missing[name].kind == "latest":
+                        missing[name] = call_binding(call)
+        return missing
+
+    def _deployed_callees(self, call: Xml, main: Process) -> set[str]:
+        """Those that an expression could name, unless the diagram's own files answer it."""
+        name = called_id(call)
+        if not (self._catalogue and is_expression(name)) or _listed_callees(call):
+            return set()
+        known = [self.processes[each] for each in self.possible_callees(call)]
+        if self._process_of(call).file.startswith(LIBRARY) or any(map(_is_own, known)):
+            return set()
+        names = set(filter(possible_ids(name).fullmatch, self._catalogue.processes())) - {main.id}
+        return names if len(names) <= MAX_CALLEES else set()
+
+    def _bound(self, name: str, binding: Binding) -> Mapping[str, bytes] | None:
+        """Versions count from 1 in the order of their deployment. Of a tag's, the last wins."""
+        if not (catalogue := self._catalogue):
+            return None
+        labels = catalogue.versions(name)
+        if binding.kind == "version":
+            numbered = {str(number): each for number, each in enumerate(labels, 1)}
+            return (
+                catalogue.files(name, numbered[binding.value])
+                if binding.value in numbered
+                else None
+            )
+        for each in reversed(labels) if binding.kind == "versionTag" else ():
+            files = catalogue.files(name, each)
+            if version_tag(Bundle(files, self._trusted).processes[name].node) == binding.value:
+                return files
+        return None
+
+    def why_not_bound(self, name: str, binding: Binding) -> str | None:
+        """A version holds one version of each process that it calls."""
+        process, (kind, value) = self.processes[name], binding
+        if kind not in ("latest", "deployment", "version", "versionTag") or is_expression(value):
+            return "Its binding must be latest, deployment, or a fixed version or version tag."
+        if kind == "versionTag":
+            fits = version_tag(process.node) == value
+        elif kind == "version" and self._catalogue:
+            is_first = value == "1" and not self._catalogue.versions(name)
+            fits = (
+                is_first or self.files[process.file] in (self._bound(name, binding) or {}).values()
+            )
+        else:
+            return None
+        message = f"It calls version {value} of {name!r}, but {process.file} holds another."
+        return None if fits else message
+
+    def decision(self, name: str, diagram: str) -> Decision | None:
+        file = self._file_of_decision(name, diagram)
+        return self._decisions_by_file[file][name] if file else None
+
+    def tag_of_decision(self, name: str, diagram: str) -> str:
+        decisions = self._roots[self._file_of_decision(name, diagram)].iter("{*}decision")
+        return next((version_tag(each) for each in decisions if each.get("id") == name), "")
+
+    def _file_of_decision(self, name: str, diagram: str) -> str:
+        """Two called processes may each have a decision of this id. The caller's own is first."""
+        files = [file for file, found in self._decisions_by_file.items() if name in found]
+        if not self._first_edition and files and files[0].startswith(LIBRARY):
+            files.sort(key=lambda file: home_of(file, "") != home_of(diagram, ""))
+        return files[0] if files else ""
 
     def take_forms_for(self, main: Process, earlier: Library | None) -> None:
         """`earlier` gives the files of its active version, for the forms that these lack."""
@@ -224,13 +326,45 @@ class Bundle:
         return needed
 
     def _calls(self, process: Process) -> set[str]:
-        return {self.callee(call) for call in process.node.iter(BPMN + "callActivity")} - {""}
+        calls = process.node.iter(BPMN + "callActivity")
+        return {name for call in calls for name in self._callees(call)}
+
+    def _callees(self, call: Xml) -> set[str]:
+        name = self.callee(call)
+        return set(self.possible_callees(call)) if is_expression(name) else {name} - {""}
+
+    def possible_callees(self, call: Xml) -> list[str]:
+        """For a call by an expression. Neither its own process nor a pool drawn beside that."""
+        caller, pattern = self._process_of(call), possible_ids(called_id(call))
+        return _listed_callees(call) or sorted(
+            each.id
+            for each in self.processes.values()
+            if each is not caller
+            and pattern.fullmatch(each.id)
+            and each.size
+            and not (each.pool and each.file == caller.file)
+            and (home_of(each.file, each.id) in (each.id, home_of(caller.file, "")))
+            and (_is_own(caller) or not _is_own(each))
+        )
+
+    def _process_of(self, call: Xml) -> Process:
+        node = next(call.iterancestors(BPMN + "process"))
+        return next(each for each in self.processes.values() if each.node is node)
 
     def callee(self, call: Xml) -> str:
         """The id that a call activity names. Some modelers leave a prefix undeclared."""
         name = called_id(call)
         local = name.rpartition(":")[2]
         return local if local in self.processes or local in self.global_tasks else name
+
+
+def _is_own(process: Process) -> bool:
+    return not process.file.startswith(LIBRARY)
+
+
+def _listed_callees(call: Xml) -> list[str]:
+    listed = call.find(f"{BPMN}extensionElements/{{*}}properties/*[@name='calls']")
+    return [] if listed is None else sorted(set(split_names(listed.get("value", ""))))
 
 
 def process_ids(files: Mapping[str, bytes]) -> set[str]:

@@ -13,17 +13,33 @@ from engine_ext.spiff.parser.xml import (
     Xml,
     extension,
     extensions,
+    flag,
     setting,
     tag,
     text,
 )
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.mappings import Assignments, Constant, ListOf, Value, Variable
+from engine_ext.spiff.specs.events import Throw
+from engine_ext.spiff.specs.mappings import (
+    Assignments,
+    Constant,
+    Everything,
+    ListOf,
+    MapOf,
+    Value,
+    Variable,
+)
 
-Targets = list[tuple[tuple[str, ...], Value]]
+Targets = tuple[tuple[tuple[str, ...], Value], ...]
 
 _SET_VARIABLE = re.compile(
-    r"""[$#]\{\s*execution\.setVariable\((["'])(\w+)\1\s*,(.+)\)\s*\}""", re.S
+    r"""[$#]\{\s*(?:execution|task|task\.execution)\.setVariable"""
+    r"""\(\s*(["'])(\w+)\1\s*,(.+)\)\s*\}""",
+    re.S,
+)
+_SKIPPING_IS_ON = " || ".join(
+    f"execution.getVariable('_{engine}_SKIP_EXPRESSION_ENABLED') == true"
+    for engine in ("FLOWABLE", "ACTIVITI")
 )
 _CAMUNDA_PROPERTIES = (
     *("candidateGroups", "candidateUsers", "dueDate", "followUpDate", "priority"),
@@ -35,21 +51,6 @@ _ZEEBE_PROPERTIES = {
     "priorityDefinition": ("priority",),
     "formDefinition": ("formId", "formKey", "externalReference"),
     "taskDefinition": ("retries",),
-}
-_LISTENERS = (
-    CAMUNDA + "executionListener",
-    CAMUNDA + "taskListener",
-    f"{ZEEBE}executionListeners/*",
-    f"{ZEEBE}taskListeners/*",
-)
-_UNDERSTOOD = {
-    *_ZEEBE_PROPERTIES,
-    *("properties", "field", "taskHeaders", "taskMetadataValues", "instructionsForEndUser"),
-    *("formData", "formProperty", "userTaskForm", "userTask", "variableName"),
-    *("inputOutput", "ioMapping", "in", "out", "preScript", "postScript", "script"),
-    *("calledElement", "calledDecision", "calledDecisionId", "serviceTaskOperator", "connector"),
-    *("messageVariable", "messagePayload", "payloadExpression", "retry", "unitTests"),
-    *("executionListeners", "taskListeners"),
 }
 
 
@@ -80,15 +81,14 @@ def read_properties(node: Xml) -> dict[str, str]:
     return found
 
 
-def check_extensions(place: Place) -> None:
-    """Other tools' extensions are about drawing; one of these three may be about behaviour."""
-    if any(extension(place.node, path) is not None for path in _LISTENERS):
-        place.refuse("Execution and task listeners cannot run. Use a script or a service task.")
-    for found in extensions(place.node, "*"):
-        if found.tag == CAMUNDA + "errorEventDefinition":
-            place.refuse("An error that an expression throws cannot run. Throw it in the handler.")
-        elif found.tag.startswith((CAMUNDA, ZEEBE, SPIFF)) and tag(found) not in _UNDERSTOOD:
-            place.note(f"The extension {tag(found)} has no effect.")
+def read_skip(place: Place) -> Expression | None:
+    """As in Flowable, it counts only in a case that has switched skipping on."""
+    source = place.node.get(CAMUNDA + "skipExpression", "").strip()
+    if not source or place.keeps_first_edition():
+        return None
+    place.note("It is skipped only where the variable _FLOWABLE_SKIP_EXPRESSION_ENABLED is true.")
+    condition = source[2:-1] if source[:2] in ("${", "#{") else source
+    return place.sparing_stored().expression(f"${{({_SKIPPING_IS_ON}) && ({condition})}}")
 
 
 def read_data_handling(place: Place, spec: Node) -> None:
@@ -101,18 +101,34 @@ def read_data_handling(place: Place, spec: Node) -> None:
             place.note("Data associations only document. Use input and output mappings.")
             break
     if node.find(BPMN + "extensionElements") is None:
-        return
-    check_extensions(place)
-    inputs = _zeebe(place, "input") + _camunda(place, "inputParameter") + _passed(place, "in")
+        on_signal = node.find(f"{BPMN}signalEventDefinition/{BPMN}extensionElements")
+        if on_signal is None or place.keeps_first_edition():
+            return
+        place = place.sparing_stored()
+    local = _zeebe(place, "input") + _camunda(place, "inputParameter")
+    signals = (node, *node.iterchildren(BPMN + "signalEventDefinition"))
+    sent = [entry for holder in signals for entry in extensions(holder, CAMUNDA + "in")]
+    is_call = tag(node) == "callActivity"  # whose `in` and `out` are for the called process
+    inputs = [*local, *_camunda(place, "inputParameter", "connector")]
+    inputs += () if is_call else passed(place, sent)
     inputs += [
         ((parameter.get("id", ""),), place.expression(parameter.get("value", "")))
         for parameter in extensions(node, SPIFF + "serviceTaskOperator", "*", SPIFF + "parameter")
         if parameter.get("value", "").strip()
     ]
     zeebe_outputs = _zeebe(place, "output")
-    outputs = zeebe_outputs + _passed(place, "out") + _camunda(place, "outputParameter")
-    spec.input_mappings = Assignments(tuple(inputs), chained=tag(node) != "callActivity")
-    spec.output_mappings = Assignments(tuple(outputs), chained=True)
+    taken = [] if is_call else list(extensions(node, CAMUNDA + "out"))
+    outputs = zeebe_outputs + passed(place, taken) + _camunda(place, "outputParameter")
+    outputs += _camunda(place, "outputParameter", "connector")
+    spec.input_mappings = Assignments(tuple(inputs), chained=not is_call or not spec.keeps_writes)
+    spec.output_mappings = Assignments(outputs, chained=True)
+    if tag(node) in ("subProcess", "transaction"):
+        spec.local_inputs = frozenset(path[0] for path, _ in inputs)
+    elif local and not place.keeps_first_edition():
+        spec.local_inputs = frozenset(path[0] for path, _ in local)
+    sends_all = any(each.get("variables") == "all" and not flag(each, "local") for each in sent)
+    if sends_all and isinstance(spec, Throw) and not place.keeps_first_edition():
+        spec.payload = Everything()
     if zeebe_outputs:
         spec.keeps_writes = True
     if source := text(extension(node, SPIFF + "preScript")):
@@ -122,24 +138,22 @@ def read_data_handling(place: Place, spec: Node) -> None:
 
 
 def _zeebe(place: Place, direction: str) -> Targets:
-    targets: Targets = []
+    targets = []
     for entry in extensions(place.node, ZEEBE + "ioMapping", ZEEBE + direction):
         path = tuple(entry.get("target", "").strip().split("."))
         if not all(path) or len(path) > 20:
             place.refuse(f"An {direction} mapping needs a target such as order or order.id.")
         source = entry.get("source")
         targets.append((path, place.feel_or_text(source) if source else Constant(None)))
-    return targets
+    return tuple(targets)
 
 
-def _camunda(place: Place, direction: str) -> Targets:
-    entries = [
-        *extensions(place.node, CAMUNDA + "inputOutput", CAMUNDA + direction),
-        *extensions(place.node, CAMUNDA + "connector", "*", CAMUNDA + direction),
-    ]
+def _camunda(place: Place, direction: str, *within: str) -> Targets:
+    path = (CAMUNDA + name for name in (*within, "inputOutput", direction))
+    entries = list(extensions(place.node, *path))
     if not all(entry.get("name") for entry in entries):
         place.refuse("An input or output parameter has no name.")
-    return [((entry.get("name", ""),), _parameter(place, entry)) for entry in entries]
+    return tuple(((entry.get("name", ""),), _parameter(place, entry)) for entry in entries)
 
 
 def _parameter(place: Place, node: Xml) -> Value:
@@ -149,33 +163,65 @@ def _parameter(place: Place, node: Xml) -> Value:
     if tag(inner) == "list":
         return ListOf(tuple(_parameter(place, item) for item in inner))
     if tag(inner) == "map":
-        return Assignments(tuple(((e.get("key", ""),), _parameter(place, e)) for e in inner))
+        return MapOf(tuple((_key(place, each), _parameter(place, each)) for each in inner))
     language = inner.get("scriptFormat", "").lower()
-    if language not in ("feel", "juel", "python"):
-        place.refuse(f"A mapping in {language or 'this form'} cannot run. Use ${{…}} or FEEL.")
+    if not place.runs(language, inner.get("resource"), "A mapping"):
         return Constant(None)
     return place.expression(text(inner), feel=language == "feel")
 
 
-def _passed(place: Place, direction: str) -> Targets:
-    """Camunda 7's variables for a called process or a signal."""
-    entries = list(extensions(place.node, CAMUNDA + direction))
-    for signal in place.node.iterchildren(BPMN + "signalEventDefinition"):
-        entries += extensions(signal, CAMUNDA + direction)
-    targets: Targets = []
+def _key(place: Place, entry: Xml) -> Value:
+    key = entry.get("key", "")
+    if "{" not in key or place.keeps_first_edition():
+        return Constant(key)
+    return place.sparing_stored().template(key)
+
+
+def passed(place: Place, entries: list[Xml]) -> Targets:
+    """Camunda 7's `in` or `out` entries, of a call or a signal."""
+    targets: list[tuple[tuple[str, ...], Value]] = []
     for entry in entries:
         source, target = entry.get("source"), entry.get("target")
         if expression := entry.get("sourceExpression"):
             if not target:
                 place.refuse(f"The mapping of {expression} has no target.")
             targets.append(((target or "",), place.template(expression)))
+        elif (
+            source and tag(entry) == "in" and flag(entry, "local") and not _is_local(place, source)
+        ):
+            targets.append(((target or source,), Constant(None)))
         elif source:
             targets.append(((target or source,), Variable(source, required=False)))
-    return targets
+    return tuple(targets)
 
 
-def computation(source: str, result: str = "") -> tuple[Expression, str] | None:
-    """A Camunda 7 expression that needs no Java, and the variable that takes its value."""
+def _is_local(place: Place, name: str) -> bool:
+    """Whether a variable can be the element's own: an input, or a multi-instance item's."""
+    inputs = extensions(place.node, CAMUNDA + "inputOutput", CAMUNDA + "inputParameter")
+    markers = place.node.iterchildren(BPMN + "multiInstanceLoopCharacteristics")
+    names = {each.get("name") for each in inputs}
+    names |= {n for each in markers for n in (each.get(CAMUNDA + "elementVariable"), "loopCounter")}
+    return name in names or place.keeps_first_edition()
+
+
+def fields(place: Place, listener: Xml) -> Assignments:
+    """What Camunda 7 would inject into a listener's class."""
+    targets = []
+    for field in listener.iterchildren(CAMUNDA + "field"):
+        expression = field.get("expression") or text(field.find(CAMUNDA + "expression"))
+        fixed = field.get("stringValue") or text(field.find(CAMUNDA + "string"))
+        value = place.template(expression) if expression else Constant(fixed)
+        targets.append(((field.get("name", ""),), value))
+    return Assignments(tuple(targets))
+
+
+def computation(
+    source: str, result: str = "", *, or_plain: bool = False
+) -> tuple[Expression, str] | None:
+    """A Camunda 7 expression that needs no Java, and the variable that takes its value.
+
+    `or_plain` also takes one that only reads variables, such as `${amount > 0}`.
+    """
     if not result and (setter := _SET_VARIABLE.fullmatch(source.strip())):
         source, result = f"${{{setter[3]}}}", setter[2]
     try:
@@ -183,7 +229,14 @@ def computation(source: str, result: str = "") -> tuple[Expression, str] | None:
     except InvalidInput:
         return None  # a call on a Java bean: a worker stands in for it
     # `${true}` is the usual way to say that there is nothing to do; `${mailer}` names a bean.
-    return (expression, result) if result or not expression.names else None
+    is_plain = or_plain and not re.search(r"\w\(|^..\s*\w+\s*\}$", source)
+    return (expression, result) if result or is_plain or not expression.names else None
+
+
+def topic_of(*implementations: str | None) -> str:
+    """The first that is given, of a class's name or an expression without its brackets."""
+    name = next(filter(None, implementations), "").strip()
+    return name.lstrip("$#").removeprefix("{").removesuffix("}").strip()
 
 
 def topic(place: Place, node: Xml) -> Value | None:
@@ -198,8 +251,7 @@ def topic(place: Place, node: Xml) -> Value | None:
     name = (
         setting(node, SPIFF + "serviceTaskOperator", "id")
         or text(extension(node, CAMUNDA + "connector", CAMUNDA + "connectorId"))
-        or node.get(CAMUNDA + "class", "").strip()
-        or delegate.strip().lstrip("$#").removeprefix("{").removesuffix("}").strip()
+        or topic_of(node.get(CAMUNDA + "class", "").strip(), delegate)
     )
     return Constant(name) if name else None
 

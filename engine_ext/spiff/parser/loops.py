@@ -1,6 +1,18 @@
 """Reads an activity's loop or multi-instance marker."""
 
+from typing import Any, Literal
+
+from lxml import etree
+from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import (
+    ErrorEventDefinition,
+    EscalationEventDefinition,
+    SignalEventDefinition,
+)
+from SpiffWorkflow.bpmn.specs.event_definitions.message import MessageEventDefinition
+
+from engine_ext.spiff.parser.bindings import is_expression
 from engine_ext.spiff.parser.context import Place
+from engine_ext.spiff.parser.dialects import dialect_of
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
@@ -9,13 +21,22 @@ from engine_ext.spiff.parser.xml import (
     Xml,
     extension,
     flag,
+    label,
     tag,
     text,
     uses,
+    uses_camunda_7,
 )
 from engine_ext.spiff.specs.base import ItemRule, Node
-from engine_ext.spiff.specs.loops import COUNTER, Loop, MultiInstance, StandardLoop
+from engine_ext.spiff.specs.loops import COUNTER, Announcement, Loop, MultiInstance, StandardLoop
 from engine_ext.spiff.specs.mappings import Variable
+
+_THROWN = {
+    "signal": SignalEventDefinition,
+    "message": MessageEventDefinition,
+    "error": ErrorEventDefinition,
+    "escalation": EscalationEventDefinition,
+}
 
 
 def loop_of(place: Place) -> Xml | None:
@@ -70,9 +91,76 @@ def _multi_instance(place: Place, marker: Xml, activity: Node) -> Loop:
         place.refuse("The multi-instance activity needs a collection or a number of items.")
     if loop.results_variable and not loop.result:
         place.refuse("The output collection needs an output element to be filled with.")
-    given = frozenset(filter(None, (COUNTER, loop.item_variable)))
-    activity.item_rule = ItemRule(given, given | private, bool(loop.results_variable))
+    loop.announcements = _announcements(place, marker)
+    loop.shows_counts = _items_read_counts(place.node, marker)
+    given = frozenset(filter(None, (COUNTER, loop.item_variable, loop.index_variable)))
+    own = _own_variables(place, marker)
+    collects = bool(loop.results_variable) and own != "none"
+    activity.item_rule = ItemRule(given, given | private, collects, own)
     return loop
+
+
+def _own_variables(place: Place, marker: Xml) -> Literal["none", "new", "all"]:
+    """Camunda's items share all but their inputs and results. SpiffWorkflow's have their own."""
+    if place.keeps_first_edition():
+        return "all"
+    if extension(marker, ZEEBE + "loopCharacteristics") is not None:
+        return "none"
+    collects = text(marker.find(BPMN + "loopDataOutputRef"))
+    return "none" if dialect_of(marker) == "camunda7" and not collects else "new"
+
+
+def _items_read_counts(activity: Xml, marker: Xml) -> bool:
+    """They are kept only then, since each step would have to store them."""
+    everywhere, in_marker = (etree.tostring(each).count(b"nrOf") for each in (activity, marker))
+    return everywhere > in_marker
+
+
+def _announcements(place: Place, marker: Xml) -> tuple[Announcement, ...]:
+    behavior = marker.get("behavior", "").strip().lower()
+    if behavior in ("", "all") or place.keeps_first_edition():
+        return ()
+    place = place.sparing_stored()
+    if behavior == "complex":
+        return tuple(
+            Announcement(_thrown(place, definition), place.formal(each.find(BPMN + "condition")))
+            for each in marker.iterchildren(BPMN + "complexBehaviorDefinition")
+            for event in each.iterchildren(BPMN + "event", BPMN + "implicitThrowEvent")
+            for definition in [_definition_in(event)]
+        )
+    if behavior not in ("none", "one"):
+        place.refuse(f"The behavior must be None, One, All or Complex, not {behavior!r:.40}.")
+    elif reference := marker.get(f"{behavior}BehaviorEventRef"):
+        definition = _thrown(place, _referred(marker, reference))
+        return (Announcement(definition, first_only=behavior == "one"),)
+    elif behavior == "one":
+        place.refuse("The behavior One needs a oneBehaviorEventRef, or a completion condition.")
+    return ()
+
+
+def _definition_in(event: Xml) -> Xml | None:
+    own = (child for child in event if tag(child).endswith("EventDefinition"))
+    return next(own, _referred(event, text(event.find(BPMN + "eventDefinitionRef"))))
+
+
+def _referred(node: Xml, reference: str) -> Xml | None:
+    wanted, root = reference.rpartition(":")[2].strip(), node.getroottree().getroot()
+    return next((each for each in root.iter(BPMN + "*") if each.get("id") == wanted), None)
+
+
+def _thrown(place: Place, definition: Xml | None) -> Any:
+    kind = "" if definition is None else tag(definition).removesuffix("EventDefinition")
+    if definition is not None and kind in _THROWN:
+        declared = _referred(definition, definition.get(f"{kind}Ref", ""))
+        if declared is not None and not is_expression(
+            name := label(declared) or declared.get("id", "")
+        ):
+            code = [declared.get(f"{kind}Code") or None] if kind in ("error", "escalation") else []
+            return _THROWN[kind](name, *code)
+    place.refuse(
+        "Its behavior must throw a signal, message, error or escalation with a fixed name."
+    )
+    return None
 
 
 def _read_zeebe(place: Place, settings: Xml, loop: MultiInstance) -> frozenset[str]:
@@ -92,8 +180,9 @@ def _read_standard_items(place: Place, marker: Xml, loop: MultiInstance) -> froz
         loop.collection = place.expression(source) if "{" in source else Variable(source)
     elif name := text(marker.find(BPMN + "loopDataInputRef")):
         loop.collection = Variable(name)
-    if uses(marker, CAMUNDA) and not uses(marker, SPIFF):
-        loop.first_count = 0
+    if uses_camunda_7(marker) and not uses(marker, SPIFF):
+        loop.first_count = int(not uses(marker, CAMUNDA) and place.keeps_first_edition())
+    loop.index_variable = marker.get(CAMUNDA + "elementIndexVariable")
     loop.item_variable = marker.get(CAMUNDA + "elementVariable") or _item(marker, "inputDataItem")
     loop.results_variable = text(marker.find(BPMN + "loopDataOutputRef")) or None
     if result := _item(marker, "outputDataItem"):

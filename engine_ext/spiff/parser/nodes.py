@@ -8,9 +8,11 @@ from SpiffWorkflow.bpmn.specs.event_definitions.multiple import MultipleEventDef
 from engine_ext.core.model import Element
 from engine_ext.spiff.parser.assignment import read_four_eyes
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.extensions import read_data_handling, read_properties
+from engine_ext.spiff.parser.extensions import read_data_handling, read_properties, read_skip
 from engine_ext.spiff.parser.forms import read_form
+from engine_ext.spiff.parser.listeners import read_listeners
 from engine_ext.spiff.parser.loops import loop_of, read_loop
+from engine_ext.spiff.parser.retries import read_retries
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag, text
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.gateways import Choice
@@ -47,16 +49,23 @@ class ElementParser(TaskParser):
             else (),
             four_eyes=read_four_eyes(place),
         )
-        read_data_handling(place, spec)
+        self.read_data(spec)
+        spec.skip = read_skip(place)
+        if isinstance(spec, ServiceTask) and (retries := read_retries(place)):
+            process.context.retries[self.key, None] = retries
         if {node.get("startQuantity"), node.get("completionQuantity")} - {None, "", "0", "1"}:
-            place.refuse("A start or completion quantity above 1 is not supported.")
+            place.refuse("A start or completion quantity above 1 is not supported.", "unsupported")
         if loop is not None and flag(node, "triggeredByEvent"):
             place.refuse("An event subprocess cannot be a loop.")
         process.context.elements[self.key] = element
         process.context.specs[spec.name] = spec
-        if loop is not None:
-            spec = process.context.specs[self.key] = read_loop(place, loop, spec)
-        return spec
+        repeated = None if loop is None else read_loop(place, loop, spec)
+        read_listeners(place, spec, repeated, loop)
+        outermost = process.context.specs[self.key] = repeated or spec
+        return outermost
+
+    def read_data(self, spec: Node) -> None:
+        read_data_handling(self.place, spec)
 
     def lane_name(self) -> str | None:
         return " ".join((self._get_lane() or self.lane or "").split()) or None
@@ -83,7 +92,7 @@ class ElementParser(TaskParser):
 
 class UnsupportedParser(ElementParser):
     def create_task(self) -> Node:
-        self.place.refuse(f"The element {tag(self.node)} is not supported.")
+        self.place.refuse(f"The element {tag(self.node)} is not supported.", "unsupported")
         return super().create_task()
 
 
@@ -103,5 +112,7 @@ class ExclusiveGatewayParser(ElementParser):
 class EventGatewayParser(ElementParser):
     def create_task(self) -> Node:
         if self.node.get("eventGatewayType") == "Parallel":
-            self.place.refuse("A gateway that waits for all of its events is not supported.")
+            self.place.refuse(
+                "A gateway that waits for all of its events is not supported.", "unsupported"
+            )
         return self.build(self.spec_class, event_definition=MultipleEventDefinition())

@@ -1,17 +1,22 @@
 """The life of a token at any element: enter, work or wait, record, leave."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, Protocol
 
+from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import ErrorEventDefinition
 from SpiffWorkflow.bpmn.specs.mixins import BpmnSpecMixin
 from SpiffWorkflow.specs.base import TaskSpec
+from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element, Flow, Wait, WaitKind
 from engine_ext.spiff.specs.mappings import Assignments
 from engine_ext.spiff.tokens import Failure, Token, Variables
+
+SKIPPED = "Skipped by its expression"
 
 
 class Route(NamedTuple):
@@ -24,16 +29,45 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ItemRule:
-    """An item reads its own writes, whatever the other items write. Some also go outward."""
+    """Which of an item's writes stay with it, and which go outward."""
 
     given: frozenset[str]  # the item and its counter
     private: frozenset[str]  # those, and what its result is made of
-    collects: bool  # if results are collected, new variables stay in the item too
+    collects: bool  # whether the variables that an item brings in are kept from going outward
+    # Of which an item reads its own value, whatever the others write. "new" are those that the
+    # items brought in themselves, such as a reviewer's answer.
+    own: Literal["none", "new", "all"]
 
     def absorb(self, item: Token, variables: Variables) -> Variables:
-        item.keep(variables)
-        outer = item.parent.variables if self.collects else variables
-        return {k: v for k, v in variables.items() if k not in self.private and k in outer}
+        outer = item.parent.variables
+        own = variables.keys() & (self.private | item.data.keys())
+        if self.own != "none":
+            own |= variables.keys() if self.own == "all" else self._new(item, variables, outer)
+        item.keep({name: value for name, value in variables.items() if name in own})
+        known = outer if self.collects else variables
+        return {k: v for k, v in variables.items() if k not in self.private and k in known}
+
+    def _new(self, item: Token, variables: Variables, outer: Mapping[str, Any]) -> set[str]:
+        """The case remembers them, as they exist outside from their first write on."""
+        new = {name for name in variables if name not in outer and name not in self.private}
+        memory, key = item.workflow.task_tree.internal_data, f"new in {item.parent.task_spec.name}"
+        known = set(memory.get(key, ()))
+        if not (self.collects or new <= known):
+            memory[key] = sorted(known | new)
+        return new | known
+
+
+class ListenerChain(Protocol):
+    """The listeners of one moment, which run one after another."""
+
+    def attach(self, token: Token) -> None:
+        """Runs them while the token waits, and then queues it again."""
+
+    def detach(self, token: Token) -> None:
+        """Runs them beside the token, which goes its way."""
+
+    def run_in(self, scope: Token) -> Token:
+        """Runs them as a path of a process or subprocess."""
 
 
 class Node(BpmnSpecMixin):
@@ -57,9 +91,19 @@ class Node(BpmnSpecMixin):
     pre_script: Script | None = None
     post_script: Script | None = None
     result_variable: str | None = None  # takes all that the caller gives, as one value
+    local_inputs: frozenset[str] = frozenset()  # writes to these do not leave the element
     keeps_writes = False  # only the output mappings leave the element
     sealed = False  # tokens inside it cannot read the variables around it
     item_rule: ItemRule | None = None  # of the activity inside a multi-instance loop
+    skip: Expression | None = None  # Flowable's skipExpression
+    reads_built_ins = False  # the diagram has expressions that read `execution` or `task`
+
+    # By moment. In the order of a token's life, the moments are "process",
+    # "start", "create", "complete", "done" (before the output mappings), "end" (after them) and
+    # "take FLOW". The token waits for none of "assigned", "reassigned" and "cancel".
+    listeners: Mapping[str, ListenerChain] = MappingProxyType({})
+    is_listener = False
+    arms_late = False  # its boundary events may read what its start listeners write
 
     def __init__(self, wf_spec: Any, name: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(wf_spec, name, *args, **kwargs)
@@ -82,16 +126,35 @@ class Node(BpmnSpecMixin):
         scope.workflow.spawn(self, scope)
 
     def _update_hook(self, token: Token) -> bool:
-        if self.boundaries and not token.held:  # on a retry they are armed already
+        if "heard" not in token.internal_data:  # else it is back from a listener
+            if self.boundaries and not self.arms_late:
+                self._arm_boundaries(token)
+            if self.pre_script and "prepared" not in token.internal_data:
+                token.workflow.script_engine.execute(token, self.pre_script)
+                token.internal_data["prepared"] = True
+                self.record_writes(token)
+            if self.input_mappings.targets:
+                self._map_inputs(token)
+        if (self.listeners or self.skip) and not (token.listening or self._may_begin(token)):
+            return False
+        return self.begin(token)
+
+    def _arm_boundaries(self, token: Token) -> None:
+        if not token.held:  # on a retry they are armed already
             for boundary in self.boundaries:
                 token.workflow.listen(boundary, token)
-        if self.pre_script and "prepared" not in token.internal_data:
-            token.workflow.script_engine.execute(token, self.pre_script)
-            token.internal_data["prepared"] = True
-            self.record_writes(token)
-        if self.input_mappings.targets:
-            self._map_inputs(token)
-        return self.begin(token)
+
+    def _may_begin(self, token: Token) -> bool:
+        if not self.notify(token, "process", "start"):
+            return False
+        if self.arms_late:
+            self._arm_boundaries(token)
+        if self.skip and token.workflow.script_engine.holds(token, self.skip):
+            token.internal_data.update(skipped=True, recorded=True)
+            token.workflow.host.record("note", self.element, SKIPPED, {}, token.branch, None)
+            token.workflow.finish(token)
+            return False
+        return self.notify(token, "create")
 
     def _map_inputs(self, token: Token) -> None:
         for path, _ in self.input_mappings.targets:  # so that a retry reads them afresh
@@ -128,21 +191,99 @@ class Node(BpmnSpecMixin):
         if self.keeps_writes:
             token.keep(variables)
             return {}
-        if token.data:
-            token.keep({name: variables[name] for name in variables.keys() & token.data.keys()})
+        if token.data and (known := variables.keys() & token.data.keys()):
+            token.keep({name: variables[name] for name in known})
+            begins_anew = token.incident and not token.incident.done  # and maps its inputs again
+            if not begins_anew and (local := known & self.local_inputs):
+                return {name: value for name, value in variables.items() if name not in local}
         return variables
+
+    def with_built_ins(self, token: Token, scopes: list[Variables]) -> list[Variables]:
+        """Adds what Camunda 7 lets an expression read besides the variables."""
+        return [*scopes, {"execution": self.execution_of(token)}]
+
+    def execution_of(self, token: Token) -> Variables:
+        host, element = token.workflow.host, self.element
+        execution = dict.fromkeys(("businessKey", "processBusinessKey"), host.key)
+        execution |= dict.fromkeys(("currentActivityId", "activityId"), element.id)
+        return execution | {
+            "currentActivityName": element.name,
+            "processInstanceId": str(host.case_id),
+        }
+
+    # Listeners.
+
+    def notify(self, token: Token, *moments: str) -> bool:
+        """Whether all listeners of these moments have run. If not, the last queues the token."""
+        heard = token.internal_data.setdefault("heard", [])
+        if any(child.task_spec.is_listener for child in token.children):
+            return False
+        for moment in moments:
+            if moment in self.listeners and moment not in heard:
+                heard.append(moment)
+                self.listeners[moment].attach(token)
+                return False
+        return True
+
+    def assignee_of(self, token: Token) -> str | None:
+        """Who holds the task, as its listeners are told."""
+        return None
+
+    def interrupted(self, token: Token, state: int) -> None:
+        """The token was cancelled in this state."""
+        is_done = state == TaskState.COMPLETED or (token.incident and token.incident.done)
+        if "heard" in token.internal_data and "cancel" in self.listeners and not is_done:
+            self.listeners["cancel"].detach(token)
+
+    def _has_told_completion(self, token: Token) -> bool:
+        """The completion is recorded at once, under the name of whoever brought it about."""
+        moments = ["process", "start", "done"]  # an event that listened has told nothing yet
+        if "skipped" not in token.internal_data:
+            moments.insert(2, "complete")
+        if self.notify(token, *moments):
+            return True
+        self._disarm(token)
+        self._record_completion(token)
+        return False
+
+    def _has_told_leaving(self, token: Token) -> bool:
+        memory = token.internal_data
+        if self.notify(token, "end"):
+            if self.event_kind and not self.item_rule:  # a gateway's conditions still read them
+                token.data, token.data_text = {}, ""
+            if "taken" not in memory:
+                memory["taken"] = [route.flow.id for route in self.choose(token)]
+            if self.notify(token, *(f"take {flow}" for flow in memory["taken"])):
+                return True
+        self._disarm(token)
+        return False
+
+    def _disarm(self, token: Token) -> None:
+        """The work is done, so only a listener's error can still lead the token elsewhere."""
+        for child in token.children:
+            caught = child.listening and child.task_spec.event_definition
+            if caught and not isinstance(caught, ErrorEventDefinition):
+                child.cancel()
+
+    def routes_told(self, token: Token) -> list[Route]:
+        """In place of `choose`, as the listeners of a flow may change what its condition reads."""
+        taken = token.internal_data.get("taken", ())
+        return [route for route in self.routes if route.flow.id in taken] or self.choose(token)
 
     # Completing. Each stage notes in `internal_data` when it fails, so a retry repeats no other.
 
     def _on_complete(self, token: Token) -> None:
         if "leaving" not in token.internal_data:
+            if self.listeners and not self._has_told_completion(token):
+                return
             self._on_complete_hook(token)
             if token.id not in token.workflow.tasks:  # it threw something that interrupted it
                 return
-            if self.undo:
+            if self.undo and "skipped" not in token.internal_data:
                 self.undo.remember(token)
             token.internal_data["leaving"] = True
-        token.parent.task_spec.pass_on(token.parent, token)
+        if not self.listeners or self._has_told_leaving(token):
+            token.parent.task_spec.pass_on(token.parent, token)
 
     def _on_complete_hook(self, token: Token) -> None:
         try:
@@ -151,19 +292,21 @@ class Node(BpmnSpecMixin):
             self._record_completion(token)  # the work is done, whatever follows
             raise
         self._record_completion(token)
-        if token.data and not self.item_rule:
+        if token.data and not (self.item_rule or self.listeners):
             token.data, token.data_text = {}, ""
 
     def deliver_outputs(self, token: Token) -> None:
-        engine = token.workflow.script_engine
         if self.output_mappings.targets and "mapped" not in token.internal_data:
-            outputs = token.storable(engine.evaluate(token, self.output_mappings))
+            outputs = self.outputs_of(token)
             if token.data:
                 token.keep(outputs)
             token.export(outputs)
             token.internal_data["mapped"] = True
         if self.post_script:
-            engine.execute(token, self.post_script)
+            token.workflow.script_engine.execute(token, self.post_script)
+
+    def outputs_of(self, token: Token) -> Variables:
+        return token.storable(token.workflow.script_engine.evaluate(token, self.output_mappings))
 
     def _record_completion(self, token: Token) -> None:
         kind = self.event_kind

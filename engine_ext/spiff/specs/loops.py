@@ -2,8 +2,9 @@
 
 import re
 from collections import ChainMap
-from typing import Any
+from typing import Any, NamedTuple
 
+from SpiffWorkflow.bpmn.util.event import BpmnEvent
 from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core import values
@@ -54,6 +55,14 @@ class StandardLoop(Loop):
         return not self.condition or loop.workflow.script_engine.holds(loop, self.condition)
 
 
+class Announcement(NamedTuple):
+    """An event that a multi-instance activity throws as an item completes: BPMN's `behavior`."""
+
+    event_definition: Any
+    condition: Expression | None = None
+    first_only: bool = False
+
+
 class MultiInstance(Loop):
     sequential = False
     collection: Value | None = None
@@ -62,6 +71,9 @@ class MultiInstance(Loop):
     result: Value | None = None  # of one item
     results_variable: str | None = None
     completion: Expression | None = None
+    index_variable: str | None = None  # Flowable's second name for the counter
+    shows_counts = False  # the items read nrOfInstances and its kin
+    announcements: tuple[Announcement, ...] = ()
 
     def begin(self, token: Token) -> bool:
         items, memory = self._items(token), token.internal_data
@@ -75,8 +87,11 @@ class MultiInstance(Loop):
         token._set_state(TaskState.STARTED)
         if self.sequential:
             texts, memory["queued"] = texts[:1], texts[:0:-1]
-        for index, text in enumerate(texts):
-            self._start_item(token, index, text)
+        if self.shows_counts:
+            token.keep(self._counts(token, 0))
+        # Each runs on to its first wait before the next begins, so that none sees half of a change.
+        items = [self._item(token, index, text) for index, text in enumerate(texts)]
+        token.workflow.postponed += reversed(items)
         return False
 
     def _items(self, token: Token) -> list[Any]:
@@ -99,12 +114,15 @@ class MultiInstance(Loop):
 
     def _given(self, index: int, item: Any) -> Variables:
         given = {COUNTER: index + self.first_count}
+        if self.index_variable:
+            given[self.index_variable] = given[COUNTER]
         return given | {self.item_variable: item} if self.item_variable else given
 
-    def _start_item(self, loop: Token, index: int, text: str) -> None:
-        item = loop.workflow.spawn(self.activity, loop)
+    def _item(self, loop: Token, index: int, text: str) -> Token:
+        item = Token(loop.workflow, self.activity, loop, TaskState.FUTURE, loop.workflow.issue())
         item.data, item.data_text = values.loads(text), text
         item.internal_data["index"] = index
+        return item
 
     def pass_on(self, loop: Token, done: Token) -> None:
         memory, engine = loop.internal_data, loop.workflow.script_engine
@@ -112,30 +130,46 @@ class MultiInstance(Loop):
         if self.result and "results" in memory:
             result = done.to_text({"result": engine.evaluate(done, self.result)})
             memory["results"][done.internal_data["index"]] = result
-        enough = self._is_enough(loop, done, finished) or finished == memory["count"]
+        enough = self.completion and self._holds(self.completion, done, finished)
+        for event in self._announced(done, finished):
+            loop.workflow.catch(event)
+            if done.id not in loop.workflow.tasks:  # a boundary event has interrupted them all
+                return
         memory["done"] = finished
         done.cancel()
-        if enough:
+        if enough or finished == memory["count"]:
             for token in loop.children:
                 token.cancel()
             loop.workflow.finish(loop)
-        elif memory.get("queued"):
-            self._start_item(loop, finished, memory["queued"].pop())
+            return
+        if memory.get("queued"):
+            loop.workflow.queue.append(self._item(loop, finished, memory["queued"].pop()))
+        if self.shows_counts:
+            loop.keep(self._counts(loop, finished))
 
-    def _is_enough(self, loop: Token, done: Token, finished: int) -> bool:
-        if not (condition := self.completion):
-            return False
+    def _announced(self, done: Token, finished: int) -> list[BpmnEvent]:
+        return [
+            BpmnEvent(each.event_definition, {}, target=done)
+            for each in self.announcements
+            if (finished == 1 or not each.first_only)
+            and (not each.condition or self._holds(each.condition, done, finished))
+        ]
+
+    def _holds(self, condition: Expression, done: Token, finished: int) -> bool:
+        scope = ChainMap(self._counts(done.parent, finished), *done.scopes())
+        return bool(
+            done.workflow.script_engine.call(lambda _, now: condition.test(scope, now), done)
+        )
+
+    def _counts(self, loop: Token, finished: int) -> Variables:
         count = loop.internal_data["count"]
         active = count - finished - len(loop.internal_data.get("queued", ()))
-        counts = {
+        numbers = {"": count, "Completed": finished, "Active": active, "Terminated": 0}
+        return {
             f"{prefix}{name}Instances": number
             for prefix in ("nrOf", "numberOf")
-            for name, number in (("", count), ("Completed", finished), ("Active", active))
+            for name, number in numbers.items()
         }
-        scope = ChainMap(counts, *done.scopes())
-        return bool(
-            loop.workflow.script_engine.call(lambda _, now: condition.test(scope, now), done)
-        )
 
     def deliver_outputs(self, token: Token) -> None:
         if self.results_variable and "results" in token.internal_data:

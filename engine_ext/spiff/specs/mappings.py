@@ -33,12 +33,31 @@ class Variable:
         return variables.get(self.name)
 
 
+class Everything:
+    def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> dict[str, Any]:
+        """All variables, without Camunda 7's built-in one."""
+        return {name: value for name, value in variables.items() if name != "execution"}
+
+
 @dataclass(frozen=True, slots=True)
 class ListOf:
     items: tuple[Value, ...]
 
     def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> list[Any]:
         return [item.evaluate(variables, now) for item in self.items]
+
+
+@dataclass(frozen=True, slots=True)
+class MapOf:
+    entries: tuple[tuple[Value, Value], ...]
+
+    def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> dict[str, Any]:
+        result = {}
+        for key, value in self.entries:
+            if type(name := key.evaluate(variables, now)) not in (str, int):
+                raise ExpressionError(f"The key of a map must be text, not {name!r:.60}.")
+            result[str(name)] = value.evaluate(variables, now)
+        return result
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,15 +59,37 @@ class UserTask(_Addressed, spiff.UserTask):
         return bool(has_candidates or self.addressee or self.addressee_expression)
 
     def begin(self, token: Token) -> bool:
-        super().begin(token)
+        memory = token.internal_data
+        if "appointed" in memory:  # by a listener
+            memory["addressee"] = memory["appointed"]
+        else:
+            super().begin(token)
         if assignment := self.assignment:
-            token.internal_data["opened"] = to_micros(token.workflow.host.now)
+            memory["opened"] = to_micros(token.workflow.host.now)
             self._find_candidates(token, assignment)
             for part in ("due", "priority", "name"):
                 if problem := self._work_out(token, part):
                     note, data = f"The task's {_PARTS[part]} is unknown", {"cause": problem}
                     token.workflow.host.record("note", self.element, note, data, token.branch, None)
+        if "assigned" in self.listeners and self.addressee_of(token):
+            self.listeners["assigned"].detach(token)
         return True
+
+    def assignee_of(self, token: Token) -> str | None:
+        name: str | None = token.internal_data.get("holder", self.addressee_of(token))
+        return name
+
+    def reassign(self, token: Token, assignee: str | None) -> None:
+        """For its listeners; who holds a task is otherwise the runtime's business."""
+        if assignee != self.assignee_of(token):
+            token.internal_data["holder"] = assignee
+            if "reassigned" in self.listeners:
+                self.listeners["reassigned"].detach(token)
+
+    def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
+        if self.listeners and not self.assignee_of(token):
+            token.internal_data["holder"] = token.workflow.host.by
+        super().receive(token, variables, choice)
 
     def follow(self, token: Token, changed: Set[str]) -> None:
         """A duration still counts from when the task opened. One that fails leaves no due date."""

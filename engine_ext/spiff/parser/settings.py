@@ -1,0 +1,181 @@
+"""Every vendor setting that the engine knows, and what becomes of it. Any other is refused.
+
+A name with `@` is an attribute of one of BPMN's own elements. A name without is an extension
+element, followed in brackets by its attributes, or by `*` if its own reader judges all that it
+holds. Flowable's, Activiti's and Operaton's settings stand with Camunda 7's.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from engine_ext.spiff.parser.context import Cause, Place
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, tag
+
+_HONOURED = {
+    CAMUNDA: """
+        @assignee @candidateUsers @candidateGroups @dueDate @priority @formKey @formRef @initiator
+        @class @expression @delegateExpression @topic @type @resultVariable @resultVariableName
+        @resource @skipExpression @decisionRef @mapDecisionResult
+        @decisionRefBinding @decisionRefVersion @decisionRefVersionTag
+        @calledElementBinding @calledElementVersion @calledElementVersionTag @versionTag
+        @inheritVariables @useLocalScopeForOutParameters @calledElementType
+        @collection @elementVariable @elementIndexVariable
+        @errorCodeVariable @errorMessageVariable @errorMessage @escalationCodeVariable
+        @errorVariableName @errorVariableLocalScope @errorVariableTransient
+        @variableName @variableEvents @scope @terminateAll @terminateMultiInstance @endDate
+        @messageExpression @signalExpression
+        inputOutput inputParameter(name) outputParameter(name) list map entry(key) value(id name)
+        script(scriptFormat language resource) connector connectorId
+        in(source sourceExpression target variables local businessKey)
+        out(source sourceExpression target variables local)
+        executionListener(id event class expression delegateExpression type)
+        taskListener(id event class expression delegateExpression type)
+        field(name stringValue expression) string expression failedJobRetryTimeCycle
+        properties(*) formData(*) formProperty(*)""",
+    ZEEBE: """
+        taskDefinition(type retries) taskHeaders(*) properties(*) versionTag(value)
+        ioMapping input(source target) output(source target) script(expression resultVariable)
+        calledDecision(decisionId resultVariable bindingType versionTag)
+        calledElement(processId bindingType versionTag
+                      propagateAllParentVariables propagateAllChildVariables)
+        loopCharacteristics(inputCollection inputElement outputCollection outputElement)
+        userTask userTaskForm(id)
+        formDefinition(formId formKey externalReference bindingType versionTag)
+        assignmentDefinition(assignee candidateUsers candidateGroups)
+        taskSchedule(dueDate followUpDate) priorityDefinition(priority)
+        executionListeners executionListener(eventType type retries)
+        taskListeners taskListener(eventType type retries)
+        subscription(correlationKey) conditionalFilter(variableNames variableEvents) adHoc(*)""",
+    SPIFF: """
+        @scriptsOnInstances preScript postScript calledDecisionId variableName
+        serviceTaskOperator(id resultVariable) parameters parameter(id type value)
+        retry(retries backoff_base) messagePayload messageVariable payloadExpression
+        processVariableCorrelation propertyId expression
+        properties(*) taskMetadataValues(*) instructionsForEndUser""",
+}
+# They are for the modeler or the task list, or say where the other engine ends a transaction.
+_HARMLESS = {
+    CAMUNDA: """
+        @async @asyncBefore @asyncAfter @asyncLeave @exclusive @asyncLeaveExclusive @completeAsync
+        @noWaitStatesAsyncLeave @jobPriority @taskPriority @isEagerExecutionFetching
+        @historyTimeToLive @isStartableInTasklist @diagramRelationId @followUpDate @category @owner
+        @modelerTemplate @modelerTemplateVersion @modelerTemplateIcon @extensionId
+        @formRefBinding @formFieldValidation
+        @autoStoreVariables @sameDeployment @fallbackToDefaultTenant
+        @inheritBusinessKey @processInstanceName @processCategory
+        historyLevel localization(*) documentation includeInHistory""",
+    ZEEBE: "@modelerTemplate @modelerTemplateVersion @modelerTemplateIcon jobPriorityDefinition(*)",
+    SPIFF: """
+        @isOutputSynced @isMatchingCorrelation
+        unitTests(*) signalButtonLabel guestConfirmation category""",
+}
+# The case takes the same path without them, but whoever deploys should know.
+_WITHOUT_EFFECT = {
+    CAMUNDA: """
+        @candidateStarterUsers @candidateStarterGroups @businessKey @formHandlerClass
+        @calledElementTenantId @decisionRefTenantId @formRefVersion @storeResultVariableAsTransient
+        potentialStarter(*) customResource(*)""",
+    SPIFF: "allowGuest calledDecision(*)",
+}
+# They would change what a case does, so each is refused unless it is switched off.
+_UNLESS_FALSE = {
+    CAMUNDA: "@triggerable @useLocalScopeForResultVariable @doNotIncludeVariables @exclude"
+}
+_ADVICE: dict[str, tuple[str, Cause]] = {
+    "errorEventDefinition": ("Throw it in the handler.", "unsupported"),
+    "mapException": ("Throw a BusinessError in the handler.", "unsupported"),
+    "caseRef": ("CMMN cases cannot be called.", "unsupported"),
+    "variableMappingClass": ("Use in and out mappings.", "language"),
+    "variableMappingDelegateExpression": ("Use in and out mappings.", "language"),
+    "eventListener": ("Use execution listeners, or the engine's hooks.", "unsupported"),
+    "businessCalendarName": ("Give the process a calendar.", "unsupported"),
+}
+# Settings that are honoured only on some elements, or only with some values.
+_ONLY: dict[str, Callable[[Xml, str], bool]] = {
+    "skipExpression": lambda node, _: tag(node).endswith("Task"),
+    "calledElementType": lambda _, value: value == "key",
+    "type": lambda _, value: value not in ("dmn", "case"),
+    "resource": lambda node, _: tag(node) in ("scriptTask", "conditionExpression"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    table: object
+    attributes: frozenset[str]
+
+
+_KNOWN = {
+    (namespace + name, bool(at)): _Setting(table, frozenset(attributes.split()))
+    for table in (_HONOURED, _HARMLESS, _WITHOUT_EFFECT, _UNLESS_FALSE)
+    for namespace, names in table.items()
+    for at, name, attributes in re.findall(r"(@?)(\w+)(?:\(([^)]*)\))?", names)
+}
+_VENDORS = (CAMUNDA, ZEEBE, SPIFF)
+_DECLARATIONS = ("message", "signal", "error", "escalation")
+
+
+def check_settings(place: Place) -> None:
+    """Of a process, with all that is in it and all that its file declares."""
+    root = place.node.getroottree().getroot()
+    declared = root.iterchildren(*(BPMN + name for name in _DECLARATIONS))
+    for top in (place.node, *declared):
+        for node in top.iter(BPMN + "*"):
+            if tag(node) == "extensionElements":
+                for extension in node.iterchildren(*(f"{each}*" for each in _VENDORS)):
+                    _check_element(_owner(place, node), extension)
+            for name, value in _attributes(node):
+                if name.startswith(_VENDORS):
+                    _check_attribute(_owner(place, node), node, name, value)
+
+
+def _attributes(node: Xml) -> list[tuple[str, str]]:
+    """Those that are filled in."""
+    return [(str(name), text) for name, value in node.items() if (text := str(value).strip())]
+
+
+def _owner(place: Place, node: Xml) -> Place:
+    """The element that the modeler shows the setting on."""
+    while not node.get("id") or tag(node).endswith(("Definition", "Characteristics")):
+        if (parent := node.getparent()) is None:
+            break
+        node = parent
+    return replace(place, node=node)
+
+
+def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
+    name, setting = key.partition("}")[2], _KNOWN.get((key, True))
+    if setting is None or (setting.table is _UNLESS_FALSE and value.lower() != "false"):
+        _refuse(place, name, name)
+    elif name in _ONLY and not _ONLY[name](node, value):
+        _refuse(place, name, f"{name}={value!r:.60}")
+    elif setting.table is _WITHOUT_EFFECT:
+        place.note(f"The setting {name} has no effect.")
+
+
+def _check_element(place: Place, node: Xml) -> None:
+    name, setting = tag(node), _KNOWN.get((node.tag, False))
+    if setting is None:
+        _refuse(place, name, name)
+        return
+    if tag(place.node) == "dataObject" and name == "value" and not _is_in_process(place.node):
+        _refuse(place, name, "value, on a subprocess's data object,")
+    if setting.table is _WITHOUT_EFFECT:
+        place.note(f"The extension {name} has no effect.")
+    if "*" not in setting.attributes:
+        for attribute, value in _attributes(node):
+            is_own = not attribute.startswith("{") and value != "false"
+            if is_own and attribute not in setting.attributes | {"id"}:
+                _refuse(place, attribute, f"{attribute} of {name}")
+        for child in node.iterchildren(*(f"{each}*" for each in _VENDORS)):
+            _check_element(place, child)
+
+
+def _is_in_process(node: Xml) -> bool:
+    return next(node.iterancestors()).tag == BPMN + "process"
+
+
+def _refuse(place: Place, name: str, what: str) -> None:
+    advice, cause = _ADVICE.get(name, ("Remove it, if the process can do without.", "unsupported"))
+    place.refuse_unless_stored(f"The setting {what} is not supported. {advice}", cause)

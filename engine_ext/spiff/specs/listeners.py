@@ -1,0 +1,125 @@
+"""What a diagram runs beside an element, at a moment of its life.
+
+Each listener is a token of its own, so it waits, fails and is retried like any other. The element's
+token holds it and stands still meanwhile. Where the element cannot wait, as when it is cancelled,
+the listener is detached: the enclosing process or subprocess holds it.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from SpiffWorkflow.util.task import TaskState
+
+from engine_ext.core.model import Wait
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.mappings import Assignments, Constant, Value
+from engine_ext.spiff.specs.scopes import Scope
+from engine_ext.spiff.tokens import Failure, Token, Variables
+
+
+class Listener(Node):
+    is_listener = True
+    event: str  # as the diagram names it
+    following: "Listener | None" = None  # the next one of the same moment
+    # Camunda 8 keeps a start listener's variables in the element, and lets an end listener's out.
+    writes_to: Literal["element", "local", "outside"] = "element"
+
+    def attach(self, token: Token) -> None:
+        spawned = token.workflow.spawn(self, token)
+        spawned.internal_data["assignee"] = token.task_spec.assignee_of(token)
+
+    def detach(self, token: Token) -> None:
+        """It takes along the local variables, since they may be gone before it runs."""
+        scope, local, confined = token.parent, dict(token.data), False
+        while scope.state == TaskState.CANCELLED or not isinstance(scope.task_spec, Scope):
+            local, confined = scope.data | local, confined or scope.task_spec.keeps_writes
+            scope = scope.parent
+        spawned = self.run_in(scope)
+        spawned.keep(local)
+        spawned.internal_data.update(assignee=token.task_spec.assignee_of(token), confined=confined)
+
+    def run_in(self, scope: Token) -> Token:
+        spawned: Token = scope.workflow.spawn(self, scope)
+        spawned.internal_data.update(detached=True, confined=False)
+        return spawned
+
+    def with_built_ins(self, token: Token, scopes: list[Variables]) -> list[Variables]:
+        execution = self.execution_of(token) | {"eventName": self.event}
+        task = {
+            "assignee": token.internal_data.get("assignee"),
+            "eventName": self.event,
+            "name": self.element.name,
+            "taskDefinitionKey": self.element.id,
+        }
+        return [*scopes, {"execution": execution, "task": task}]
+
+    def absorb(self, token: Token, variables: Variables) -> Variables:
+        if "detached" in token.internal_data:
+            local = variables.keys() if token.internal_data["confined"] else token.data.keys()
+            outward = {name: value for name, value in variables.items() if name not in local}
+            token.keep({name: variables[name] for name in variables.keys() - outward.keys()})
+            return outward
+        if self.writes_to == "element":
+            return variables
+        if self.writes_to == "local" or token.parent.data:
+            token.parent.keep(variables)
+        if self.writes_to == "outside":
+            token.parent.pass_out(variables)
+        return {}
+
+    def _on_complete(self, token: Token) -> None:
+        self.record_writes(token)
+        workflow, holder = token.workflow, token.parent
+        if self.following:
+            following = workflow.spawn(self.following, holder)
+            following.internal_data = token.internal_data
+            following.keep(
+                {name: value for name, value in token.data.items() if name != "listener"}
+            )
+        elif "detached" in token.internal_data:
+            holder.task_spec.pass_on(holder, token)
+            return
+        else:
+            workflow.queue.append(holder)
+        token.cancel()
+
+
+class InlineListener(Listener):
+    """Runs in the step. Its `action` gives the variables to write."""
+
+    action: Callable[[Token], Variables]
+
+    def _run_hook(self, token: Token) -> bool:
+        token.write(token.storable(self.action(token)))
+        return True
+
+
+class TopicListener(Listener):
+    """Waits for a handler or a worker, which learns the occasion from the variable `listener`."""
+
+    wait_kind = "service"
+    topic: Value = Constant("")
+    fields = Assignments()
+
+    def begin(self, token: Token) -> bool:
+        engine, memory = token.workflow.script_engine, token.internal_data
+        topic = engine.demand(token, self.topic)
+        if not (isinstance(topic, str) and topic):
+            raise Failure(f"A listener's topic must be text, not {topic!r:.60}.")
+        memory["topic"] = topic
+        occasion: dict[str, Any] = engine.evaluate(token, self.fields)
+        occasion |= {"event": self.event, "assignee": memory.get("assignee")}
+        token.keep({"listener": occasion})
+        return True
+
+    def _run_hook(self, token: Token) -> None:
+        """No result tells Spiff that the work has started elsewhere."""
+
+    def wait(self, token: Token) -> Wait:
+        element, topic = self.element, token.internal_data["topic"]
+        name = f"{element.name} ({self.event} listener)"
+        return Wait(token.id, "service", element.id, topic, inputs=token.inputs, name=name)
+
+    def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
+        """A handler may well hand back all that it was given."""
+        super().receive(token, {k: v for k, v in variables.items() if k != "listener"}, choice)
