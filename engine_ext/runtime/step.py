@@ -114,6 +114,10 @@ class Step(StepHistory):
     def started_at(self) -> datetime:
         return from_micros(self.row.started_at)
 
+    @property
+    def case_id(self) -> int:
+        return self.row.id
+
     def attach(self, execution: Execution) -> None:
         self.execution = execution
         self.variables = execution.variables

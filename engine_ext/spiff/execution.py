@@ -91,6 +91,8 @@ class Execution:
             if incident := token.incident:
                 number, cause, _ = incident
                 waits.append(Wait(number, "incident", spec.element.id, cause, inputs=token.inputs))
+            elif spec.listeners and token._state & (TaskState.FUTURE | TaskState.COMPLETED):
+                continue  # it waits for a listener
             elif spec.wait_kind and (wait := spec.wait(token)):
                 waits.append(wait)
         waits.sort(key=_by_token)
@@ -108,6 +110,17 @@ class Execution:
         except Failure as failure:
             raise InvalidInput(str(failure)) from None
         found.ended_wait = token
+        self._workflow.do_engine_steps()
+
+    def has_listeners(self, token: int) -> bool:
+        found = self._workflow.tasks.get(token)
+        return bool(found and found.task_spec.listeners)
+
+    def reassign(self, token: int, assignee: str | None) -> None:
+        """Tells a person's task, and so its listeners, who holds it now."""
+        found = self._waiting(token)
+        self._workflow.renew_allowance()
+        found.task_spec.reassign(found, assignee)
         self._workflow.do_engine_steps()
 
     def throw_error(self, token: int, code: str, variables: Mapping[str, Any]) -> bool:

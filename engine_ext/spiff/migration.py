@@ -69,7 +69,10 @@ def _place(
             raise Conflict(f"The event {old.name!r} cannot become {name!r}.")
         return spec if fits else None
     where = f"The case is at {old.element.id!r}"
-    if isinstance(old, Undo) or isinstance(holder, Undo):
+    if old.is_listener:
+        if spec is None or spec.wait_kind != old.wait_kind:
+            raise Conflict(f"{where}, in a listener that the target version does not have.")
+    elif isinstance(old, Undo) or isinstance(holder, Undo):
         spec = _place_undoing(token, spec, holder)
     elif isinstance(holder, Loop):
         spec = holder.activity

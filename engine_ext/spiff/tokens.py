@@ -83,8 +83,11 @@ class Token(Task):
         """Variables are looked up in the enclosing scopes, never copied from them."""
 
     def cancel(self) -> None:
+        state = self._state
         self._set_state(TaskState.CANCELLED)
         self.workflow._remove_task(self.id)
+        if self.task_spec.listeners:
+            self.task_spec.interrupted(self, state)
 
     def move_into(self, parent: "Token") -> None:
         del self.parent.held[self.id]
@@ -107,6 +110,8 @@ class Token(Task):
     @property
     def variables(self) -> Mapping[str, Any]:
         scopes = self.scopes()
+        if self.task_spec.reads_built_ins:
+            scopes = self.task_spec.with_built_ins(self, scopes)
         return scopes[0] if len(scopes) == 1 else ChainMap(*scopes)
 
     @property

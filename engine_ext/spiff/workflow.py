@@ -40,6 +40,7 @@ class Host(Protocol):
 
     now: datetime
     key: str | None  # the case's
+    by: str | None  # who acts
     clocks: ClockRules | None  # its calendar and deadlines
 
     def record(
@@ -58,6 +59,9 @@ class Host(Protocol):
 
     @property
     def started_at(self) -> datetime: ...
+
+    @property
+    def case_id(self) -> int: ...
 
     def edited(self, action: str, variables: Variables) -> None:
         """Takes a change of variables that no element made."""

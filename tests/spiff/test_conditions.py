@@ -127,7 +127,9 @@ def test_a_checkpoint_fires_a_condition_in_a_called_process():
 
 @pytest.mark.parametrize("engine", ["", CAMUNDA_7, CAMUNDA_8])
 def test_what_a_called_process_writes_counts_when_it_returns(engine):
-    parts = node("callActivity", "call", calledElement="child"), catch("c", when("x")), users("z")
+    out = '<extensionElements><camunda:out variables="all"/></extensionElements>'
+    call = node("callActivity", "call", out * (engine == CAMUNDA_7), calledElement="child")
+    parts = call, catch("c", when("x")), users("z")
     called = node("process", "child", users("a b"), paths("a b"))
     case = run(*parts, engine, paths("s call", "s c z"), beside=called)
     assert [case.do("a", x=True).open, case.do("b").open] == [["b", "c"], ["z"]]

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.extensions import check_extensions
+from engine_ext.spiff.parser.listeners import read_flow_listeners
 from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, text
 from engine_ext.spiff.specs.base import Node, Route
 from engine_ext.spiff.specs.events import IntermediateCatch, ReceiveTask
@@ -24,7 +24,7 @@ def connect(place: Place, flow: Flow, source: Node, target: Node, is_default: bo
             place.note("BPMN ignores a condition on this flow.")
         else:
             condition = place.formal(written)
-    check_extensions(place)
+    read_flow_listeners(place, flow.id, source)
     if target.on_boundary or target.element.type == "startEvent":
         place.refuse("A flow cannot lead to a start event or a boundary event.")
     if source.element.type == "endEvent":

@@ -12,11 +12,14 @@ from engine_ext.core.errors import InvalidModel, Problem
 from engine_ext.core.forms import Form
 from engine_ext.core.model import Flow
 from engine_ext.spiff.parser import activities, compensation, flows, nodes
+from engine_ext.spiff.parser.calls import CallParser
 from engine_ext.spiff.parser.captions import read_captions
 from engine_ext.spiff.parser.context import ParseContext, Place
 from engine_ext.spiff.parser.documents import Process
 from engine_ext.spiff.parser.events import CatchParser, ThrowParser
-from engine_ext.spiff.parser.extensions import check_extensions, read_properties
+from engine_ext.spiff.parser.extensions import read_properties
+from engine_ext.spiff.parser.listeners import read_process_listeners
+from engine_ext.spiff.parser.settings import check_settings
 from engine_ext.spiff.parser.xml import BPMN, Xml, flag, label, tag
 from engine_ext.spiff.specs import events, gateways, scopes, tasks
 from engine_ext.spiff.specs.base import Node, Route
@@ -35,7 +38,7 @@ _CLASSES: dict[str, tuple[type[nodes.ElementParser], type[Node]]] = {
     "receiveTask": (CatchParser, events.ReceiveTask),
     "subProcess": (activities.SubprocessParser, scopes.Subprocess),
     "transaction": (activities.SubprocessParser, scopes.Subprocess),
-    "callActivity": (activities.CallParser, scopes.CallActivity),
+    "callActivity": (CallParser, scopes.Scope),
     "exclusiveGateway": (nodes.ExclusiveGatewayParser, gateways.ExclusiveGateway),
     "parallelGateway": (nodes.ElementParser, gateways.ParallelGateway),
     "inclusiveGateway": (nodes.ElementParser, gateways.InclusiveGateway),
@@ -309,13 +312,14 @@ def parse_processes(context: ParseContext, main: Process) -> scopes.ProcessSpec:
                 root = process.node.getroottree().getroot()
                 parsers[process.file] = FileParser(context, root, process.file)
             parser = ScopeParser(parsers[process.file], process.node, process.id, process.id)
-            check_extensions(parser.place(process.node))
+            check_settings(parser.place(process.node))
             if process is not main and _sets_clocks(process) - _sets_clocks(main):
                 parser.place(process.node).note(
                     "It sets a calendar or deadline, but while it is called, only those of "
                     f"{main.id!r} hold. Set it there."
                 )
             specs[process.id] = parser.get_spec()
+            read_process_listeners(parser.place(process.node), specs[process.id])
         return specs[process.id]
 
     spec = spec_of(main)

@@ -13,9 +13,10 @@ from SpiffWorkflow.util.task import TaskState
 from engine_ext.core import values
 from engine_ext.core.model import Element
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.calls import CallActivity, CallFrame
 from engine_ext.spiff.specs.events import Throw, clear_scope
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
-from engine_ext.spiff.specs.scopes import SNAPSHOT, CallActivity, EventSubprocess
+from engine_ext.spiff.specs.scopes import SNAPSHOT, EventSubprocess
 from engine_ext.spiff.tokens import Token, Variables
 
 # In a token's memory, each as a list of completions with the earliest first.
@@ -54,7 +55,8 @@ class Undo(Node):
 
     def remember(self, token: Token) -> None:
         """Its activity has completed."""
-        is_call = isinstance(self.owner, CallActivity)  # compensation stops at a called process
+        # Compensation stops at a called process.
+        is_call = isinstance(self.owner, CallActivity | CallFrame)
         inner = [] if is_call else token.internal_data.get(COMPLETED, [])
         if self.handler or inner:
             done = Completion(token.workflow.issue(), self.owner.name, _snapshot(token), inner)

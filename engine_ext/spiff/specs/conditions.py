@@ -163,9 +163,9 @@ def _viewer(token: Token) -> Token:
 
 def _is_completing(writer: Token | None) -> bool:
     """Its completion is recorded before anything reacts to what it wrote."""
-    return bool(
-        writer and writer._state == TaskState.COMPLETED and writer.id in writer.workflow.tasks
-    )
+    if writer is None or "recorded" in writer.internal_data:
+        return False
+    return bool(writer._state == TaskState.COMPLETED and writer.id in writer.workflow.tasks)
 
 
 def _is_within(token: Token | None, scope: Variables) -> bool:

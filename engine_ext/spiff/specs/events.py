@@ -25,6 +25,7 @@ from engine_ext.core.events import Kind
 from engine_ext.core.model import Wait, WaitKind
 from engine_ext.core.text import MAX_NAME
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.calls import hand_back_on_the_way
 from engine_ext.spiff.specs.conditions import HELD_TRUE, Condition
 from engine_ext.spiff.specs.correlation import Correlation, as_key
 from engine_ext.spiff.specs.mappings import Value
@@ -131,6 +132,8 @@ class Catch(Event):
             self.event_definition.follow(token, changed)
 
     def catch(self, token: Token, event: BpmnEvent) -> None:
+        if isinstance(event.event_definition, CodeEventDefinition):
+            hand_back_on_the_way(event, token)
         self.receive(token, event.payload, None)
         if self.code_variable:
             token.write({self.code_variable: event.event_definition.code})
@@ -204,7 +207,7 @@ class Start(Catch, spiff.StartEvent):
         token.move_into(token.workflow.spawn(self.opens, scope))
 
     def _on_complete(self, token: Token) -> None:
-        if not token.parent.incident:  # else its event subprocess calls again, once it can begin
+        if token.parent._state == TaskState.STARTED:  # else its event subprocess calls again
             super()._on_complete(token)
 
 

@@ -47,7 +47,8 @@ class Scope(Node):
 
     def pass_on(self, scope: Token, done: Token) -> None:
         """Moves a completed token along its flows, and closes the scope if it was the last."""
-        routes = done.task_spec.choose(done)
+        spec = done.task_spec
+        routes = spec.routes_told(done) if spec.listeners else spec.choose(done)
         scope.workflow._remove_task(done.id)
         for route in routes:
             route.target.arrive(scope, route.flow)
@@ -58,7 +59,11 @@ class Scope(Node):
         if not routes and all(token.listening for token in scope.held.values()):
             for listener in scope.children:
                 listener.cancel()
-            self.close(scope)
+            if (ending := self.content.start.listeners) and "ending" not in scope.internal_data:
+                scope.internal_data["ending"] = True
+                ending["process"].run_in(scope)
+            else:
+                self.close(scope)
 
     def close(self, scope: Token) -> None:
         scope.workflow.finish(scope)
@@ -85,13 +90,6 @@ class Subprocess(Scope, spiff.SubWorkflowTask):
             scope.internal_data[SNAPSHOT] = scope.data_text
         super().close(scope)
 
-    def absorb(self, token: Token, variables: Variables) -> Variables:
-        if not self.input_mappings:
-            return variables
-        local = {path[0] for path, _ in self.input_mappings.targets}
-        token.keep({name: value for name, value in variables.items() if name in local})
-        return {name: value for name, value in variables.items() if name not in local}
-
 
 class EventSubprocess(Subprocess):
     def begin(self, token: Token) -> bool:
@@ -99,17 +97,3 @@ class EventSubprocess(Subprocess):
         token.workflow.queue.extend(token.children)
         self.open(token, [])
         return False
-
-
-class CallActivity(Scope, spiff.CallActivity):
-    """The called process writes to a scope of its own, and reads the caller's unless sealed."""
-
-    event_kind = "event"
-    keeps_writes = True
-    returns_all = True
-
-    def deliver_outputs(self, token: Token) -> None:
-        if self.returns_all and "returned" not in token.internal_data:
-            token.export(token.data)
-            token.internal_data["returned"] = True
-        super().deliver_outputs(token)
