@@ -260,10 +260,8 @@ class Throw(Event):
         while item is not root and not item.task_spec.item_rule:
             item = item.parent
         if self.terminates == "case":
-            for each in root.children:
-                each.cancel()
-            root.task_spec.close(root)
-        elif self.terminates == "items" and item is not root:
+            token.move_into(root)
+        if self.terminates == "items" and item is not root:
             for each in item.parent.children:
                 each.cancel()
             token.workflow.finish(item.parent)
