@@ -10,7 +10,7 @@ from benchmarks.common import table
 from benchmarks.plain_spiff import Attached, PlainSpiff
 from benchmarks.steps_speed import DIAGRAM, ensemble
 
-CASES = 300
+CASES = 400
 TURN = 20  # calls
 
 

@@ -24,11 +24,10 @@ class Drawing(Struct):
 
 def matching(outline: Outline, versions: Mapping[str, Definition]) -> list[str]:
     """The labels of the versions with these elements and flows. Texts settle a tie."""
-    likeness = {
-        label: _likeness(outline, definition)
-        for label, definition in versions.items()
-        if _has_shape(outline, definition)
-    }
+    shaped = [label for label in versions if _has_shape(outline, versions[label])]
+    if len(shaped) < 2:
+        return shaped
+    likeness = {label: _likeness(outline, versions[label]) for label in shaped}
     return [label for label in likeness if likeness[label] == max(likeness.values())]
 
 

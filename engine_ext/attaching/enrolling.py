@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.attaching.diagrams import matching
 from engine_ext.core.clock import from_micros
@@ -70,12 +71,12 @@ class Enrolment:
         with self._db.transaction(queue=key):
             self._db.lock(f"attaching:{process}:{key}")
             cases = self._attached.with_key(process, key)
-            if not _own(cases, progress):
-                span = {key: (progress.began, progress.ended or None)}
-                if progress.steps and self._erased.among(process, span):
-                    return None
-                self._enrol(address, progress, cases, *introduction())
-            return _own(self._attached.with_key(process, key), progress)
+            if case := _own(cases, progress):
+                return case
+            span = {key: (progress.began, progress.ended or None)}
+            if progress.steps and self._erased.among(process, span):
+                return None
+            return self._enrol(address, progress, cases, *introduction())
 
     def _enrol(
         self,
@@ -84,7 +85,7 @@ class Enrolment:
         cases: list[KnownCase],
         outline: Outline,
         variables: dict[str, Any],
-    ) -> None:
+    ) -> KnownCase:
         process, key = address.process, address.key
         latest = max(cases, key=lambda case: case.key_use, default=None)
         if latest and latest.origin == "engine":
@@ -98,27 +99,32 @@ class Enrolment:
                 [latest] = self._attached.with_key(process, key)
         if latest and _continues(latest, progress):
             version = self._version(address, fitting, latest.version)
-            case_id, row = latest.id, latest.attached
             self._adopt(latest, process, version)
+            case, after = replace(latest, version=version), self._log.last_position_of(latest.id)
         else:
-            version, row = self._version(address, fitting, None), None
+            version = self._version(address, fitting, None)
             key_use = latest.key_use + 1 if latest else 0
             case_id = self._begin(address, version, variables, progress.began, key_use)
+            case, after = KnownCase(case_id, "posted", "running", version, key_use), 0
         diagram = None if version in fitting else self._keep(process, outline)
-        if row:
-            self._attached.hand_over(case_id, progress.workflow, diagram)
+        if case.attached:
+            self._attached.hand_over(case.id, progress.workflow, diagram)
+            case.attached = replace(case.attached, workflow=progress.workflow, diagram=diagram)
         else:
-            source, after = secrets.token_hex(4), self._log.last_position_of(case_id)
-            self._attached.add(AttachedRow(case_id, progress.workflow, source, diagram, after))
+            source = secrets.token_hex(4)
+            case.attached = AttachedRow(case.id, progress.workflow, source, diagram, after)
+            self._attached.add(case.attached)
+        return case
 
     def _deployed(self, process: str) -> dict[str, Definition]:
         """In the order in which they are taken to be meant: the active one, then the newest."""
         versions = sorted(self._versions.list(process), key=lambda version: version.active)[::-1]
-        return {each.label: self._versions.definition(process, each.label) for each in versions}
+        labels, stamp = (each.label for each in versions), self._processes.settings(process).stamp
+        return {label: self._versions.definition(process, label, stamp) for label in labels}
 
     def _may_route(self, process: str, progress: Progress, deployed: dict[str, Definition]) -> bool:
         """A workflow that is built can still take a version that is a mere label, not a diagram."""
-        if progress.ending or any(each.kind == "task" for each in progress.completions(0)):
+        if progress.ending or _has_done_work(progress):
             return False
         files = [list(deployed[label].files.values()) for label in self._router.sharing(process)]
         return not deployed or (bool(files) and all(each == files[0] for each in files))
@@ -180,5 +186,8 @@ def _continues(case: KnownCase, progress: Progress) -> bool:
     """Whether a workflow that is new to us is this case, rather than a later one with its key."""
     if case.attached:  # a start that is tried again, unless people have worked on the first
         return not case.attached.has_manual_steps
-    is_open = case.status == "running"
-    return is_open or any(each.kind == "task" for each in progress.completions(0))
+    return case.status == "running" or _has_done_work(progress)
+
+
+def _has_done_work(progress: Progress) -> bool:
+    return any(each.kind == "task" for each in progress.completions(0))

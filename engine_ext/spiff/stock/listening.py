@@ -46,18 +46,19 @@ def _connect(process: Spec) -> None:
     with _connecting:
         if process.start.completed_event.is_connected(_on_completed):
             return
-        specs = process.task_specs
-        for spec in specs.values():
+        loops = []
+        for spec in process.task_specs.values():
             spec.completed_event.connect(_on_completed)
             spec.cancelled_event.connect(_on_cancelled)
-            if tag_of(spec) in CONTAINERS:
+            if (tag := tag_of(spec)) in CONTAINERS:
                 spec.update_event.connect(_on_entering)
-        for spec in specs.values():
-            if tag_of(spec) == LOOP:
-                # Before the loop's own listener, which tests whether to go on.
-                event = specs[spec.task_spec].completed_event
-                *others, ours = event.hard_subscribers
-                event.hard_subscribers = [ours, *others]
+            elif tag == LOOP:
+                loops.append(spec)
+        for loop in loops:
+            # Before the loop's own listener, which tests whether to go on.
+            event = process.task_specs[loop.task_spec].completed_event
+            *others, ours = event.hard_subscribers
+            event.hard_subscribers = [ours, *others]
 
 
 # A listener that returned anything would silence those after it.
