@@ -35,6 +35,7 @@ _SELECT = f"""SELECT {CASE_COLUMNS}, (SELECT stamp FROM processes WHERE processe
 _BY_ID = f"{_SELECT} WHERE id = ?"
 _LOCK = f"{_BY_ID} FOR UPDATE"
 _WAITS = f"SELECT {WAIT_COLUMNS} FROM waits WHERE case_id = ?"
+_ORIGIN = CaseRow.__struct_fields__.index("origin")
 
 
 class _ThreadState(threading.local):
@@ -160,8 +161,8 @@ class CaseStore:
     def _load(self, sql: str, case_id: int, by: str | None) -> Step:
         if not (row := self._db.row(sql, (case_id,))):
             raise no_such_case(case_id)
-        waits = {wait[0]: WaitRow(*wait) for wait in self._db.rows(_WAITS, (case_id,))}
-        return self._step(row, waits, by)
+        found = self._db.rows(_WAITS, (case_id,)) if row[_ORIGIN] == "engine" else ()
+        return self._step(row, {wait[0]: WaitRow(*wait) for wait in found}, by)
 
     def _step(self, found: Sequence[Any], waits: dict[int, WaitRow], by: str | None) -> Step:
         row = CaseRow(*found[:-1])

@@ -177,6 +177,9 @@ def _matching(process: str | None) -> list[Case]:
 
 def _places(case: Case) -> list[str]:
     """Where it stands: at its tasks, or else at what it waits for."""
+    if not case.ended_at and (drawing := engine.attachments.drawing(case)):
+        places = (drawing.elements.get(wait.element) for wait in drawing.waits)
+        return [element.name for element in places if element]
     if case.tasks or case.damage or not (case.waits and case.version):
         return list(dict.fromkeys(task.name for task in case.tasks))
     names = layout.step_names(engine.versions.definition(case.process, case.version))
