@@ -14,6 +14,7 @@ from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, EngineError, Unavailable
 from engine_ext.core.model import Trigger
 from engine_ext.db import Database
+from engine_ext.history.log import ACTOR
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.hooks import Command, Enqueue, SetVariables
@@ -29,14 +30,13 @@ from engine_ext.work.leases import Retries
 
 Handler = Callable[[Alarm, Case], object]
 
-ACTOR = "adaptation"
 _ACT = "adapt"
 _DELIVER = "adaptation_handler"
 
 
 def commands_for(actions: Actions, now: datetime) -> list[Command]:
     """Variables are set within the step, to steer its next gateway. The rest follows as jobs."""
-    commands: list[Command] = [SetVariables(actions.variables)] if actions.variables else []
+    commands: list[Command] = [SetVariables(actions.variables, ACTOR)] if actions.variables else []
     if replace(actions, variables={}, handler=None) != Actions():
         commands.append(Enqueue(_ACT))
     if actions.handler:

@@ -14,8 +14,9 @@ from engine_ext.adaptation.savings import AlarmCount
 from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.db import Database, placeholders
 from engine_ext.history.eraser import Erasing
-from engine_ext.history.log import History
-from engine_ext.prediction.live.scoring import Risk
+from engine_ext.history.log import CaseSummary, History
+from engine_ext.prediction.live.present import PresentRisks
+from engine_ext.prediction.live.risks import Risk
 from engine_ext.prediction.policies import Costs
 from engine_ext.work.leases import idempotency_key
 
@@ -28,7 +29,13 @@ Status = Literal[
     "too_late",  # its variables were set when they could no longer change the path
     "adapted",
 ]
+Cause = Literal[
+    "checkpoint",  # the policy fired in a step
+    "clock",  # it fired between steps: the risk had risen, or the case had just been scored
+    "timer",  # the deadline was near
+]
 
+_EXISTS = "SELECT 1 FROM alarms WHERE case_id = ?"
 _PERIODS = 64
 _HOUR = 3_600_000_000  # as stored. The totals of erased cases tell time no finer.
 # Alarms in the columns of `erased_alarms`. It takes the present time: an overdue case has violated.
@@ -42,11 +49,12 @@ _AS_TOTALS = f"""SELECT process, raised_at / {_HOUR} AS hour, status, untreated_
 class Grounds(Struct, kw_only=True):
     """What was known and wanted when an alarm was raised. It never changes."""
 
-    cause: Literal["checkpoint", "timer"]
+    cause: Cause
     reason: str
-    risk: Risk | None  # None if the timer found a case that had no score yet
+    risk: Risk | None  # None if the timer found a case that the model cannot score
     actions: Actions
     nonce: int = 0  # part of the idempotency key
+    reasons: list[str] = []  # the model's, which `reason` ends with
 
 
 GROUNDS = FormatWithActions("alarm", Grounds)
@@ -69,6 +77,8 @@ class Alarm(Grounds):
     problem: str | None  # why an action could not be carried out
     penalty: float  # these two as they were when it was raised
     cost: float
+    cancelled: bool  # its case was; then `violated` says only whether it had violated by that time
+    risk_now: Risk | None = None  # while it waits for an answer; `risk` is from when it was raised
 
     @property
     def idempotency_key(self) -> str:
@@ -81,9 +91,13 @@ class AlarmStore:
     _db: Database
     _clock: Clock
     _log: History
+    _present: PresentRisks
 
     def exists(self, case_id: int) -> bool:
-        return self._db.row("SELECT 1 FROM alarms WHERE case_id = ?", (case_id,)) is not None
+        return self._db.row(_EXISTS, (case_id,)) is not None
+
+    def is_waiting(self, case_id: int) -> bool:
+        return bool(self._db.row(f"{_EXISTS} AND status = 'waiting'", (case_id,)))
 
     def find(self, case_id: int) -> Alarm | None:
         found = self.select("case_id = ?", [case_id])
@@ -98,7 +112,14 @@ class AlarmStore:
             params,
         )
         cases = self._log.summaries([row[0] for row in rows])
-        return [_alarm(cases[row[0]].key, row) for row in rows if row[0] in cases]
+        alarms = [_alarm(cases[row[0]], row) for row in rows if row[0] in cases]
+        waiting = [each for each in alarms if each.status == "waiting"]
+        for process in {each.process for each in waiting}:
+            own = {each.case_id: each for each in waiting if each.process == process}
+            still_open = [case_id for case_id in own if cases[case_id].ended_at is None]
+            for case_id, risk in self._present.of(process, still_open).items():
+                own[case_id].risk_now = risk
+        return alarms
 
     def among(self, process: str, first: int, last: int) -> list[Alarm]:
         """Those of a range of cases, unless they were only observed."""
@@ -188,12 +209,12 @@ class AlarmStore:
         return [AlarmCount(*key[:-1], count, key[-1]) for key, count in counts.items()]
 
 
-def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
+def _alarm(case: CaseSummary, row: Sequence[Any]) -> Alarm:
     case_id, process, status, raised_at, model, text, deadline, violated, *answer = row
     decided_at, decided_by, delivered_at, problem, penalty, cost = answer
     return Alarm(
         case_id,
-        key,
+        case.key,
         process,
         status,
         from_micros(raised_at),
@@ -206,5 +227,6 @@ def _alarm(key: str | None, row: Sequence[Any]) -> Alarm:
         problem,
         penalty,
         cost,
+        case.status == "cancelled",
         **asdict(GROUNDS.loads(text)),
     )

@@ -6,6 +6,7 @@ from engine_ext.adaptation.alarms import AlarmStore
 from engine_ext.adaptation.plan import Actions
 from engine_ext.adaptation.steering import is_too_late
 from engine_ext.core.errors import Conflict, InvalidInput
+from engine_ext.history.log import ACTOR
 from engine_ext.runtime.attached_cases import AttachedCases
 from engine_ext.runtime.hooks import CaseView, Command, Hooks, SetVariables
 from engine_ext.runtime.records import CaseRow
@@ -63,7 +64,7 @@ class AttachedAdaptations:
         if alarm is None or alarm.status not in ("adapted", "too_late"):
             return []
         lost = changes(alarm.actions.variables, case.variables)
-        return [SetVariables(lost)] if lost else []
+        return [SetVariables(lost, ACTOR)] if lost else []
 
     def _obstacle(self, process: str, actions: Actions, name: str) -> str | None:
         if not (value := getattr(actions, name)):

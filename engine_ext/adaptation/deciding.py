@@ -1,17 +1,18 @@
 """Raises a case's one alarm, and decides what follows from it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import commands_for
-from engine_ext.adaptation.alarms import GROUNDS, Grounds, Status
+from engine_ext.adaptation.alarms import GROUNDS, Cause, Grounds, Status
 from engine_ext.adaptation.plan import FormatWithActions, Plan
 from engine_ext.core.clock import to_micros
-from engine_ext.core.events import Event
-from engine_ext.prediction.model import Prediction
-from engine_ext.prediction.policies import Costs, Never, Policy
+from engine_ext.core.durations import format_duration
+from engine_ext.core.text import percent
+from engine_ext.prediction.live.risks import Risk
+from engine_ext.prediction.policies import Costs, Never, Policy, Threshold
 from engine_ext.runtime.hooks import Command, Enqueue, Note, Record
 from engine_ext.work.leases import new_nonce
 
@@ -41,14 +42,48 @@ class TunedPlan(Struct, frozen=True):
         can_pay = costs.adaptation < costs.penalty * costs.effectiveness[1]
         return self.plan.timer and can_pay and not isinstance(self.policy, Never)
 
-    def fires(self, event: Event, prediction: Prediction) -> bool:
-        if marked := self.plan.checkpoints:
-            is_checkpoint = event.element in marked or event.activity in marked
-            prediction = replace(prediction, open=is_checkpoint and prediction.outcome is None)
-        return self.policy is not None and prediction.alarms(self.policy)
+    @property
+    def clock_policy(self) -> Policy | None:
+        """The policy between steps.
+
+        A threshold is tuned on checkpoints. In silence every case's risk rises towards its
+        deadline, so there it must also be high enough for a late adaptation to pay.
+        """
+        policy, costs = self.policy, self.costs
+        if not isinstance(policy, Threshold) or self.plan.threshold is not None:
+            return policy
+        if costs.adaptation >= (saved := costs.penalty * costs.effectiveness[1]):
+            return None
+        return Threshold(max(policy.probability, costs.adaptation / saved))
+
+    def fires(self, risk: Risk) -> bool:
+        if self.policy is None or risk.outcome is not None:
+            return False
+        return bool(self.policy.fires(risk.checkpoint, risk.probability, risk.votes))
 
 
 ADAPTATION = FormatWithActions("adaptation", TunedPlan)
+
+
+def grounds_for(
+    adaptation: TunedPlan,
+    cause: Cause,
+    risk: Risk | None,
+    reasons: list[str],
+    time_left: timedelta | None = None,
+) -> Grounds:
+    if risk is None or cause == "timer":
+        left = format_duration(time_left or timedelta(0))
+        opening = f"The case sits still, with {left} to its deadline."
+    else:
+        policy = adaptation.policy if cause == "checkpoint" else adaptation.clock_policy
+        opening = (
+            f"The risk is {percent(risk.probability)} after {risk.activity}. "
+            f"The policy is: {policy}."
+        )
+    reason = " ".join([opening, *(f"{each}." for each in reasons)])
+    actions = adaptation.plan.actions
+    return Grounds(cause=cause, reason=reason, risk=risk, actions=actions, reasons=reasons)
 
 
 def raise_alarm(
@@ -87,5 +122,5 @@ def raise_alarm(
     if status in ("adapted", "too_late"):
         commands += commands_for(grounds.actions, now)
     elif status == "waiting" and deadline:
-        commands.append(Enqueue(EXPIRE, due=deadline))
+        commands.append(Enqueue(EXPIRE, due=deadline, key=f"{EXPIRE}:{case_id}"))
     return commands

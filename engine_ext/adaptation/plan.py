@@ -23,6 +23,7 @@ Mode = Literal["observe", "ask", "automatic"]
 
 PREFIX = "adaptation."
 MAX_UNTREATED = 0.9
+MAX_PRIORITY = 10**6
 _LARGEST_AMOUNT = 10**15
 _LONGEST_LEAD = timedelta(days=36_500)
 
@@ -144,7 +145,7 @@ def _check(plan: Plan) -> None:
         raise InvalidInput(
             f"The untreated share must be from 0 to {MAX_UNTREATED}, not {plan.untreated}."
         )
-    if plan.priority is not None and not 0 < plan.priority <= 10**6:
+    if plan.priority is not None and not 0 < plan.priority <= MAX_PRIORITY:
         raise InvalidInput(f"The priority must be from 1 to a million, not {plan.priority}.")
     if plan.lead is not None and not timedelta(0) < plan.lead <= _LONGEST_LEAD:
         raise InvalidInput("The timer's lead must be more than 0 and at most a hundred years.")

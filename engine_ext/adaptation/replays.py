@@ -10,7 +10,6 @@ from statistics import median_high
 
 from msgspec import Struct
 
-from engine_ext.adaptation.actions import ACTOR
 from engine_ext.adaptation.alarms import Alarm, AlarmStore
 from engine_ext.adaptation.office import OfficeCase, OfficeTally, Treatment, tally
 from engine_ext.adaptation.plan import Actions
@@ -21,7 +20,7 @@ from engine_ext.core.stored import Format
 from engine_ext.db import Database
 from engine_ext.history.eraser import Erasing
 from engine_ext.history.erasure import Erasure
-from engine_ext.history.log import History
+from engine_ext.history.log import ACTOR, History
 from engine_ext.prediction.live.registry import Registry
 from engine_ext.prediction.live.targets import OutcomeTracker
 from engine_ext.runtime.calendars import Calendars

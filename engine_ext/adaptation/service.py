@@ -1,37 +1,43 @@
 """Plugs adaptation into the runtime: `engine.adaptations`."""
 
-import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
-from itertools import filterfalse
 from typing import Any, TypeVar, get_args
 
 from msgspec.structs import replace
 
 from engine_ext.adaptation.actions import ActionRunner, Handler, commands_for
-from engine_ext.adaptation.alarms import Alarm, AlarmStore, Grounds, Status
+from engine_ext.adaptation.alarms import Alarm, AlarmStore, Status
 from engine_ext.adaptation.attached import AttachedAdaptations
-from engine_ext.adaptation.deciding import ADAPTATION, EXPIRE, NOTES, TunedPlan, raise_alarm
-from engine_ext.adaptation.plan import Plan, make_plan, plan_in
+from engine_ext.adaptation.checkpoints import Checkpoints
+from engine_ext.adaptation.clock_alarms import ClockAlarms
+from engine_ext.adaptation.deciding import (
+    ADAPTATION,
+    EXPIRE,
+    NOTES,
+    TunedPlan,
+    grounds_for,
+    raise_alarm,
+)
+from engine_ext.adaptation.plans import Offer, Plans
 from engine_ext.adaptation.replays import OfficeReplays
 from engine_ext.adaptation.savings import Savings, estimate, for_the_office
 from engine_ext.adaptation.steering import is_too_late, is_too_late_for
-from engine_ext.adaptation.timers import DeadlineTimers
 from engine_ext.core.clock import DAY, Clock, to_micros
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Event, Trace
-from engine_ext.core.model import Element
-from engine_ext.core.text import check_name, one_of, percent
+from engine_ext.core.text import check_name, one_of
 from engine_ext.db import Database
 from engine_ext.db.queries import page_size, where
 from engine_ext.history.log import History
+from engine_ext.prediction.live.backlog import Backlog
+from engine_ext.prediction.live.forecasts import Forecasts
 from engine_ext.prediction.live.registry import LoadedModel, Registry
-from engine_ext.prediction.live.scoring import Scoring, risk_of
+from engine_ext.prediction.live.risks import Risk, reasons_for
+from engine_ext.prediction.live.scoring import Scoring
 from engine_ext.prediction.live.tracking import Tracking
 from engine_ext.prediction.live.training_jobs import TrainingJobs
-from engine_ext.prediction.model import Model, Prediction
 from engine_ext.prediction.policies import Costs
 from engine_ext.prediction.training.settings import Settings
 from engine_ext.runtime.case_store import CaseStore
@@ -41,7 +47,6 @@ from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id
 from engine_ext.runtime.step import Step
 from engine_ext.runtime.versions import Versions
-from engine_ext.spiff import Definition
 from engine_ext.work.audit import Audit
 from engine_ext.work.jobs import Job, Jobs
 from engine_ext.work.leases import Retries
@@ -62,6 +67,8 @@ class Adaptations:
     _audit: Audit
     _registry: Registry
     _scoring: Scoring
+    _backlog: Backlog
+    _forecasts: Forecasts
     _tracking: Tracking
     _training: TrainingJobs
     _alarms: AlarmStore
@@ -70,47 +77,58 @@ class Adaptations:
     _attached: AttachedAdaptations
 
     def __post_init__(self) -> None:
-        self._timers = DeadlineTimers(
+        db, processes, versions = self._db, self._processes, self._versions
+        self._plans = Plans(
+            db, processes, versions, self._log, self._audit, self._registry, self._attached
+        )
+        self._checkpoints = Checkpoints(processes, versions)
+        by_the_clock = ClockAlarms(
+            db,
             self._clock,
-            self._processes,
+            processes,
             self._store,
             self._log,
             self._jobs,
             self._registry,
-            self._scoring,
+            self._forecasts,
+            self._checkpoints,
             self._alarms,
             self._attached,
         )
+        self._plans.on_change(by_the_clock.set_all)
+        self._backlog.on_scored(by_the_clock.set_for)
         self._scoring.on_score(self._on_score)
-        self._tracking.on_events(self._timers.follow)
+        self._tracking.on_events(by_the_clock.follow)
         self._tracking.on_events(self._follow)
         self._tracking.weigh_cases(self._alarms.weights)
-        self._registry.on_switch(self._retune)
         self._training.before_training(self._with_costs)
         self._jobs.register(EXPIRE, self._expire)
-        self._versions.before_deployment(_check_diagram)
-        self._versions.on_activation(self._adopt)
 
     def configure(self, process: str, *, by: str | None = None, **settings: Any) -> TunedPlan:
         """Replaces the process's plan. `settings` are the fields of `Plan`."""
-        plan = make_plan(settings)
-        self._processes.get(process)
-        if plan.migrate is not None:
-            self._versions.get(process, plan.migrate)
-        if plan.checkpoints and (elements := self._versions.elements(process)):
-            # Other systems' activities are known only from the log.
-            posted = partial(self._log.has_activity, process, external=True)
-            _check_checkpoints(filterfalse(posted, plan.checkpoints), elements)
-        return self._put(process, plan, by)
+        return self._plans.configure(process, settings, by)
 
     def remove(self, process: str, *, by: str | None = None) -> None:
         """No more alarms are raised. Those that wait can still be answered."""
-        with self._db.transaction():
-            self._processes.put(process, ADAPTATION, None)
-            self._audit.record("remove adaptation", by=by, process=process)
+        self._plans.remove(process, by)
 
     def get(self, process: str) -> TunedPlan | None:
-        return self._processes.setting(process, ADAPTATION)
+        return self._plans.get(process)
+
+    def offer(self, process: str) -> Offer | None:
+        """The active diagram's plan, if the owner has yet to choose between it and their own."""
+        return self._plans.offer(process)
+
+    def answer_offer(self, process: str, accept: bool, *, by: str | None = None) -> None:
+        """Takes the diagram's plan, or keeps the owner's."""
+        self._plans.answer_offer(process, accept, by)
+
+    def uses_timer(self, process: str) -> bool:
+        """Whether a case that sits still gets an alarm as its deadline nears."""
+        adaptation, number = self.get(process), self._registry.serving(process).active
+        if not (adaptation and adaptation.uses_timer and number):
+            return False
+        return self._registry.tracker(process, number).has_deadlines
 
     def handler(
         self, name: str, *, lease: timedelta = timedelta(minutes=5), retries: Retries | None = None
@@ -200,30 +218,6 @@ class Adaptations:
         step.act(NOTES[status])
         return alarm
 
-    def _put(self, process: str, plan: Plan, by: str | None) -> TunedPlan:
-        registry = self._registry
-        self._attached.check(process, plan.actions)
-        with self._db.transaction():
-            self._processes.lock(process)
-            if plan.seed is None:
-                earlier = self.get(process)
-                plan = replace(plan, seed=earlier.plan.seed if earlier else secrets.randbits(53))
-            number = registry.serving(process).active
-            model = None if number is None else registry.load(process, number).scorer.model
-            self._audit.record("configure adaptation", by=by, process=process, plan=plan)
-            return self._tune(process, plan, model)
-
-    def _retune(self, process: str, model: Model | None) -> None:
-        if adaptation := self.get(process):
-            self._tune(process, adaptation.plan, model)
-
-    def _tune(self, process: str, plan: Plan, model: Model | None) -> TunedPlan:
-        costs = plan.costs(model.card if model else None)
-        adaptation = TunedPlan(plan, costs, plan.tune(model) if model else None)
-        self._processes.put(process, ADAPTATION, adaptation)
-        self._timers.set_all(process)
-        return adaptation
-
     def _with_costs(self, process: str, recipe: Settings) -> Settings:
         """The card's costs and quality are then those of how the model is used."""
         if not (adaptation := self.get(process)):
@@ -231,20 +225,14 @@ class Adaptations:
         checkpoints = recipe.checkpoints or adaptation.plan.checkpoints or None
         return replace(recipe, costs=adaptation.costs, checkpoints=checkpoints)
 
-    def _adopt(self, definition: Definition, by: str | None) -> str | None:
-        if (plan := plan_in(definition.properties, definition.elements.values())) is None:
-            return None
-        earlier = self.get(definition.process)
-        adopted = self._put(definition.process, plan, by)
-        if earlier and earlier.plan != adopted.plan:
-            return "Its diagram has replaced the adaptation plan, with its costs and actions."
-        return None
-
     def _on_score(
-        self, case: CaseView, event: Event, prediction: Prediction, loaded: LoadedModel
+        self, case: CaseView, event: Event, risk: Risk, loaded: LoadedModel
     ) -> Sequence[Command]:
         adaptation = case.settings.get(ADAPTATION)
-        if not (adaptation and adaptation.fires(event, prediction)) or self._alarms.exists(case.id):
+        if not (adaptation and adaptation.fires(risk)):
+            return ()
+        marked = adaptation.plan.checkpoints or loaded.tracker.checkpoints
+        if not self._checkpoints.include(marked, event) or self._alarms.exists(case.id):
             return ()
         if case.origin != "engine" and not self._external.is_open(case.id):
             return ()  # its end was posted along with this event
@@ -252,11 +240,6 @@ class Adaptations:
         trace = case.trace()
         if loaded.tracker.outcome(trace, case.now) is not None:
             return ()
-        reason = (
-            f"The risk is {percent(prediction.probability)} after {event.activity}. "
-            f"The policy is: {adaptation.policy}."
-        )
-        risk = risk_of(case.id, event, prediction, loaded.number)
         # On a parallel branch, the event does not tell where the rest of the case is.
         place = event.element if case.origin == "engine" and not event.branch else None
         too_late = place is not None and is_too_late(
@@ -268,7 +251,7 @@ class Adaptations:
             too_late |= self._attached.is_too_late(adaptation.plan.actions, case, event.element)
         return raise_alarm(
             adaptation,
-            Grounds(cause="checkpoint", reason=reason, risk=risk, actions=adaptation.plan.actions),
+            grounds_for(adaptation, "checkpoint", risk, reasons_for(loaded, trace, risk.at)),
             case_id=case.id,
             process=case.process,
             model=loaded.number,
@@ -295,10 +278,14 @@ class Adaptations:
             violated = tracker.outcome(trace, now) if trace.ended else None
             if trace.status == "cancelled" or (trace.ended and tracker.has_deadlines):
                 violated = bool(violated)  # no penalty was due
+            deadline = tracker.deadline(trace)
+            if deadline and not trace.ended and self._alarms.is_waiting(case_id):
+                key = f"{EXPIRE}:{case_id}"
+                self._jobs.schedule(EXPIRE, due=deadline, key=key, process=process, case_id=case_id)
             self._alarms.update(
                 case_id,
                 violated=None if violated is None else int(violated),
-                deadline=to_micros(tracker.deadline(trace)),
+                deadline=to_micros(deadline),
             )
             if trace.ended:
                 self._alarms.decide(case_id, "expired", now, None)
@@ -313,15 +300,3 @@ class Adaptations:
             return alarm.deadline
         self._alarms.decide(alarm.case_id, "expired", now, None)
         return None
-
-
-def _check_diagram(definition: Definition) -> None:
-    if plan := plan_in(definition.properties, definition.elements.values()):
-        _check_checkpoints(plan.checkpoints, definition.elements.values())
-
-
-def _check_checkpoints(names: Iterable[str], elements: Iterable[Element]) -> None:
-    tasks = [element for element in elements if element.type.lower().endswith("task")]
-    known = dict.fromkeys([task.id for task in tasks] + [task.name for task in tasks])
-    for name in names:
-        one_of("task, to be a checkpoint, called", name, known)

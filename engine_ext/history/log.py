@@ -20,8 +20,10 @@ _BYTES_PER_READ = 8 * 2**20  # of events' data, unless a single event or case ha
 _RECENT_CASES = 2000
 _LAST = 2**63 - 1
 
+ACTOR = "adaptation"  # whom the history names for what an alarm sets off
+
 # A process's open cases, for a feature's query that ranks them all by figures of its own.
-OPEN_CASES = """(SELECT id, key, version FROM cases
+OPEN_CASES = """(SELECT id FROM cases
                  WHERE process = ? AND status IN ('running', 'suspended')) AS open_cases"""
 
 
@@ -31,6 +33,8 @@ class CaseSummary(Struct, gc=False):
     status: Status
     activity_count: int
     ended_at: int | None
+    process: str
+    version: str | None
 
 
 class History(EventLog):
@@ -84,8 +88,8 @@ class History(EventLog):
 
     def summaries(self, case_ids: Collection[int]) -> dict[int, CaseSummary]:
         """Those of a batch of cases that exist."""
-        sql = f"""SELECT id, key, origin, status, activity_count, ended_at FROM cases
-                  WHERE id IN ({placeholders(case_ids)})"""
+        sql = f"""SELECT id, key, origin, status, activity_count, ended_at, process, version
+                  FROM cases WHERE id IN ({placeholders(case_ids)})"""
         rows = self._db.rows(sql, list(case_ids)) if case_ids else []
         return {row[0]: CaseSummary(*row[1:]) for row in rows}
 
@@ -98,6 +102,44 @@ class History(EventLog):
         sql = f"SELECT 1 FROM cases WHERE id IN ({placeholders(case_ids)}) ORDER BY id FOR UPDATE"
         if case_ids:
             self._db.rows(sql, list(case_ids))
+
+    def lock_free(self, case_ids: Collection[int]) -> list[int]:
+        """Like `lock`, but it waits for nobody. Returns those that it holds."""
+        sql = f"SELECT id FROM cases WHERE id IN ({placeholders(case_ids)}) FOR UPDATE SKIP LOCKED"
+        return self._db.column(sql, list(case_ids)) if case_ids else []
+
+    def last_positions(self, case_ids: Collection[int]) -> dict[int, int]:
+        """Of each case's latest event, which any change to the case moves on."""
+        sql = f"""SELECT case_id, MAX(id) FROM events
+                  WHERE case_id IN ({placeholders(case_ids)}) AND {PUBLISHED} GROUP BY case_id"""
+        return dict(self._db.rows(sql, list(case_ids))) if case_ids else {}
+
+    def imported_between(self, first: int, last: int) -> set[int]:
+        """The positions of the events that an import, or its undo, has written."""
+        sql = "SELECT id FROM events WHERE id BETWEEN ? AND ? AND import_id IS NOT NULL"
+        return set(self._db.column(sql, (first, last)))
+
+    def last_import_at(self, process: str) -> int:
+        """0 if it has had none."""
+        sql = "SELECT MAX(at) FROM imports WHERE process = ? AND status = 'done'"
+        return int(self._db.value(sql, (process,)) or 0)
+
+    def imports_reach(self, process: str) -> datetime | None:
+        """The last activity of the process's imported cases. Nothing is known of them after it."""
+        latest: int | None = self._db.value(
+            f"""SELECT MAX(at) FROM cases JOIN events ON case_id = cases.id
+                WHERE cases.process = ? AND origin = 'import' AND kind IN ('task', 'rule')
+                AND {PUBLISHED}""",
+            (process,),
+        )
+        return from_micros(latest)
+
+    def open_imported_cases(self, process: str) -> list[int]:
+        return self._ids(process, "origin = 'import' AND ended_at IS NULL")
+
+    def has_live_cases(self, process: str) -> bool:
+        """Whether any of its cases came otherwise than by an import."""
+        return bool(self._ids(process, "origin <> 'import' LIMIT 1"))
 
     def ended_cases(self, process: str, limit: int, before: int = _LAST) -> list[int]:
         """Newest first."""

@@ -35,8 +35,9 @@ def test_an_action_that_fails_is_reported_and_the_others_happen(scored):
 @pytest.mark.parametrize("kind", ["message", "signal"])
 def test_a_message_or_signal_reaches_only_its_own_case(engine, model, kind):
     engine.deploy(models.catching(kind, PROCESS))
-    bystander = step(engine, engine.start(PROCESS))
     engine.models.add(PROCESS, model.files)
+    automatic(engine, threshold=0, mode="observe")
+    bystander = step(engine, engine.start(PROCESS))
     automatic(engine, threshold=0, **{kind: "paid"})
     case = step(engine, engine.start(PROCESS))
     engine.run_due()

@@ -134,13 +134,14 @@ def test_a_timer_alarms_cases_that_sit_still(scored):
     assert scored.adaptations.alarms() == []
     wait(scored, 0.2)
     alarms = scored.adaptations.alarms()
-    assert [(a.case_id, a.cause, bool(a.risk)) for a in alarms] == [
-        (idle.id, "timer", True),
-        (untouched.id, "timer", False),
+    assert [(a.case_id, a.cause, a.risk.checkpoint) for a in alarms] == [
+        (idle.id, "timer", 1),
+        (untouched.id, "timer", 0),
     ]
     assert step(scored, idle, days=0, damaged=False).tasks[0].name == "Express"
     wait(scored, 0.9)  # over half of the time that the busy case had left
     assert scored.adaptations.alarm(busy.id).cause == "timer"
+    wait(scored, 5)
     assert scored.db.value("SELECT COUNT(*) FROM jobs") == 0
 
 
@@ -192,7 +193,7 @@ def test_no_alarm_for_a_case_whose_end_is_posted_along(scored):
     assert len(scored.models.risks(posted.case_ids["over"])) == 2
 
 
-def test_an_imported_case_has_a_timer_only_once_events_are_posted_to_it(scored, clock):
+def test_imported_and_posted_cases_have_timers(scored, clock):
     automatic(scored, threshold=1)
     running = [
         Trace(key, [Event(key, "Register", clock.now())], status="running")
@@ -201,6 +202,5 @@ def test_an_imported_case_has_a_timer_only_once_events_are_posted_to_it(scored, 
     scored.imports.add(PROCESS, running)
     scored.posting.post(PROCESS, "live", "Inspect")
     wait(scored, 9)
-    assert [(alarm.key, alarm.cause) for alarm in scored.adaptations.alarms()] == [
-        ("live", "timer")
-    ]
+    alarms = {alarm.key: alarm.cause for alarm in scored.adaptations.alarms()}
+    assert alarms == {"snapshot": "timer", "live": "timer"}

@@ -72,3 +72,33 @@ def test_retention_does_not_count_a_paused_case_as_on_time_for_good(office, cloc
     clock.advance(200 * DAY)
     tallies = office.adaptations._replays.tallies("permit")
     assert (sum(each.cases for each in tallies), sum(each.late for each in tallies)) == (2, 1)
+
+
+def test_a_waiting_alarm_expires_at_the_deadline_that_follows_a_pause(office, clock):
+    office.adaptations.configure("permit", mode="ask", priority=5, threshold=0, untreated=0)
+    case = office.start("permit", {"kind": "building", "expedite": False})
+    step(office, case, next_step="ask")
+    step(office, case)
+    for _ in range(2):
+        clock.advance(50 * DAY)
+        office.run_due()
+    step(office, case)
+    for days, status in ((55, "waiting"), (3, "expired")):
+        clock.advance(days * DAY)
+        office.run_due()
+        assert office.adaptations.alarm(case.id).status == status
+
+
+def test_an_extension_puts_off_a_silent_cases_alarm(office, clock):
+    office.adaptations.configure("permit", threshold=0.9, timer=False)
+    extended, other = (office.start("permit", {"kind": "felling", "expedite": False}) for _ in "12")
+    for case in (extended, other):
+        step(office, case, next_step="admit")
+    office.run_due()
+    due = office.deadlines.extend(extended.id, "deadline").due
+    clock.advance(55.9 * DAY)
+    office.run_due()
+    assert [alarm.case_id for alarm in office.adaptations.alarms()] == [other.id]
+    clock.advance(5 * DAY)
+    [found] = office.models.at_risk("permit", least=0)
+    assert (found.case_id, found.risk.deadline) == (extended.id, due)

@@ -2,7 +2,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from engine_ext import InvalidInput, InvalidModel, NotFound
+from engine_ext import Conflict, InvalidInput, InvalidModel, NotFound
 from engine_ext.adaptation.deciding import ADAPTATION, TunedPlan
 from engine_ext.adaptation.plan import Plan, make_plan, plan_in
 from engine_ext.prediction.policies import Costs
@@ -130,9 +130,34 @@ def test_a_variable_keeps_its_type_from_the_diagram_to_the_database():
     assert ADAPTATION.loads(stored).plan.variables == {"due": date(2030, 1, 31)}
 
 
-def test_an_activation_says_when_it_replaces_the_plan(engine):
-    for label, task in zip("ABC", ("Review", "Check", "Decide"), strict=True):
-        engine.deploy(permits.diagram(task, properties={"adaptation.priority": "5"}), label=label)
-    assert "adaptation plan" not in engine.activate("permit", "B").outlook
-    engine.adaptations.configure("permit", priority=9)
-    assert "replaced the adaptation plan" in engine.activate("permit", "C").outlook
+def test_a_diagram_replaces_a_diagrams_plan_and_asks_about_the_owners(scratch):
+    adaptations = scratch.adaptations
+    for label, priority in zip("ABCD", "4556", strict=True):
+        drawn = permits.diagram(label, properties={"adaptation.priority": priority})
+        scratch.deploy(drawn, label=label)
+    assert "replaced the adaptation plan" in scratch.activate("permit", "B").outlook
+    assert "adaptation plan" not in scratch.activate("permit", "C").outlook
+    adaptations.configure("permit", priority=9)
+    assert "stays as its owner set it" in scratch.activate("permit", "B").outlook
+    adaptations.answer_offer("permit", accept=False)
+    assert "adaptation plan" not in scratch.activate("permit", "C").outlook  # the same plan again
+    assert (adaptations.get("permit").plan.priority, adaptations.offer("permit")) == (9, None)
+    scratch.activate("permit", "D")
+    assert adaptations.offer("permit").version == "D"
+    adaptations.answer_offer("permit", accept=True)
+    assert adaptations.get("permit").plan.priority == 6
+    with pytest.raises(Conflict, match="offers no other"):
+        adaptations.answer_offer("permit", accept=True)
+
+
+def test_a_checkpoint_follows_its_renamed_task(scratch, model):
+    for label, name in (("A", "Check"), ("B", "Verify")):
+        named = f'<userTask id="b" name="{name}"/>'
+        drawn = models.model(models.ENDS, models.tasks("a", "c"), named, "start > a > b > c > end")
+        scratch.deploy(drawn, label=label, activate=True)
+        if label == "A":
+            scratch.models.add("p", model.files)
+            scratch.adaptations.configure("p", threshold=0, checkpoints=["Check"])
+    case = scratch.start("p")
+    models.finish(scratch, case)
+    assert scratch.adaptations.alarm(case.id).risk.activity == "Verify"

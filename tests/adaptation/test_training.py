@@ -1,11 +1,12 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from threading import Event
 
 import pytest
 
 from benchmarks.adaptation_world import DAY, LATE, PROCESS, World, diagram
 from engine_ext import Conflict, Engine, InvalidInput
+from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.live import training_jobs, training_process
 from tests.adaptation.parcels import automatic, inspected, registered, step, wait
 
@@ -35,7 +36,7 @@ def test_a_ppi_is_learned_in_another_process_while_any_node_reads_the_progress(t
             work, seen = pool.submit(engine.run_due), set()
             while not work.done():
                 seen.add(web.models.training(training.id).status)
-                Event().wait(0.05)
+                threading.Event().wait(0.05)
         [training] = web.models.trainings(PROCESS)
         assert "running" in seen
         assert (training.status, training.progress, training.model) == ("done", 1, 1)
@@ -83,7 +84,8 @@ def test_adapted_outcomes_are_not_learned(scratch, model, in_process):
     scratch.models.train(PROCESS, activate=True, **SMALL)
     scratch.run_due()
     card = scratch.models.active(PROCESS).card
-    adapted = scratch.adaptations.counts(PROCESS)["adapted"]
+    counts = scratch.adaptations.counts(PROCESS)
+    adapted = counts["adapted"] + counts["too_late"]
     assert card.skipped_cases["adapted or excluded"] == adapted > 50
     assert card.costs.adaptation == 0.3
     # Unadapted, 38% are late. Of the cases that were left, only a fifth.
@@ -177,3 +179,37 @@ def test_closing_or_cancelling_stops_a_training(engine, monkeypatch, status):
     training = engine.models.train(PROCESS, violation=LATE)
     engine.run_due()
     assert engine.models.training(training.id).status == status
+
+
+def test_a_misspelt_name_is_refused_and_retraining_keeps_the_names(scratch, in_process):
+    World(scratch).run(100)
+    for setting in ("ignore", "keep"):
+        with pytest.raises(InvalidInput, match="Did you mean 'damaged'"):
+            scratch.models.train(PROCESS, violation=LATE, **{setting: ["damagd"]})
+    tiny = {"members": 1, "units": 4, "max_updates": 2}
+    scratch.models.train(PROCESS, violation=LATE, keep="damaged", ignore="exp*", **tiny)
+    scratch.run_due()
+    uploaded = scratch.models.add(PROCESS, scratch.models.files(PROCESS, 1), activate=True)
+    assert uploaded.recipe.keep == ("damaged",)
+    recipe = scratch.models.train(PROCESS, ignore=[], **tiny).request.recipe
+    assert (recipe.keep, recipe.ignore) == (("damaged",), ())
+
+
+@pytest.mark.parametrize("has_live_case", [False, True])
+def test_an_imported_case_is_known_to_be_open_only_until_its_log_ends(
+    scratch, clock, monkeypatch, has_live_case
+):
+    def note(order, traces, tick):
+        known_until.extend(trace.ended or order.now for trace in traces)
+        return training_process.Result()
+
+    monkeypatch.setattr(training_jobs, "train_in_subprocess", note)
+    scratch.deploy(diagram())
+    known_until, times = [], [clock.now() - days * DAY for days in (400, 365)]
+    log = [Trace(str(at), [Event("", "Register", at)], status="running") for at in times]
+    scratch.imports.add(PROCESS, log)
+    if has_live_case:
+        scratch.start(PROCESS)
+    scratch.models.train(PROCESS, violation=LATE)
+    scratch.run_due()
+    assert known_until == [times[1], times[1]] + [clock.now()] * has_live_case

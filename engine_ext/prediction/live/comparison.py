@@ -58,10 +58,10 @@ def hold_out(
 
 
 def compare(
-    active: Model, new: Model, traces: Sequence[Trace], weights: Mapping[str, float]
+    active: Model, new: Model, traces: Sequence[Trace], weights: Mapping[str, float], now: datetime
 ) -> Comparison | None:
     """Over the checkpoints at which the outcome was in doubt. None if there are none."""
-    examples = evaluation.known_outcomes(new, traces)
+    examples = evaluation.known_outcomes(new, traces, now)
     cases = [example.trace for example in examples]
     rows = []
     for (trace, violated), (_, before), (_, after) in zip(

@@ -7,6 +7,7 @@ place, and erasing it changes no figure.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import inf
 
 from msgspec.structs import astuple
 
@@ -44,10 +45,9 @@ class RecentOutcomes:
         )
         erased_in = Counter(cohort for cohort, _ in erased)
         ended_in = erased_in + Counter(case_id // COHORT for case_id, _ in ended)
-        if not (recent := _latest(sorted(ended_in), ended_in, _LOOK_BACK)):
-            return [], 0
+        recent = _latest(sorted(ended_in), ended_in, _LOOK_BACK)
         first = recent[0] if len(recent) < len(ended_in) else 0
-        still_open, last = self._open_cases(process, model, first, recent[-1])
+        still_open, last = self._open_cases(process, model, first)
         outcomes = dict(still_open + ended)
         known = erased_in + Counter(c // COHORT for c, flag in outcomes.items() if flag is not None)
         unknown = Counter(case // COHORT for case, flag in outcomes.items() if flag is None)
@@ -85,18 +85,28 @@ class RecentOutcomes:
             )
 
     def _open_cases(
-        self, process: str, model: int, first: int, last: int
-    ) -> tuple[list[tuple[int, int | None]], int]:
+        self, process: str, model: int, first: int
+    ) -> tuple[list[tuple[int, int | None]], float]:
         """Each with its outcome, if that has shown, and the last cohort that was read whole."""
-        ids = first * COHORT, last * COHORT + COHORT - 1
         rows = self._db.rows(
-            f"""SELECT id, COALESCE(outcome, CASE WHEN deadline < ? THEN 1 END)
-               FROM {OPEN_CASES} JOIN scores ON case_id = id AND checkpoint = (
-                   SELECT MAX(checkpoint) FROM scores WHERE case_id = id AND model = ?)
-               WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?""",
-            (to_micros(self._clock.now()), process, model, *ids, _LOOK_BACK),
+            f"""SELECT id, outcome, deadline
+                FROM {OPEN_CASES} JOIN scores ON case_id = id AND checkpoint = (
+                    SELECT MAX(checkpoint) FROM scores WHERE case_id = id AND model = ?)
+                WHERE id >= ? ORDER BY id LIMIT ?""",
+            (process, model, first * COHORT, _LOOK_BACK),
         )
-        return rows, rows[-1][0] // COHORT - 1 if len(rows) == _LOOK_BACK else last
+        now, imported_at = to_micros(self._clock.now()), self._log.last_import_at(process)
+        overdue = {
+            case: due for case, outcome, due in rows if outcome is None and due and due < now
+        }
+        # Only a later import tells that an imported case was still open at its deadline.
+        late = {
+            case
+            for case, summary in self._log.summaries(overdue).items()
+            if summary.origin != "import" or overdue[case] < imported_at
+        }
+        outcomes = [(case, 1 if case in late else outcome) for case, outcome, _ in rows]
+        return outcomes, rows[-1][0] // COHORT - 1 if len(rows) == _LOOK_BACK else inf
 
     def _observed(
         self, process: str, model: int, outcomes: Mapping[int, bool]

@@ -199,11 +199,12 @@ class Registry:
         target = self.get(process, number).target
         sql = "SELECT content FROM model_files WHERE process = ? AND number = ? AND name = ?"
         content = self._db.value(sql, (process, number, storage.INPUTS)) or b""
-        finality = Finality()
+        finality, checkpoints = Finality(), None
         with suppress(storage.CorruptModel):  # scoring reports that; followers must go on
-            finality = storage.from_json(content, storage.INPUTS, storage.Inputs).finality
+            inputs = storage.from_json(content, storage.INPUTS, storage.Inputs)
+            finality, checkpoints = inputs.finality, inputs.checkpoints
         violation = target.violation()
-        return OutcomeTracker(target, violation, OutcomeWatcher(violation, finality))
+        return OutcomeTracker(target, violation, OutcomeWatcher(violation, finality), checkpoints)
 
 
 def open_model(files: Mapping[str, bytes], target: Target) -> Model:

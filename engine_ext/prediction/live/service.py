@@ -15,21 +15,27 @@ from engine_ext.db.queries import page_size, where
 from engine_ext.history.log import History
 from engine_ext.ppis.service import Ppis
 from engine_ext.prediction import storage
+from engine_ext.prediction.live.backlog import Backlog
+from engine_ext.prediction.live.present import PresentRisks
 from engine_ext.prediction.live.quality import LiveQuality
 from engine_ext.prediction.live.registry import Registry, StoredModel, open_model
-from engine_ext.prediction.live.scoring import CaseAtRisk, Risk, Scoring
+from engine_ext.prediction.live.risks import CaseAtRisk, Risk, RiskCounts
+from engine_ext.prediction.live.scoring import Scoring
 from engine_ext.prediction.live.targets import Target
 from engine_ext.prediction.live.tracking import Tracking
 from engine_ext.prediction.live.training_jobs import RETRAINING, TrainingJobs
 from engine_ext.prediction.live.trainings import Training, TrainingRequest
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import require_torch
+from engine_ext.prediction.training.dataset import check_variable_names
 from engine_ext.prediction.training.settings import Settings, TrainingOptions
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id, no_such_case
 from engine_ext.work.audit import Audit
 
 AT_RISK = 0.5
+MAX_EXPLAINED = 100  # cases in one list
+_NAMES_CHECKED_IN = 5000  # cases
 
 
 @dataclass
@@ -41,6 +47,8 @@ class Models:
     _ppis: Ppis
     _registry: Registry
     _scoring: Scoring
+    _backlog: Backlog
+    _present: PresentRisks
     _tracking: Tracking
     _training: TrainingJobs
 
@@ -80,7 +88,10 @@ class Models:
             return self.get(process, number)
 
     def activate(self, process: str, number: int, *, by: str | None = None) -> StoredModel:
-        """Every node scores with it from its next step on. A corrupt model is refused."""
+        """Every node scores with it from its next step on. A corrupt model is refused.
+
+        `run_due` or a worker then scores all open cases, which count as unscored until then.
+        """
         self._registry.switch(process, number, self._registry.read(process, number), by)
         return self.get(process, number)
 
@@ -115,16 +126,38 @@ class Models:
             raise no_such_case(case_id)
         return risks
 
+    def risk(self, case_id: int) -> CaseAtRisk | None:
+        """As of now, with its reasons. None if the case has ended, or cannot be scored."""
+        check_case_id(case_id)
+        return self._present.explained(case_id)
+
     def at_risk(
-        self, process: str, *, least: float = AT_RISK, limit: int = 50, offset: int = 0
+        self,
+        process: str,
+        *,
+        least: float = AT_RISK,
+        reasons: bool = False,
+        limit: int = 50,
+        offset: int = 0,
     ) -> list[CaseAtRisk]:
-        """The open cases that can still be saved, by their latest score, the riskiest first."""
-        limit = page_size(limit, offset)
-        scored = self._is_scored(process, least)
-        return self._scoring.at_risk(process, least, limit, offset) if scored else []
+        """The open cases that can still be saved, by their risk as of now, the riskiest first.
+
+        `risk_counts` tells how many are missing because they are not scored.
+        """
+        if page_size(limit, offset) > MAX_EXPLAINED and reasons:
+            raise InvalidInput(f"With reasons, the limit is at most {MAX_EXPLAINED}, not {limit}.")
+        return self._present.riskiest(process, _checked(least), limit, offset, reasons)
 
     def count_at_risk(self, process: str, *, least: float = AT_RISK) -> int:
-        return self._scoring.count_at_risk(process, least) if self._is_scored(process, least) else 0
+        return self.risk_counts(process, least=least).at_risk
+
+    def risk_counts(self, process: str, *, least: float = AT_RISK) -> RiskCounts:
+        """How many open cases are at risk, have missed their target already, or are unscored."""
+        return self._present.counts(process, _checked(least))
+
+    def is_scoring(self, process: str) -> bool:
+        """Whether a newly activated model has yet to get through the open cases."""
+        return self._backlog.is_scoring_all(process)
 
     def train(
         self,
@@ -139,12 +172,16 @@ class Models:
         """Queues a training on the process's history, which `run_due` or a worker carries out.
 
         The new model becomes active if there is none, or if it is better on recent cases;
-        `activate` overrules that. `settings` are the fields of `TrainingOptions`.
+        `activate` overrules that. `settings` are the fields of `TrainingOptions`; `ignore` and
+        `keep` are those of the active model unless they are given.
         """
         require_torch()
-        request = TrainingRequest(
-            self._target(process, ppi, violation), _recipe(settings), activate
-        )
+        target, active = self._target(process, ppi, violation), self.active(process)
+        earlier = active.recipe if active else Settings()
+        given = {name: value for name, value in settings.items() if value is not None}
+        recipe = _recipe({"ignore": earlier.ignore, "keep": earlier.keep} | given)
+        self._check_names(process, recipe, earlier)
+        request = TrainingRequest(target, recipe, activate)
         return self.training(self._training.request(process, request, by))
 
     def training(self, training_id: int) -> Training:
@@ -202,10 +239,14 @@ class Models:
             raise InvalidInput(f"Name the PPI whose misses to predict: {names}.")
         return Target.of_ppi(ppis[0]) if ppis else None
 
-    def _is_scored(self, process: str, least: float) -> bool:
-        if not 0 <= least <= 1:
-            raise InvalidInput(f"The least probability must be from 0 to 1, not {least}.")
-        return self._registry.serving(process).active is not None
+    def _check_names(self, process: str, recipe: Settings, earlier: Settings) -> None:
+        """At once, where that is quick. In a longer history, the training finds a wrong one."""
+        new = Settings(
+            ignore=tuple(name for name in recipe.ignore if name not in earlier.ignore),
+            keep=tuple(name for name in recipe.keep if name not in earlier.keep),
+        )
+        if new != Settings() and not self._log.id_before_latest(process, _NAMES_CHECKED_IN):
+            check_variable_names(list(self._log.traces(process)), new)
 
     def list(
         self, process: str, *, before: int | None = None, limit: int = 50
@@ -214,6 +255,12 @@ class Models:
         condition, params = where({"number < ?": before})
         order = f"{condition} ORDER BY number DESC LIMIT ?"
         return self._registry.select(process, order, [*params, page_size(limit)])
+
+
+def _checked(least: float) -> float:
+    if not 0 <= least <= 1:
+        raise InvalidInput(f"The least probability must be from 0 to 1, not {least}.")
+    return least
 
 
 def _recipe_of(model: Model) -> Settings:
@@ -225,6 +272,7 @@ def _recipe_of(model: Model) -> Settings:
         costs=card.costs,
         checkpoints=model.inputs.checkpoints,
         ignore=card.ignored,
+        keep=card.kept,
     )
 
 

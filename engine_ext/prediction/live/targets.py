@@ -1,8 +1,9 @@
 """What a stored model predicts: an expression, or the missed target of a PPI."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from engine_ext.ppis.definition import Ppi, final_variables
 from engine_ext.prediction.violation import OutcomeWatcher, Violation
 
 _DAY = 86_400
+_SHOW_MIDWAY = ("between", "count")  # the measures that may be settled before a case ends
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
@@ -47,14 +49,21 @@ class Target(Struct, frozen=True, omit_defaults=True):
         has_deadline = ppi.measure == "duration" and ppi.better == "lower"
         description = f"{ppi.name} misses its target of {ppi.target}"
         if not has_deadline:
-            return Violation(description, ppi.missed)
+            return Violation(description, ppi.missed, missed_by=partial(_missed_by, ppi))
         return Violation(description, ppi.missed, deadline, deadline_reads=ppi.target_reads)
 
 
 class OutcomeTracker:
     """Tells from a case's history when it is due, and how it has turned out."""
 
-    def __init__(self, target: Target, violation: Violation, watcher: OutcomeWatcher) -> None:
+    def __init__(
+        self,
+        target: Target,
+        violation: Violation,
+        watcher: OutcomeWatcher,
+        checkpoints: Sequence[str] | None,
+    ) -> None:
+        self.checkpoints = checkpoints  # the model's; None for every task
         self._ppi = None if target.expression else target.ppi
         self._violation = violation
         self._watcher = watcher
@@ -62,7 +71,7 @@ class OutcomeTracker:
     @property
     def needs_history(self) -> bool:
         """Whether an outcome can show that the model, event by event, would not notice."""
-        return self._ppi is not None and self._ppi.measure in ("between", "count")
+        return self._ppi is not None and self._ppi.measure in _SHOW_MIDWAY
 
     @property
     def has_deadlines(self) -> bool:
@@ -94,14 +103,21 @@ class OutcomeTracker:
                 return self._violation.missed(trace)
             return None
         now = trace.ended or now
-        if (ppi := self._ppi) and self.needs_history:
-            so_far = replace(ppi, default=None).missed(
-                replace(trace, status="completed", ended=now)
-            )
-            # A count can only grow, so only one of its two answers is final.
-            if so_far is not None and (ppi.is_time or so_far == (ppi.better == "lower")):
-                return so_far
+        if self._ppi and self.needs_history:
+            return _missed_by(self._ppi, trace, now)
         if self.has_deadlines:
             deadline = self.deadline(trace)
             return (deadline is not None and now > deadline) or None
         return self._watcher.latest(trace).outcome if trace.activities else None
+
+
+def _missed_by(ppi: Ppi, trace: Trace, now: datetime) -> bool | None:
+    """The outcome of an unfinished case, where its history shows it."""
+    if ppi.measure not in _SHOW_MIDWAY:
+        return None
+    so_far = replace(ppi, default=None).missed(replace(trace, status="completed", ended=now))
+    # A count can only grow, so only one of its two answers is final.
+    if so_far is not None and (ppi.is_time or so_far == (ppi.better == "lower")):
+        return so_far
+    deadline = ppi.deadline(trace) if ppi.is_time and ppi.better == "lower" else None
+    return (deadline is not None and now > deadline) or None

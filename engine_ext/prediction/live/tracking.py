@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
-from engine_ext.core.clock import Clock
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.events import OUTCOME_KINDS, Event, Trace
 from engine_ext.db import Database, placeholders
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.log import History
+from engine_ext.prediction.live.backlog import Backlog
+from engine_ext.prediction.live.forecasts import Forecasts
 from engine_ext.prediction.live.quality import LiveQuality, measure
 from engine_ext.prediction.live.recent_outcomes import RecentOutcomes
 from engine_ext.prediction.live.registry import Registry
@@ -18,6 +21,8 @@ from engine_ext.work.jobs import Job, Jobs
 
 REVIEW_EVERY = 50  # ended cases
 _JOB = "review_model"
+_WATCH = "watch_deadlines"
+_WATCH_EVERY = timedelta(days=1)
 
 Listener = Callable[[str, list[Event], list[Trace]], object]
 Weigher = Callable[[str, int, int], Mapping[int, float]]
@@ -33,9 +38,11 @@ class Tracking:
     _jobs: Jobs
     _incidents: Incidents
     _registry: Registry
+    _forecasts: Forecasts
+    _backlog: Backlog
 
     def __post_init__(self) -> None:
-        self._listeners: list[Listener] = []
+        self._listeners: list[Listener] = [self._backlog.follow]
         self._weighers: list[Weigher] = []
         self._registry.on_switch(self._on_switch)
         self._hooks.follow("predictions", only_if=self._registry.has_any)(self._follow)
@@ -43,6 +50,8 @@ class Tracking:
         self._erasure.wait_for("predictions")
         self._erasure.before_erasing(self._recent.keep)
         self._jobs.register(_JOB, self._review)
+        self._jobs.register(_WATCH, self._review_overdue)
+        self._backlog.on_scored(lambda process, traces: self._watch_deadlines(process))
 
     def on_events(self, listener: Listener) -> None:
         """Calls `listener(process, events, changed)` like a follower, for processes with a model.
@@ -79,6 +88,27 @@ class Tracking:
                 listener(process, own, traces)
             if traces:
                 self._record_outcomes(process, {int(trace.case): trace for trace in traces})
+            self._watch_deadlines(process)
+
+    def _watch_deadlines(self, process: str) -> None:
+        """A case that stalls never ends, so its passing deadline must prompt a review as well."""
+        if not self._jobs.is_pending(f"{_WATCH}:{process}"):
+            self._watch_from_now(process)
+
+    def _watch_from_now(self, process: str) -> None:
+        now, key = self._clock.now(), f"{_WATCH}:{process}"
+        payload = {"since": to_micros(now)}
+        self._jobs.schedule(_WATCH, payload, due=now + _WATCH_EVERY, key=key, process=process)
+
+    def _review_overdue(self, job: Job) -> None:
+        process, since = str(job.process), from_micros(int(job.payload["since"]))
+        if (number := self._registry.serving(process).active) is None:
+            return
+        passed, ahead = self._forecasts.deadlines_since(process, number, since, self._clock.now())
+        if passed:
+            self._jobs.schedule(_JOB, key=f"{_JOB}:{process}", process=process)
+        if ahead:
+            self._watch_from_now(process)
 
     def _record_outcomes(self, process: str, traces: Mapping[int, Trace]) -> None:
         now, ids = self._clock.now(), list(traces)

@@ -3,13 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from engine_ext.core.clock import Clock
 from engine_ext.core.errors import Conflict, EngineError, Unavailable
+from engine_ext.core.events import Trace
 from engine_ext.core.stored import Format
 from engine_ext.db import Database
 from engine_ext.history.log import History
@@ -127,15 +130,16 @@ class TrainingJobs:
         for adjust in self._adjusters:
             recipe = adjust(process, recipe)
         weights = self._tracking.weights(process, after, 2**63 - 1)
+        now, traces = self._history(process, after)
         given = TrainingInput(
             request.target,
             recipe,
             {str(case): weight for case, weight in weights.items()},
-            self._clock.now(),
+            now,
             self._registry.files(process, rival.number) if rival else None,
             request.scheduled,
+            check_names=not (active and _names(recipe) <= _names(active.recipe)),
         )
-        traces = self._log.traces(process, after=after)
         result = train_in_subprocess(given, traces, self._ticker(job))
         model = open_model(result.files, request.target or Target()) if result.files else None
         with self._db.transaction():
@@ -143,6 +147,22 @@ class TrainingJobs:
             if self._report(job, 1):
                 self._conclude(training, active, model, result)
                 self._incidents.resolve("training", process)
+
+    def _history(self, process: str, after: int) -> tuple[datetime, Iterator[Trace]]:
+        """The present, and the cases as they stand then.
+
+        An imported case is known to be open only up to the end of its log. Judged at today's date,
+        every open case of last year's log would be late.
+        """
+        now, traces = self._clock.now(), self._log.traces(process, after=after)
+        reach = min(self._log.imports_reach(process) or now, now)
+        if not self._log.has_live_cases(process):
+            return reach, traces
+        unseen = set(map(str, self._log.open_imported_cases(process)))
+        return now, (
+            replace(trace, status="cancelled", ended=reach) if trace.case in unseen else trace
+            for trace in traces
+        )
 
     def _ticker(self, job: Job) -> Callable[[float], None]:
         reported = time.monotonic()
@@ -186,11 +206,15 @@ class TrainingJobs:
                     self._incidents.open("training", process, text, process, cause=message)
 
 
+def _names(recipe: Settings) -> set[str]:
+    return {*recipe.ignore, *recipe.keep}
+
+
 def _verdict(
     request: TrainingRequest, was: StoredModel | None, result: Result, switched: bool
 ) -> tuple[bool, str]:
     """Whether the new model becomes active, and why."""
-    active, inactive = "The new model is active.", "The new model is not active"
+    active, inactive = "The new model was activated.", "The new model was not activated"
     if request.activate is not None:
         return request.activate, active if request.activate else f"{inactive}, as asked."
     if switched:

@@ -20,7 +20,8 @@ class TrainingInput(Struct):
     weights: dict[str, float]  # by case, where not 1; 0 leaves a case out
     now: datetime
     rival: dict[str, bytes] | None = None  # the files of the model to compare with
-    only_to_compare: bool = False  # do not train if there is nothing to compare on
+    scheduled: bool = False  # then it trains only if there is something to compare on
+    check_names: bool = True  # not those of an earlier training, as a variable may have gone
 
 
 class Result(Struct):
@@ -49,7 +50,7 @@ def train_and_compare(
     recent: list[Trace] = []
     if rival:
         traces, recent = hold_out(traces, given.weights, rival.card, given.now)
-    if given.only_to_compare and not recent:
+    if given.scheduled and not recent:
         return Result()
     model = training.train(
         _weighted(traces, given.weights),
@@ -58,9 +59,11 @@ def train_and_compare(
         exclude=[case for case, weight in given.weights.items() if not weight],
         now=given.now,
         progress=progress,
+        check_names=given.check_names,
     )
-    comparison = compare(rival, model, recent, given.weights) if rival and recent else None
-    return Result(model.files, comparison)
+    if rival is None or not recent:
+        return Result(model.files)
+    return Result(model.files, compare(rival, model, recent, given.weights, given.now))
 
 
 def _weighted(traces: Iterable[Trace], weights: Mapping[str, float]) -> Iterator[Trace]:

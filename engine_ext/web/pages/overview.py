@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from flask import render_template
 from msgspec import Struct
 
-from engine_ext.prediction.live.scoring import CaseAtRisk
+from engine_ext.prediction.live.risks import CaseAtRisk, RiskCounts
 from engine_ext.prediction.live.trainings import Training
 from engine_ext.routing.live.report import Report
 from engine_ext.runtime.processes import Process
@@ -27,7 +27,8 @@ class ProcessSummary(Struct):
     process: Process
     cases: Counter[str]  # by status
     experiment: Report | None
-    at_risk: int
+    model: int | None  # the active one
+    risks: RiskCounts | None  # None without one
     riskiest: list[CaseAtRisk]
     waiting: int  # alarms
     training: Training | None  # the latest, if it is recent
@@ -60,7 +61,8 @@ def home() -> str:
         standings=standings,
         incidents=engine.incidents.list(limit=3, among=seen_incidents()),
         incident_count=menu()[1],
-        risks=sorted(risks, key=lambda pair: -pair[1].risk.probability)[:_SHOWN],
+        unscored=sum(each.risks.unscored for each in standings if each.risks),
+        riskiest=sorted(risks, key=lambda pair: -pair[1].risk.probability)[:_SHOWN],
     )
 
 
@@ -71,7 +73,7 @@ def changes() -> str:
         (change.time, process, change)
         for process in menu()[0]
         for change in engine.mining.changes(process.id)
-        if change.time and change.what in ("task", "participant")
+        if change.time and change.what == "task"
     ]
     latest = heapq.nlargest(_SHOWN, found, key=lambda each: each[0])
     return render_template("changes.html", changes=latest)
@@ -79,12 +81,15 @@ def changes() -> str:
 
 def _summary(process: Process) -> ProcessSummary:
     trainings = engine.models.trainings(process.id, limit=1)
+    model = engine.models.active(process.id)
+    risks = engine.models.risk_counts(process.id) if model else None
     return ProcessSummary(
         process,
         cases_by_status(process.id),
         latest_report(process.id),
-        engine.models.count_at_risk(process.id),
-        engine.models.at_risk(process.id, limit=_SHOWN),
+        model.number if model else None,
+        risks,
+        engine.models.at_risk(process.id, limit=_SHOWN) if risks and risks.at_risk else [],
         engine.adaptations.counts(process.id)["waiting"],
         next((each for each in trainings if each.requested_at > _lately()), None),
     )

@@ -1,13 +1,19 @@
 """Training models, their cards, and the cases that they find at risk."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from flask import request
 
+from engine_ext.core.errors import EngineError
 from engine_ext.prediction.card import Evaluation
 from engine_ext.prediction.live.quality import LiveQuality
+from engine_ext.prediction.live.risks import CaseAtRisk
+from engine_ext.prediction.storage import CorruptModel
+from engine_ext.prediction.training import require_torch
+from engine_ext.prediction.training.settings import MAX_MEMBERS
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, guards, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
@@ -27,8 +33,10 @@ def show(process: str) -> str:
         models=models.list(process, limit=10),
         trainings=models.trainings(process, limit=3),
         retraining=models.retraining(process),
-        at_risk=models.at_risk(process, limit=_RISKIEST + 1, offset=offset),
-        at_risk_count=models.count_at_risk(process),
+        at_risk=_at_risk(process, offset),
+        counts=models.risk_counts(process) if active else None,
+        is_scoring=models.is_scoring(process),
+        cannot_train=_why_not_train(),
         offset=offset,
         page=_RISKIEST,
         ppis=[ppi.name for ppi in engine.ppis.list(process) if ppi.target is not None],
@@ -51,8 +59,8 @@ def train(process: str) -> str:
         ppi=ppi,
         violation=None if ppi else forms.text("violation"),
         activate={"always": True, "never": False}.get(request.form.get("activate", "")),
-        members=forms.whole("members", "The number of networks"),
-        max_updates=forms.whole("max_updates", "The number of learning steps"),
+        members=forms.whole("members", "The number of networks", (1, MAX_MEMBERS)),
+        max_updates=forms.whole("max_updates", "The number of learning steps", (1, 10**6)),
         ignore=forms.names("ignore"),
         keep=forms.names("keep"),
         by=user_name(),
@@ -68,21 +76,48 @@ def cancel(process: str, training_id: int) -> str:
 
 @pages.change(f"{PROCESS}/models/<int:number>/activate", "owner", show)
 def activate(process: str, number: int) -> str:
-    engine.models.activate(process, number, by=user_name())
-    return f"Model {number} scores the cases now."
+    with _with_active_as_shown(process):
+        engine.models.activate(process, number, by=user_name())
+    return f"Model {number} is active now."
 
 
 @pages.change(f"{PROCESS}/predictions/deactivate", "owner", show)
 def deactivate(process: str) -> str:
-    engine.models.deactivate(process, by=user_name())
+    with _with_active_as_shown(process):
+        engine.models.deactivate(process, by=user_name())
     return "Cases are no longer scored."
 
 
 @pages.change(f"{PROCESS}/predictions/retraining", "owner", show)
 def retrain(process: str) -> str:
     every = forms.text("every")
-    engine.models.schedule_retraining(process, every, by=user_name())
+    with guards.as_shown(process, lambda: engine.models.retraining(process), "The schedule"):
+        engine.models.schedule_retraining(process, every, by=user_name())
     return "Retraining is scheduled." if every else "The model is no longer retrained."
+
+
+def _at_risk(process: str, offset: int) -> list[CaseAtRisk]:
+    page = {"limit": _RISKIEST + 1, "offset": offset}
+    try:
+        return engine.models.at_risk(process, reasons=True, **page)
+    except CorruptModel:  # this is the page on which to switch to another
+        return engine.models.at_risk(process, reasons=False, **page)
+
+
+def _why_not_train() -> str | None:
+    try:
+        require_torch()
+    except EngineError as error:
+        return str(error)
+    return None
+
+
+def _with_active_as_shown(process: str) -> AbstractContextManager[None]:
+    def number() -> int | None:
+        active = engine.models.active(process)
+        return active.number if active else None
+
+    return guards.as_shown(process, number, "The active model")
 
 
 def _charts(report: Evaluation, live: LiveQuality | None) -> dict[str, Any]:
