@@ -29,6 +29,9 @@ from engine_ext.history.log import History
 from engine_ext.history.metrics import Metrics
 from engine_ext.mining.live.service import Mining
 from engine_ext.ppis.service import Ppis
+from engine_ext.prediction.live.backlog import Backlog
+from engine_ext.prediction.live.forecasts import Forecasts
+from engine_ext.prediction.live.present import PresentRisks
 from engine_ext.prediction.live.registry import Registry
 from engine_ext.prediction.live.scoring import Scoring
 from engine_ext.prediction.live.service import Models
@@ -163,23 +166,30 @@ class Engine:
         recorder = Recorder(db, versions, store, log, hooks, external, attached, followers)
         self.attachments = Attachments(clock, versions, attached, enrolment, recorder, incidents)
         registry = Registry(db, clock, processes, audit)
-        scoring = Scoring(db, clock, hooks, registry)
-        tracking = Tracking(db, clock, log, hooks, erasure, jobs, incidents, registry)
+        forecasts = Forecasts(db)
+        scoring = Scoring(db, hooks, registry, forecasts)
+        backlog = Backlog(db, clock, log, jobs, registry, scoring, forecasts, worker.stopping)
+        present = PresentRisks(clock, log, registry, forecasts)
+        tracking = Tracking(
+            db, clock, log, hooks, erasure, jobs, incidents, registry, forecasts, backlog
+        )
         training = TrainingJobs(
             db, clock, processes, log, jobs, incidents, audit, registry, tracking, worker.stopping
         )
         erasure.after_erasing(training.store.erase_failures)
-        prediction = registry, scoring, tracking, training
-        self.models = Models(db, processes, log, audit, ppis, *prediction)
-        alarms = AlarmStore(db, clock, log)
+        self.models = Models(
+            db, processes, log, audit, ppis, registry, scoring, backlog, present, tracking, training
+        )
+        prediction = registry, scoring, backlog, forecasts, tracking, training
+        alarms = AlarmStore(db, clock, log, present)
         erasure.before_erasing(alarms.keep_totals)
         adapting = AttachedAdaptations(versions, hooks, triggers, attached, alarms)
         moves = cases, tasks, messages, triggers, migration
         actions = ActionRunner(db, clock, store, *moves, jobs, incidents, alarms, adapting)
         replays = OfficeReplays(db, clock, calendars, log, erasure, jobs, registry, alarms)
-        running = processes, versions, store, external
+        running = processes, versions, store, external, log, jobs, audit
         self.adaptations = Adaptations(
-            db, clock, *running, log, jobs, audit, *prediction, alarms, actions, replays, adapting
+            db, clock, *running, *prediction, alarms, actions, replays, adapting
         )
         self.mining = Mining(db, processes, versions, log, followers, erasure, audit)
         reader = HistoryReader(processes, versions, log, calendars, self.imports, ppis)

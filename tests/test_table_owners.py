@@ -22,7 +22,8 @@ TABLES = {
                   imports""",
     "ppis": "ppi_values",
     "routing": "experiment_decisions experiment_history experiment_outcomes experiments",
-    "prediction": "erased_outcomes model_files model_reviews models outcomes scores trainings",
+    "prediction": """erased_outcomes forecasts model_files model_reviews models outcomes risk_curves
+                     scores trainings""",
     "mining": "mining_cases mining_journal mining_rules mining_states",
     "adaptation": "alarms erased_alarms office_tallies",
     "web": "credentials host_users login_attempts signing_keys users",

@@ -14,7 +14,7 @@ from engine_ext.history.eraser import Eraser
 from engine_ext.history.followers import Followers
 from engine_ext.history.import_drafts import EARLIER, Earlier
 from engine_ext.history.import_matching import closing
-from engine_ext.history.log import History
+from engine_ext.history.log import ACTOR, History
 from engine_ext.runtime.event_log import to_row
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.work.worker import Stop
@@ -109,10 +109,11 @@ class Undoing:
         self._external.lock(process)
         self._log.lock(case_ids)
         # An event that an undo has put back is no news. It has its import, or 0 for none.
+        # Nor is an adaptation, which the import itself has set off.
         news = f"""SELECT DISTINCT case_id FROM events WHERE case_id IN ({placeholders(case_ids)})
-                   AND id > ? AND import_id IS NULL
+                   AND id > ? AND import_id IS NULL AND COALESCE(participant, '') <> ?
                    AND kind IN ('task', 'rule', 'edit', 'report')"""
-        touched = set(self._db.column(news, [*case_ids, last]))
+        touched = set(self._db.column(news, [*case_ids, last, ACTOR]))
         undone.kept += len(touched)
         return sorted(self._log.summaries(case_ids).keys() - touched)
 

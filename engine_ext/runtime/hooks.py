@@ -20,6 +20,7 @@ class SetVariables(Struct):
     """Written before the token moves, so they steer the next gateway."""
 
     values: Mapping[str, Any]
+    by: str | None = None  # whom the history names
 
 
 class Note(Struct):

@@ -327,10 +327,10 @@ class Step(StepHistory):
             match command:
                 case Record(table, row):
                     self._context.db.insert(table, {"case_id": self.row.id, **row})
-                case SetVariables(variables):
+                case SetVariables(variables, by):
                     if self.clocks and (kept := self.clocks.deadlines.keys() & variables.keys()):
                         raise ValueError(f"{min(kept)!r} is a deadline, which the engine keeps")
-                    self.add("edit", "Variables set", variables)
+                    self.add("edit", "Variables set", variables, participant=by)
                     written |= values.own_copy(variables)
                     values.dumps(self.variables | written)  # too much fails the hook, not the step
                 case Note(text, data):

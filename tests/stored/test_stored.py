@@ -75,6 +75,14 @@ def test_the_database_opens_and_its_cases_finish(release, expected, database_url
         assert Accounts(engine).users.verify("owner", PASSWORD)
 
         whole_loop.add_handlers(engine)
+        scores = {c.id: engine.models.risks(c.id) for c in cases if c.ended_at is None}
+        assert engine.models.risk_counts(PROCESS).unscored == len(scores)
+        engine.run_due()
+        scored = {case_id: risks for case_id, risks in scores.items() if risks}
+        assert (
+            engine.models.risk_counts(PROCESS).unscored <= len(scores) - len(scored) < len(scores)
+        )
+        assert all(engine.models.risks(n)[: len(risks)] == risks for n, risks in scored.items())
         for _ in range(8):
             for task in engine.tasks.list():
                 engine.complete(task.id)

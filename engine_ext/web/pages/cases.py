@@ -4,17 +4,16 @@ from contextlib import suppress
 from typing import Any, cast, get_args
 
 from flask import g, render_template, request
-from markupsafe import Markup
 from msgspec.structs import replace
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.ppis.definition import Measurement, Ppi
-from engine_ext.prediction.live.scoring import Risk
 from engine_ext.runtime.cases import StatusFilter
 from engine_ext.runtime.records import Case
 from engine_ext.web.context import caller, engine, user_name
 from engine_ext.web.pages import forms, guards, layout, wording
+from engine_ext.web.pages.case_risk import risk_view
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, process_page
 from engine_ext.web.pages.trail import overlays_of
@@ -55,7 +54,6 @@ def show(case_id: int) -> str:
     elif drawing := engine.attachments.drawing(case):
         overlays = overlays_of(replace(case, waits=drawing.waits), history, drawing)
         drawn = layout.diagram(drawing.bpmn, overlays)
-    risks = engine.models.risks(case_id)
     shown = history if "all" in request.args else history[-_LATEST_EVENTS:]
     return process_page(
         "case.html",
@@ -68,8 +66,7 @@ def show(case_id: int) -> str:
         labels=labels,
         now=engine.clock.now(),
         routing=engine.experiments.explain(case_id),
-        risk=risks[-1] if risks else None,
-        risk_chart=_risk_chart(risks),
+        risk=risk_view(case),
         alarm=engine.adaptations.alarm(case_id),
         incidents=engine.incidents.list(case_id=case_id),
         messages=engine.messages.list(case_id=case_id, user=caller()),
@@ -184,15 +181,6 @@ def _places(case: Case) -> list[str]:
         return list(dict.fromkeys(task.name for task in case.tasks))
     names = layout.step_names(engine.versions.definition(case.process, case.version))
     return list(dict.fromkeys(names[wait.element] for wait in case.waits))
-
-
-def _risk_chart(risks: list[Risk]) -> Markup | None:
-    if len(risks) < 2:
-        return None
-    points = [(risk.at, risk.probability) for risk in risks]
-    return layout.chart(
-        {"Risk": points}, "Risk", y_range=(0, 1), y_format=wording.percent, width=440, height=200
-    )
 
 
 def _readings(case: Case) -> list[tuple[Ppi, Measurement]]:
