@@ -80,6 +80,9 @@ def _print(rehearsal: Rehearsal, written: list[Path]) -> None:
     print_table("", columns, zip(*columns.values(), strict=True))
     if outcomes[0].teams:
         _print_teams(outcomes)
+    for each in outcomes:
+        if each.conclusion:
+            say(f"\n{each.router}{', in the first run' * (runs > 1)}: {each.conclusion}")
     if rehearsal.best:
         say(f"\nOn the same cases, {rehearsal.best} alone has the best mean.")
     for file in written:
@@ -105,10 +108,14 @@ def _name(outcome: RouterResult) -> str:
 
 
 def _verdict(outcome: RouterResult, runs: int) -> str:
-    if not outcome.verdicts:
-        return "none" if outcome.router else ""
-    wins = Counter(verdict.winner for verdict in outcome.verdicts)
-    named = ", ".join(
-        label if runs == 1 else f"{label} {n}/{runs}" for label, n in wins.most_common()
-    )
-    return f"{named} at case {median(verdict.cases for verdict in outcome.verdicts):,.0f}"
+    def tally(labels: list[str]) -> str:
+        counts = Counter(labels).most_common()
+        return ", ".join(label if runs == 1 else f"{label} {n}/{runs}" for label, n in counts)
+
+    parts = []
+    if verdicts := outcome.verdicts:
+        cases = median(verdict.cases for verdict in verdicts)
+        parts.append(f"{tally([verdict.winner for verdict in verdicts])} at case {cases:,.0f}")
+    if outcome.held_back:
+        parts.append(f"{tally(outcome.held_back)} held back")
+    return "; ".join(parts) or ("none" if outcome.router else "")

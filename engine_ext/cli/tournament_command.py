@@ -74,6 +74,9 @@ def _print(result: Tournament) -> None:
         _rows(result.rounds),
     )
     say(f"* Of the round's first {PHASE:,} requests. Left out: did not conform to the version.")
+    for number, played in enumerate(result.rounds, 1):
+        if played.remarks:
+            say(f"Round {number}: {' '.join(played.remarks)}")
     if len(entrants) == 2:
         say("With only two logs, the round replayed their own cases.")
     say(f"\n{result.winner} wins the tournament.", style="bold")

@@ -109,6 +109,13 @@ class Ppi(Struct, frozen=True, omit_defaults=True, eq=False):
         return _compiled(target).names
 
     @property
+    def reads(self) -> frozenset[str]:
+        """The variables that its value comes from."""
+        if self.expression:
+            return _compiled(self.expression).names
+        return frozenset([self.variable or self.name] if self.measure == "variable" else [])
+
+    @property
     def doubt(self) -> str | None:
         """For a definition that was stored before units were checked."""
         has_span = isinstance(self.target, str) and self.fixed_target is not None
@@ -215,10 +222,14 @@ class Ppi(Struct, frozen=True, omit_defaults=True, eq=False):
         except (EngineError, OverflowError):
             return None
 
+    def span(self, trace: Trace) -> tuple[datetime, datetime] | None:
+        """For a time: when its clock started and stopped."""
+        began, ended = self._clock_start(trace), self._clock_stop(trace)
+        return None if began is None or ended is None else (began, ended)
+
     def _measure(self, trace: Trace) -> object:
         if self.is_time:
-            began, ended = self._clock_start(trace), self._clock_stop(trace)
-            return None if began is None or ended is None else self._seconds(began, ended)
+            return self._seconds(*span) if (span := self.span(trace)) else None
         if self.measure == "count":
             return float(sum(self.completes(event, self.element) for event in trace.events))
         if self.measure == "reported":

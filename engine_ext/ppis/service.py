@@ -255,6 +255,10 @@ class Ppis:
             action = "define ppi" if ppi else "remove ppi"
             self._audit.record(action, by=by, process=process, name=name, definition=ppi)
 
+    def calendar(self, process: str) -> Calendar:
+        """The one by which the process's times are measured."""
+        return self._calendars.get(process)
+
     def _follow_calendar(self, process: str) -> None:
         """Measures again under the same numbers, so that the values of erased cases stay."""
         calendar = self._calendars.get(process)

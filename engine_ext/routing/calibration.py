@@ -43,7 +43,7 @@ def calibrate(
     others = _mature(now, ledger, outcomes, ~incumbent, valued)
     if others.sum() >= FEWEST_CASES:
         overdue = outcomes.age > PATIENCE_FACTOR * outcomes.age[others].max()
-        if (incumbent & (overdue | outcomes.failed)).sum() >= FEWEST_CASES:
+        if (incumbent & (overdue | outcomes.failed | outcomes.cancelled)).sum() >= FEWEST_CASES:
             return Scale(QuantileReward.from_history(outcomes.value[others], better), 0)
     return None
 

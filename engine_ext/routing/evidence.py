@@ -40,6 +40,11 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
         return margin or (measured.missed or 0) * (1.0 if self.ppi.better == "lower" else -1.0)
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether it is a time that should be short."""
+        return (self.ppi.is_time or bool(self.ppi.per_second)) and self.ppi.better == "lower"
+
+    @property
     def clock_offset(self) -> float | None:
         """Where a running case's value only worsens with age: the age at which the value is 0."""
         if self.ppi.measure != "duration" or self.ppi.better != "lower":
@@ -52,7 +57,8 @@ class Outcomes(Struct, frozen=True):
 
     value: Floats
     open: Flags
-    failed: Flags  # cancelled or stuck
+    failed: Flags  # stuck
+    cancelled: Flags
     age: Floats  # when the outcome became known, or the age so far
     clock: Floats  # that age as the PPI counts time
 
@@ -67,6 +73,7 @@ class Rewards(Struct, frozen=True):
     worst: float
     best: float
     weight: float
+    predicted: Floats | float = 0.0  # by the start variables, relative to the mean
 
 
 @dataclass(frozen=True)
@@ -128,12 +135,24 @@ def outcomes_at(
         limit = ledger.ended + ppi.waiting_limit.total_seconds()
         known = np.where(np.isnan(known) & (limit < now), limit, known)
     running_time = np.fmin(ledger.ended, now) - ledger.started
-    failed = ledger.cancelled | (running_time > patience)
-    age = np.where(failed, np.minimum(running_time, patience), np.fmin(known, now) - ledger.started)
+    failed = running_time > patience
+    cancelled = ledger.cancelled & ~failed
+    is_over = failed | cancelled
+    age = np.where(
+        is_over, np.minimum(running_time, patience), np.fmin(known, now) - ledger.started
+    )
     age = clock = np.maximum(age, 0)
-    if ppi.working_time and ppi.measure == "duration" and ledger.size:
-        clock = _working_seconds(ppi.calendar or Calendar(), ledger.started, ledger.started + age)
-    return Outcomes(value, np.isnan(known) & ~failed, failed, age, clock)
+    if ppi.working_time and ppi.measure == "duration":
+        clock = clock_between(ppi, ledger.started, ledger.started + age)
+    value = np.where(cancelled, math.nan, value)
+    return Outcomes(value, np.isnan(known) & ~is_over, failed, cancelled, age, clock)
+
+
+def clock_between(ppi: Ppi, starts: Floats, ends: Floats) -> Floats:
+    """In seconds, as the PPI counts time."""
+    if ppi.working_time and len(starts):
+        return _working_seconds(ppi.calendar or Calendar(), starts, ends)
+    return ends - starts
 
 
 def _working_seconds(calendar: Calendar, starts: Floats, ends: Floats) -> Floats:
@@ -149,7 +168,7 @@ def rewards_of(outcomes: Outcomes, criterion: Criterion, scale: Reward) -> Rewar
     value, is_open, age = outcomes.value, outcomes.open, outcomes.age
     offset = criterion.clock_offset
     if offset is not None:
-        value = np.where(is_open, outcomes.clock - offset, value)
+        value = np.where(is_open | outcomes.cancelled, outcomes.clock - offset, value)
     reward = np.where(np.isnan(value), math.nan, scale(value))
     reward[outcomes.failed] = scale.worst
     ceiling: Floats | float = scale.best
@@ -158,5 +177,7 @@ def rewards_of(outcomes: Outcomes, criterion: Criterion, scale: Reward) -> Rewar
         ceiling, is_open = reward, is_open & (reward > scale.worst)
         if not criterion.ppi.working_time:
             age = np.minimum(age, max(scale.worst_value + offset, 0))
-    reward = np.where(is_open, math.nan, reward)
+    # Cancellations are watched apart. One counts here only if the case was slow by then, so that
+    # giving up on slow cases gains nothing.
+    reward = np.where(is_open | (outcomes.cancelled & (reward >= 0)), math.nan, reward)
     return Rewards(reward, is_open, age, ceiling, scale.worst, scale.best, criterion.weight or 1.0)

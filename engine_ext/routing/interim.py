@@ -2,22 +2,37 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import permutations
 
+import numpy as np
 from msgspec.structs import replace
 
-from engine_ext.routing.calibration import Scale, calibrate
+from engine_ext.routing.adjustment import predicted
+from engine_ext.routing.allocation import clearly_ahead_of
+from engine_ext.routing.beliefs import Belief, Estimate
+from engine_ext.routing.calibration import FEWEST_CASES, Scale, calibrate
 from engine_ext.routing.context import Segments, cells_of
+from engine_ext.routing.differences import Difference, find_differences, returning, watched_in
 from engine_ext.routing.evidence import Evidence, Rewards, outcomes_at, rewards_of, usual_patience
-from engine_ext.routing.ledger import Ledger
-from engine_ext.routing.plan import ExperimentPlan, Findings
+from engine_ext.routing.ledger import Flags, Ledger
+from engine_ext.routing.office import Observation, OfficeExamination
+from engine_ext.routing.plan import ExperimentPlan, Findings, Recheck
 from engine_ext.routing.statistics import Z95
-from engine_ext.routing.survival import Survival, overall_rewards
-from engine_ext.routing.verdict import SequentialTest
+from engine_ext.routing.survival import Survival, on_usual_mix, overall_rewards
+from engine_ext.routing.units import Units
+from engine_ext.routing.verdict import SequentialTest, leads_since
 
 # On a guardrail, a winner must lose less reward than this: a tenth of the way from -1 to 1.
 HARMLESS = 0.2
+_HARMLESS_DELAY = 0.1  # of the duration after a roll-out, where the PPI is another
+
+# By how much the ledger grows before the office is examined again, which reads its events.
+_WHILE_CLOSE, _WHILE_SHARED, _OTHERWISE = 1.06, 1.3, 2.0
+_CLOSE = 0.75  # of a proof
+
+Pair = tuple[int, int]  # better, worse
 
 
 def new_ledger(plan: ExperimentPlan) -> Ledger:
@@ -38,10 +53,23 @@ def refit_is_due(ledger: Ledger, findings: Findings, now: float) -> bool:
 
 
 class InterimAnalysis:
-    """The experiment as it stands at one moment."""
+    """The experiment as it stands at one moment.
 
-    def __init__(self, plan: ExperimentPlan, ledger: Ledger, earlier: Findings, now: float) -> None:
-        self.plan, self.ledger, self.now = plan, ledger, now
+    `ledger` has a row for each case or, if the plan names a unit, for each unit. `observe` gives
+    the cases' events; without them, cases are taken to be independent.
+    """
+
+    def __init__(
+        self,
+        plan: ExperimentPlan,
+        cases: Ledger,
+        earlier: Findings,
+        now: float,
+        observe: Callable[[], Observation | None] = lambda: None,
+    ) -> None:
+        self.plan, self.cases, self.now, self._observe = plan, cases, now, observe
+        self.units = Units(cases, now) if plan.unit and cases.size else None
+        self.ledger = ledger = self.units.ledger(plan.criteria) if self.units else cases
         self.patience = plan.patience or usual_patience(ledger)
         self.outcomes = [
             outcomes_at(now, ledger, index, criterion, self.patience)
@@ -73,27 +101,131 @@ class InterimAnalysis:
     def evidence(self) -> Evidence:
         return Evidence(self.ledger, self.parts, *cells_of(self.segments, self.ledger))
 
+    @cached_property
+    def adjusted(self) -> dict[int, Rewards]:
+        """The reward's parts by their criteria's places, with what the start variables predict."""
+        scales = self.findings.scales
+        return {
+            index: replace(part, predicted=predicted(self.ledger, part, (index, scales[index])))
+            for index, part in enumerate(self.parts)
+        }
+
+    @cached_property
+    def in_periods(self) -> Flags:
+        return ~np.isnan(self.ledger.cluster) & (self.units is None)
+
+    @property
+    def in_play(self) -> list[int]:
+        return [v for v in range(len(self.plan.versions)) if v not in self.findings.removed]
+
+    @property
+    def by_office(self) -> bool:
+        """Whether a comparison side by side would mislead."""
+        return self.plan.timed is not None and self.findings.office.comparison != "cases"
+
     def refit(self) -> Findings:
         # Only a belief that counts running cases may overrule a verdict, which counts them too.
-        decided = self.plan.goal == "decide" and self.findings.winner is not None
+        decided = self.plan.goal == "decide" and self.findings.standing is not None
         router = Survival() if decided else self.plan.router
+        segments: tuple[Segments, ...]
+        if self.by_office and isinstance(router, Survival):
+            segments, belief = (), self._belief_in_office(decided=decided)
+        else:
+            segments, belief = self.segments, router.learn(self.evidence) if self.parts else None
         self.findings = replace(
             self.findings,
-            segments=self.segments,
-            belief=router.learn(self.evidence) if self.parts else None,
+            segments=segments,
+            belief=belief,
             fitted_changes=self.ledger.changes,
             fitted_at=self.now,
         )
+        self.findings = replace(self.findings, recheck=self._recheck())
         return self.findings
 
     def decide(self) -> Findings:
+        earlier = self.findings
         self._check_guardrails()
-        undecided = self.findings.winner is None
-        if undecided and self.parts:
+        self._examine_office(self._growth_until_examination())
+        # A unit that comes back changes its result, so what units show is never final.
+        if self.findings.winner is None or self.by_office or self.units:
             self._seek_winner()
-        if undecided or self.findings.doubt:
-            self.findings = replace(self.findings, doubt=self._doubt_about(self.findings.winner))
+        winner = self.findings.winner
+        if winner != earlier.winner or self.findings.doubt:
+            self.findings = replace(self.findings, doubt=self._doubt_about(winner))
+        if winner != earlier.winner or earlier.decided_at is None:
+            self.findings = replace(self.findings, decided_at=None if winner is None else self.now)
+        self.findings = replace(self.findings, differences=tuple(self._differences()))
         return self.findings
+
+    def _belief_in_office(self, *, decided: bool) -> Belief | None:
+        """None, which shares cases evenly, unless the replay has all that counts."""
+        known = self.findings.office.estimates
+        is_all = all(each.is_waiting for each in self.plan.criteria if each.weight)
+        if decided or self.units or not (is_all and known.keys() >= set(self.in_play)):
+            return None
+        estimates = [known.get(v, Estimate(0.0, 1.0)) for v in range(len(self.plan.versions))]
+        return Belief([[mean] for mean, _ in estimates], [[[error**2]] for _, error in estimates])
+
+    def _recheck(self) -> Recheck | None:
+        winner, belief, was = self.findings.standing, self.findings.belief, self.findings.recheck
+        if winner is None or belief is None or self.by_office:
+            return None
+        if self.plan.goal == "decide":
+            model = np.array(belief.coefficients), np.array(belief.covariance)
+            estimates = on_usual_mix(self.evidence, *model)
+        else:
+            estimates = overall_rewards(self.evidence)
+        rival = clearly_ahead_of(winner, {each: estimates[each] for each in self.in_play})
+        if rival is None:
+            return None
+        since = was.since if was and was.rival == rival else self.now
+        is_ahead = leads_since(self.ledger, self.parts, rival, winner, since)
+        return Recheck(rival, since, is_ahead or was == Recheck(rival, since, True))
+
+    def _growth_until_examination(self) -> float:
+        office = self.findings.office
+        if self.findings.winner is not None:
+            return (
+                _WHILE_SHARED if office.comparison == "cases" and office.suspected else _OTHERWISE
+            )
+        if office.comparison == "cases":
+            return _WHILE_SHARED if office.suspected else _OTHERWISE
+        is_close = any(lead > _CLOSE for *_, lead in office.leads)
+        return _WHILE_CLOSE if is_close else _WHILE_SHARED
+
+    def _examine_office(self, growth: float) -> None:
+        cases, was, judged_by_office = self.cases, self.findings.office, self.by_office
+        before = 2 * cases.past  # each of those was added, and ended
+        is_due = cases.changes - before >= growth * max(was.examined_changes - before, FEWEST_CASES)
+        if not is_due or len(self.in_play) < 2 or (observation := self._observe()) is None:
+            return
+        office = OfficeExamination(
+            cases,
+            observation,
+            was,
+            now=self.now,
+            in_play=self.in_play,
+            ppi=self.plan.timed.ppi if self.plan.timed else None,
+            alpha=self.plan.alpha,
+        ).office()
+        self.findings = found = replace(self.findings, office=office)
+        if self.by_office and not judged_by_office:
+            self.findings = replace(found, beats=frozenset(), winner=None, withdrawn=found.winner)
+
+    def _differences(self) -> Iterator[Difference]:
+        found, cases = self.findings, self.cases
+        tail = self.plan.timed is not None and not self.by_office
+        watched = list(watched_in(cases, self.now, self.patience, tail=tail))
+        watched += [returning(cases, self.units)] if self.units else []
+        yield from find_differences(cases, watched, found.differences, found.decided_at)
+        if all(each.is_waiting for each in self.plan.criteria if each.weight):
+            return
+        # A win on something else must not swamp the office unnoticed.
+        accepted = {d.version: d.accepted for d in found.differences if d.kind == "load"}
+        for version, own in found.office.rollouts.items():
+            if own.gain and own.gain.high < 0 and (own.gain.relative or 0) < -_HARMLESS_DELAY:
+                loads = own.load or 0.0, found.office.rollouts[0].load or 0.0
+                yield Difference(version, "load", "", *loads, True, None, accepted.get(version))
 
     @property
     def _guardrails(self) -> dict[str, Rewards | None]:
@@ -126,7 +258,7 @@ class InterimAnalysis:
         removed = dict(self.findings.removed)
         for name, rewards in guardrails.items():
             if rewards:
-                test = SequentialTest(self.ledger, [rewards])
+                test = SequentialTest(self.ledger, [rewards], self.in_periods)
                 needed = self._needed(len(guardrails) * len(challengers))
                 for version in challengers:
                     if version not in removed and test.log_wealth(0, version) >= needed:
@@ -135,19 +267,57 @@ class InterimAnalysis:
         self.findings = replace(self.findings, removed=removed, winner=winner)
 
     def _seek_winner(self) -> None:
-        # A wrong winner must beat the best version, and each version has one try at that.
-        versions = range(len(self.plan.versions))
-        needed = self._needed(len(versions))
-        in_play = [version for version in versions if version not in self.findings.removed]
-        test, beats = SequentialTest(self.ledger, self.parts), self.findings.beats
-        lead = {
-            pair: 1.0 if pair in beats else min(1.0, test.log_wealth(*pair) / needed)
-            for pair in permutations(in_play, 2)
-        }
-        beats |= {pair for pair, share in lead.items() if share == 1}
+        lead = self._leads()
+        if not self.by_office and self.plan.timed and self.findings.winner is None:
+            if set(self.findings.beats) != {pair for pair in lead if lead[pair] == 1}:
+                self._examine_office(_WHILE_CLOSE)
+            if self.by_office:
+                lead = self._leads()
+            elif self.findings.office.suspected:
+                lead = {pair: min(share, 0.99) for pair, share in lead.items()}
+        beats = frozenset(pair for pair, share in lead.items() if share == 1)
+        # A version that is held back must not keep another from winning.
+        rivals = [v for v in self.in_play if not self.findings.holding_back(v)]
         progress = tuple(
-            min((share for (better, _), share in lead.items() if better == version), default=0.0)
-            for version in versions
+            min((lead.get((version, v), 0.0) for v in rivals if v != version), default=0.0)
+            if len(rivals) > 1
+            else min(
+                (lead.get((version, v), 0.0) for v in self.in_play if v != version), default=0.0
+            )
+            for version in range(len(self.plan.versions))
         )
-        winner = progress.index(1) if progress.count(1) == 1 else None
+        winners = [version for version, share in enumerate(progress) if share == 1]
+        winners = [version for version in winners if version in rivals] or winners
+        winner = winners[0] if len(winners) == 1 else None
         self.findings = replace(self.findings, beats=beats, progress=progress, winner=winner)
+
+    def _leads(self) -> dict[Pair, float]:
+        """For each two versions, how much of a proof there is that the first is better."""
+        pairs, office = list(permutations(self.in_play, 2)), self.findings.office
+        proved = self.findings.beats
+        if not self.by_office:
+            lead = self._side_by_side(list(self.adjusted.values()), pairs)
+        else:
+            criteria = self.plan.criteria
+            untimed = [part for at, part in self.adjusted.items() if not criteria[at].is_waiting]
+            others = self._side_by_side(untimed, pairs)
+            lead = {pair: max(office.lead(*pair), others[pair]) for pair in pairs}
+            proved = frozenset(pair for pair in proved if not office.lead(*pair[::-1]) > lead[pair])
+            if self.units:  # the replay knows cases alone, and more of them may each be quick
+                whole = self._side_by_side(list(self.adjusted.values()), pairs)
+                returns = {d.version for d in self.findings.differences if d.kind == "returned"}
+                lead = {
+                    pair: whole[pair] if pair[1] in returns else min(lead[pair], whole[pair])
+                    for pair in pairs
+                }
+        if self.units:
+            proved = frozenset(pair for pair in proved if lead.get(pair, 0) > _CLOSE)
+        return {pair: 1.0 if pair in proved else share for pair, share in lead.items()}
+
+    def _side_by_side(self, parts: list[Rewards], pairs: list[Pair]) -> dict[Pair, float]:
+        if not parts:
+            return dict.fromkeys(pairs, 0.0)
+        # A wrong winner must beat the best version, and each version has one try at that.
+        needed = self._needed(len(self.plan.versions))
+        test = SequentialTest(self.ledger, parts, self.in_periods)
+        return {pair: min(1.0, test.log_wealth(*pair) / needed) for pair in pairs}

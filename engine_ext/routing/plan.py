@@ -7,7 +7,9 @@ from msgspec import Struct
 from engine_ext.routing.beliefs import Belief
 from engine_ext.routing.calibration import Scale
 from engine_ext.routing.context import Segments
+from engine_ext.routing.differences import Difference
 from engine_ext.routing.evidence import Criterion
+from engine_ext.routing.office import Office
 from engine_ext.routing.routers import LinUCB, LTAvgR, Split, Thompson
 from engine_ext.routing.survival import Survival
 
@@ -30,14 +32,34 @@ class ExperimentPlan(Struct, frozen=True):
     patience: float | None = None  # seconds after which a running case counts as stuck
     auto_promote: bool = False
     seed: int = 0
+    unit: str | None = None  # a start variable; cases with the same value stay together
 
     @property
     def router_name(self) -> str:
         return str(self.router.__struct_config__.tag)
 
+    @property
+    def timed(self) -> Criterion | None:
+        """The first part of the reward that queues can change."""
+        return next((each for each in self.criteria if each.weight and each.is_waiting), None)
+
+    @property
+    def can_use_periods(self) -> bool:
+        """A period gives one version all cases, which a named router, a cap or a unit forbids."""
+        is_free = isinstance(self.router, Survival) and self.cap == 1 and not self.unit
+        return is_free and self.timed is not None
+
+
+class Recheck(Struct, frozen=True):
+    """The winner seems to have fallen behind. Only concurrent cases can tell that from a season."""
+
+    rival: int
+    since: float
+    confirmed: bool = False
+
 
 class Findings(Struct, frozen=True):
-    """All that routing a case needs to know. What has been proved is never taken back."""
+    """All that routing a case needs to know."""
 
     scales: tuple[Scale | None, ...] = ()  # one per criterion
     segments: tuple[Segments, ...] = ()
@@ -46,7 +68,24 @@ class Findings(Struct, frozen=True):
     fitted_at: float = 0.0
     beats: frozenset[tuple[int, int]] = frozenset()  # (better, worse)
     removed: dict[int, str] = {}  # by a guardrail, with the PPI's name
-    winner: int | None = None
+    winner: int | None = None  # on the PPI; see `standing`
     doubt: str | None = None  # a guardrail on which the winner may yet prove harmful
     # Per version, how much of the evidence that it needs to win it has, from 0 to 1.
     progress: tuple[float, ...] = ()
+    decided_at: float | None = None
+    withdrawn: int | None = None  # had won side by side, before a queue showed
+    differences: tuple[Difference, ...] = ()
+    office: Office = Office()
+    recheck: Recheck | None = None
+
+    def holding_back(self, version: int | None) -> list[Difference]:
+        return [each for each in self.differences if each.version == version and each.holds_back]
+
+    def unsettled(self, version: int | None) -> list[Difference]:
+        """Clear differences and signs of them, unless the owner has accepted them."""
+        return [d for d in self.differences if d.version == version and d.accepted is None]
+
+    @property
+    def standing(self) -> int | None:
+        """The winner, unless it is held back."""
+        return None if self.holding_back(self.winner) else self.winner

@@ -3,20 +3,35 @@
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine_ext.ppis.definition import Unit
 from engine_ext.ppis.rewards import Floats
+from engine_ext.routing.evidence import outcomes_at
 from engine_ext.routing.interim import InterimAnalysis
-from engine_ext.routing.ledger import Flags
-from engine_ext.routing.statistics import Z95, Interval, mann_whitney, mean_duration, mean_of
+from engine_ext.routing.ledger import Flags, Ints, Ledger
+from engine_ext.routing.office import Rollout
+from engine_ext.routing.statistics import (
+    Z95,
+    Gain,
+    Interval,
+    effective_count,
+    mann_whitney,
+    mean_duration,
+    mean_of,
+    share_of,
+    standard_errors,
+)
 from engine_ext.routing.survival import overall_rewards
 
 _TRAFFIC_POINTS = 40
 _TRAIL_POINTS = 80
+_FEWEST_FOR_GAIN = 10  # cases of each version
+_USUAL_CASES = 500
 
 
 class PpiResult(Struct):
@@ -39,6 +54,9 @@ class VersionResult(Struct):
     ppis: list[PpiResult]
     progress: float = 0.0  # toward the evidence that it needs to win, from 0 to 1
     removed_by: str | None = None  # a guardrail's name
+    gain: Gain | None = None  # side by side, on the first PPI
+    rollout: Rollout | None = None  # where cases queue for the same people
+    units: int | None = None  # if the experiment names a unit
 
 
 class Traffic(Struct):
@@ -80,6 +98,7 @@ class Results(Struct, kw_only=True):
     trail: list[TrailPoint]
     segments: list[SegmentResult]
     mann_whitney: list[MannWhitney]  # once the experiment has stopped and no case is open
+    without_unit: int = 0  # cases that lacked the variable which names the unit
 
     @property
     def open(self) -> int:
@@ -87,7 +106,7 @@ class Results(Struct, kw_only=True):
 
 
 def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: bool) -> Results:
-    tables = _Tables(analysis)
+    tables, cases = _Tables(analysis), analysis.cases
     now, versions = datetime.fromtimestamp(analysis.now, UTC), tables.versions()
     point = TrailPoint(now, {each.label: each.ppis[0].estimate for each in versions})
     is_final = stopped and not any(version.open for version in versions)
@@ -98,7 +117,45 @@ def results_of(analysis: InterimAnalysis, earlier: Results | None, *, stopped: b
         trail=_extended(earlier.trail if earlier else [], point),
         segments=list(tables.segments()),
         mann_whitney=tables.mann_whitney() if is_final else [],
+        without_unit=_count(np.isnan(cases.cluster[cases.past :])) if analysis.units else 0,
     )
+
+
+def recounted(analysis: InterimAnalysis, earlier: Results) -> Results:
+    """With the present numbers of cases, and the earlier estimates."""
+    versions = [
+        replace(version, **counts)
+        for version, counts in zip(earlier.versions, _counts(analysis), strict=True)
+    ]
+    return replace(earlier, as_of=datetime.fromtimestamp(analysis.now, UTC), versions=versions)
+
+
+def _counts(analysis: InterimAnalysis) -> Iterator[dict[str, Any]]:
+    cases, outcomes = analysis.cases, analysis.outcomes
+    if analysis.units:
+        outcomes = [
+            outcomes_at(analysis.now, cases, index, criterion, analysis.patience)
+            for index, criterion in enumerate(analysis.plan.criteria)
+        ]
+    is_open = np.logical_or.reduce([each.open for each in outcomes])
+    version = _routed_versions(cases)
+    for index in range(cases.versions):
+        own = version == index
+        yield {
+            "cases": _count(own),
+            "open": _count(own & is_open),
+            "cancelled": _count(own & cases.cancelled),
+            "stuck": _count(own & outcomes[0].failed & ~cases.cancelled),
+            "share": _count(own) / max(cases.size - cases.past, 1),
+            "units": _count(own[analysis.units.first_rows]) if analysis.units else None,
+        }
+
+
+def _routed_versions(ledger: Ledger) -> Ints:
+    """-1 for the history."""
+    version = ledger.version
+    version[: ledger.past] = -1
+    return version
 
 
 def _extended(trail: list[TrailPoint], point: TrailPoint) -> list[TrailPoint]:
@@ -111,10 +168,10 @@ def _extended(trail: list[TrailPoint], point: TrailPoint) -> list[TrailPoint]:
 class _PpiValues:
     """One PPI's values, sorted once for all the groups of cases that are estimated."""
 
-    def __init__(self, analysis: InterimAnalysis, index: int, weights: Floats) -> None:
+    def __init__(self, analysis: InterimAnalysis, index: int) -> None:
         criterion, outcomes = analysis.plan.criteria[index], analysis.outcomes[index]
         self.measured = ~np.isnan(outcomes.value) & ~outcomes.failed
-        self.without_value = ~(self.measured | outcomes.open | outcomes.failed)
+        self.without_value = ~(self.measured | outcomes.open | outcomes.failed | outcomes.cancelled)
         self.values = outcomes.value
         self._is_clock = criterion.ppi.measure == "duration" and not criterion.by_target
         usable = self.measured
@@ -126,53 +183,127 @@ class _PpiValues:
             self.values = missed.astype(np.float64)
         rows = np.flatnonzero(usable[analysis.ledger.past :]) + analysis.ledger.past
         self._order = rows[np.lexsort((~self.measured[rows], self.values[rows]))]
-        self._weights = weights
+        self._sign = -1 if criterion.ppi.better == "lower" else 1
+        seen = self.values[rows]
+        may_be_flag = criterion.by_target or criterion.ppi.measure in ("variable", "expression")
+        self._is_share = may_be_flag and bool(np.isin(seen, (0, 1)).all())
+        least, most = criterion.range or (0.0 if (seen >= 0).all() else -math.inf, math.inf)
+        self._possible = float(seen.min(initial=least)), float(seen.max(initial=most))
 
-    def estimate(self, among: Flags) -> Interval | None:
-        rows = self._order[among[self._order]]
+    def estimate(self, weights: Floats) -> Interval | None:
+        rows = self._order[weights[self._order] > 0]
+        if self._is_share:
+            return share_of(self.values[rows], weights[rows])
         if self._is_clock:
-            return mean_duration(self.values[rows], self.measured[rows], self._weights[rows])
-        return mean_of(self.values[rows], self._weights[rows])
+            found = mean_duration(self.values[rows], self.measured[rows], weights[rows])
+        else:
+            found = mean_of(self.values[rows], weights[rows])
+        return found and found.within(*self._possible)
+
+    def gain(self, own: Floats, usual: Floats, predicted: Floats, alpha: float) -> Gain | None:
+        """Of the cases with the first weights over those with the second."""
+        counts = [effective_count(weights * self.measured) for weights in (own, usual)]
+        if min(counts) < _FEWEST_FOR_GAIN:
+            return None
+        errors = standard_errors(4 / (1 / counts[0] + 1 / counts[1]), alpha, _USUAL_CASES)
+        if self._is_share:
+            return self._gain_in_share(own, usual, errors)
+        new, old = self.estimate(own), self.estimate(usual)
+        if new is None or old is None:
+            return None
+        luck, unexplained = self._explained_by(predicted, own, usual)
+        mean, error = new.mean - luck, errors * math.sqrt(unexplained)
+        if self._possible[0] < 0 or min(mean, old.mean) <= 0:
+            gain = self._sign * (mean - old.mean)
+            reach = error * math.hypot(new.error or 0, old.error or 0)
+            return Gain(gain, gain - reach, gain + reach)
+        # As a ratio, which cannot save more than all.
+        reach = error * math.hypot((new.error or 0) / new.mean, (old.error or 0) / old.mean)
+        low, middle, high = sorted(
+            self._sign * (mean / old.mean * math.exp(side * reach) - 1) for side in (-1, 0, 1)
+        )
+        return Gain.of_shares(middle, low, high, of=old.mean)
+
+    def _gain_in_share(self, own: Floats, usual: Floats, errors: float) -> Gain | None:
+        """Newcombe's interval, made of the two shares' own."""
+        rows = self._order
+        new, old = (share_of(self.values[rows], each[rows], errors) for each in (own, usual))
+        if new is None or old is None:
+            return None
+        rise = new.mean - old.mean
+        down = math.hypot(new.mean - (new.low or 0), (old.high or 0) - old.mean)
+        up = math.hypot((new.high or 0) - new.mean, old.mean - (old.low or 0))
+        return Gain(
+            self._sign * rise, *sorted(self._sign * end for end in (rise - down, rise + up))
+        )
+
+    def _explained_by(self, predicted: Floats, own: Floats, usual: Floats) -> tuple[float, float]:
+        """What the first group owes to its kinds of case, and the share of variance left."""
+        groups = [each * self.measured / (each @ self.measured) for each in (own, usual)]
+        values = np.where(self.measured, self.values, 0)
+        moments = np.zeros(3)
+        for shares in groups:
+            x, y = predicted - shares @ predicted, values - shares @ values
+            moments += np.array([x * x, x * y, y * y]) @ shares
+        xx, xy, yy = moments.tolist()
+        if xx <= 1e-12 or not yy:
+            return 0.0, 1.0
+        imbalance = own @ predicted / own.sum() - usual @ predicted / usual.sum()
+        return float(xy / xx * imbalance), float(1 - xy**2 / (xx * yy))
 
 
 class _Tables:
     def __init__(self, analysis: InterimAnalysis) -> None:
         self._analysis, self._ledger = analysis, analysis.ledger
         self._labels = analysis.plan.versions
-        version = analysis.ledger.version
-        version[: analysis.ledger.past] = -1
-        self._of = [version == index for index in range(len(self._labels))]
-        weights = np.ones(analysis.ledger.size)
-        if analysis.plan.context:
-            # A version that is sent the easy cases must not look better for it.
-            cell, routed = analysis.evidence.cell, version >= 0
-            group = (version + 1) * len(analysis.evidence.features) + cell
-            weights = np.bincount(cell, routed)[cell] / np.bincount(group)[group]
-        self._samples = [
-            _PpiValues(analysis, index, weights) for index in range(len(analysis.outcomes))
-        ]
+        self._version = _routed_versions(analysis.ledger)
+        self._of = [self._version == index for index in range(len(self._labels))]
+        self._weights = self._balanced(self._ledger.concurrent_weights(analysis.in_play))
+        self._samples = [_PpiValues(analysis, index) for index in range(len(analysis.outcomes))]
+
+    def _balanced(self, concurrent: Floats) -> Floats:
+        """A version that is sent the easy cases, or those of a calm season, gains nothing by it."""
+        version, cell = self._version, self._analysis.evidence.cell
+        # Only concurrent cases count, unless a version has had none.
+        group = (version + 1) * len(self._analysis.evidence.features) + cell
+        concurrent = concurrent * ~self._analysis.in_periods
+        weights = np.where(np.bincount(group, concurrent)[group] > 0, concurrent, 1.0)
+        weights *= np.bincount(cell, version >= 0)[cell] / np.bincount(group, weights)[group]
+        for own in self._of:
+            if own.any():
+                weights[own] *= effective_count(weights[own]) / weights[own].sum()
+        return weights
 
     def versions(self) -> list[VersionResult]:
-        analysis, cancelled = self._analysis, self._ledger.cancelled
-        findings = analysis.findings
-        is_open = np.logical_or.reduce([outcomes.open for outcomes in analysis.outcomes])
-        stuck = analysis.outcomes[0].failed & ~cancelled
-        routed = self._ledger.size - self._ledger.past
+        findings, rewards = self._analysis.findings, self._rewards()
+        is_known = ~np.logical_or.reduce([outcomes.open for outcomes in self._analysis.outcomes])
         return [
             VersionResult(
                 self._labels[index],
-                cases=_count(own),
-                open=_count(own & is_open),
-                cancelled=_count(own & cancelled),
-                stuck=_count(own & stuck),
-                share=_count(own) / max(routed, 1),
-                reward=reward if (own & ~is_open).any() else None,
+                **counts,
+                reward=rewards[index] if (own & is_known).any() else None,
                 ppis=[self._ppi(place, own) for place in range(len(self._samples))],
                 progress=findings.progress[index] if findings.progress else 0.0,
                 removed_by=findings.removed.get(index),
+                gain=self._gain(index) if index else None,
+                rollout=findings.office.rollouts.get(index),
             )
-            for index, (own, reward) in enumerate(zip(self._of, self._rewards(), strict=True))
+            for index, (own, counts) in enumerate(
+                zip(self._of, _counts(self._analysis), strict=True)
+            )
         ]
+
+    def _gain(self, version: int) -> Gain | None:
+        analysis, weights = self._analysis, self._weights
+        concurrent = self._ledger.concurrent_weights([0, version]) * ~analysis.in_periods
+        if not concurrent.any():
+            return None
+        if len(self._labels) > 2:
+            weights = self._balanced(concurrent)
+        predicted = np.zeros(self._ledger.size)
+        predicted += analysis.adjusted[0].predicted if analysis.adjusted else 0
+        own, usual = weights * self._of[version], weights * self._of[0]
+        return self._samples[0].gain(own, usual, predicted, analysis.plan.alpha)
 
     def _ppi(self, index: int, own: Flags) -> PpiResult:
         criterion, sample = self._analysis.plan.criteria[index], self._samples[index]
@@ -182,28 +313,35 @@ class _Tables:
             guardrail=not criterion.weight,
             measured=_count(own & sample.measured),
             without_value=_count(own & sample.without_value),
-            estimate=sample.estimate(own),
+            estimate=sample.estimate(self._weights * own),
         )
 
     def _rewards(self) -> list[Interval | None]:
         """Whatever the router, by the survival model."""
         if not self._analysis.parts or self._ledger.size == self._ledger.past:
             return [None] * len(self._labels)
+        parts = self._analysis.parts
+        worst, best = (
+            sum(p.weight * p.worst for p in parts),
+            sum(p.weight * p.best for p in parts),
+        )
         return [
-            Interval(mean, mean - Z95 * error, mean + Z95 * error)
-            for mean, error in overall_rewards(self._analysis.evidence)
+            Interval(mean, mean - Z95 * error, mean + Z95 * error).within(worst, best)
+            for mean, error in overall_rewards(self._analysis.evidence, self._weights)
         ]
 
     def traffic(self) -> list[Traffic]:
-        past, size = self._ledger.past, self._ledger.size
+        cases = self._analysis.cases
+        past, size = cases.past, cases.size
         if past == size:
             return []
         starts = np.arange(past, size, max(20, math.ceil((size - past) / _TRAFFIC_POINTS)))
         ends = np.append(starts[1:], size)
-        shares = np.add.reduceat(self._of, starts, axis=1, dtype=np.float64) / (ends - starts)
+        chosen = cases.version == np.arange(cases.versions)[:, None]
+        shares = np.add.reduceat(chosen, starts, axis=1, dtype=np.float64) / (ends - starts)
         return [
             Traffic(
-                datetime.fromtimestamp(self._ledger.started[end - 1], UTC),
+                datetime.fromtimestamp(cases.started[end - 1], UTC),
                 end - past,
                 dict(zip(self._labels, column, strict=True)),
             )
@@ -218,7 +356,9 @@ class _Tables:
                 groups = dict(zip(self._labels, self._of & (segment == place), strict=True))
                 cases = {label: _count(rows) for label, rows in groups.items()}
                 if any(cases.values()):
-                    estimates = {label: estimate(rows) for label, rows in groups.items()}
+                    estimates = {
+                        label: estimate(self._weights * rows) for label, rows in groups.items()
+                    }
                     yield SegmentResult(names[index], name, cases, estimates)
 
     def mann_whitney(self) -> list[MannWhitney]:

@@ -18,6 +18,7 @@ from engine_ext.routing.plan import ROUTERS, AnyRouter, ExperimentPlan, Goal
 MAX_VERSIONS = 8
 MAX_CONTEXT = 5
 MAX_PPIS = 10
+MAX_ALPHA = 0.5
 
 
 class Setup(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -38,6 +39,7 @@ class Setup(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     patience: str | None = None
     alpha: float = 0.05
     seed: int | None = None
+    unit: str | None = None  # a start variable, such as "customer"
 
 
 def make_plan(
@@ -51,10 +53,12 @@ def make_plan(
     if len(labels) < 2:
         raise InvalidInput("An experiment needs at least two versions.")
     versions = tuple(sorted(labels, key=lambda label: label != active))
+    check_room_for_cap(checked_cap(setup.cap), labels, active)
     if not isinstance(setup.auto_promote, bool):
         raise InvalidInput(f"auto_promote is True or False, not {setup.auto_promote!r:.40}.")
     if setup.seed is not None and not (type(setup.seed) is int and abs(setup.seed) < 2**63):
         raise InvalidInput(f"The seed must be a whole number, not {setup.seed!r:.40}.")
+    check_name("The unit, a start variable's name,", setup.unit)
     return ExperimentPlan(
         versions,
         _criteria(setup, find_ppi),
@@ -62,10 +66,11 @@ def make_plan(
         _names("context", setup.context, MAX_CONTEXT),
         checked_goal(setup.goal),
         checked_cap(setup.cap),
-        _positive("alpha, the accepted chance of a wrong winner,", setup.alpha, most=0.5),
+        _positive("alpha, the accepted chance of a wrong winner,", setup.alpha, most=MAX_ALPHA),
         None if setup.patience is None else _patience(setup.patience),
         setup.auto_promote,
         secrets.randbits(53) if setup.seed is None else setup.seed,
+        setup.unit,
     )
 
 
@@ -75,6 +80,14 @@ def checked_goal(goal: str) -> Goal:
 
 def checked_cap(cap: float) -> float:
     return _positive("The cap, a share such as 0.2,", cap, most=1)
+
+
+def check_room_for_cap(cap: float, versions: Sequence[str], active: str | None) -> None:
+    if cap < 1 and active is not None and active not in versions:
+        raise InvalidInput(
+            f"A limit on the challengers' share keeps the other cases on the active version, so "
+            f"{active} must take part in the experiment."
+        )
 
 
 def _criteria(setup: Setup, find_ppi: Callable[[str], Ppi]) -> tuple[Criterion, ...]:

@@ -45,9 +45,23 @@ class Survival(Router, frozen=True, tag="survival"):
         return chances_of_best(widened, self.boldness)
 
 
-def overall_rewards(evidence: Evidence) -> list[Estimate]:
-    """Each version's long-run reward on the experiment's own mix of cases, the past left out."""
-    coefficients, covariance, _ = _long_run_rewards(evidence, history=0)
+def overall_rewards(evidence: Evidence, weights: Floats | None = None) -> list[Estimate]:
+    """Each version's long-run reward on the experiment's own mix of cases, the past left out.
+
+    Without `weights`, it counts each version's cases since that last changed.
+    """
+    if weights is None:
+        coefficients, covariance, _ = _long_run_rewards(evidence, history=0)
+    else:
+        weight = np.append(np.full(past := evidence.ledger.past, _TRACE_OF_HISTORY), weights[past:])
+        forecast = _mixed(
+            [(p.weight, HazardModel(evidence, p).forecast(weight)) for p in evidence.parts]
+        )
+        coefficients, covariance = _by_context(evidence, forecast, _spread(forecast))
+    return on_usual_mix(evidence, coefficients, covariance)
+
+
+def on_usual_mix(evidence: Evidence, coefficients: Floats, covariance: Floats) -> list[Estimate]:
     cases = np.bincount(evidence.cell[evidence.ledger.past :], minlength=len(evidence.features))
     typical = cases @ evidence.features / cases.sum()
     errors = np.sqrt(np.maximum(covariance @ typical @ typical, 0))

@@ -53,6 +53,8 @@ class RouterResult(Struct, omit_defaults=True):
     verdicts: list[Verdict]  # of the runs that reached one
     traffic: list[Stretch]
     teams: list[TeamLoad] = []
+    held_back: list[str] = []  # for each run that ended so, the version whose win is held back
+    conclusion: str | None = None  # of the first run, if queues or other differences played a part
 
 
 class Rehearsal(Struct):
@@ -216,7 +218,9 @@ def _plans(
 
 def _result(ppi: Ppi, labels: list[str], plan: dict[str, Any], runs: Iterable[Run]) -> RouterResult:
     versions, measured, verdicts, loads, unfinished = [], [], [], [], 0
+    reports = []
     for run in runs:
+        reports += [run.report] if run.report else []
         loads.append(run.teams)
         versions.append([trace.version for trace in run.traces])
         for trace in run.traces:
@@ -239,7 +243,13 @@ def _result(ppi: Ppi, labels: list[str], plan: dict[str, Any], runs: Iterable[Ru
         verdicts,
         traffic_of(versions, labels),
         list(map(_averaged, zip(*loads, strict=True))),
+        [report.held_back for report in reports if report.held_back],
+        next((report.conclusion for report in reports[:1] if _needs_words(report)), None),
     )
+
+
+def _needs_words(report: Report) -> bool:
+    return report.comparison != "cases" or any(each.holds_back for each in report.differences)
 
 
 def _averaged(runs: Sequence[TeamLoad]) -> TeamLoad:

@@ -44,6 +44,7 @@ class Round(Struct):
     incumbent: Side
     challenger: Side
     winner: str
+    remarks: list[str] = []  # what the experiment saw of queues and of other differences
 
 
 class Tournament(Struct):
@@ -94,9 +95,9 @@ def run_tournament(
             simulator.office.hire(staffing.seats(EPOCH, duties))
             contest = _Contest(simulator, pair, random, router, staffing)
             contest.replay(paths, cases, every, part_of(progress, number, len(challengers)))
-            winner = contest.preferred()
+            winner, remarks = contest.preferred(), contest.remarks()
             incumbent, newcomer = map(contest.side, pair)
-        rounds.append(Round(incumbent, newcomer, winner))
+        rounds.append(Round(incumbent, newcomer, winner, remarks))
     entrants = [
         Entrant(label, log.name, len(log.paths), [fmean(map(log.allows, o.paths)) for o in logs])
         for label, log in versions.items()
@@ -174,11 +175,22 @@ class _Contest:
         self._simulator.run()
 
     def preferred(self) -> str:
-        """Where the router would send the next case. A fixed split leaves it to the rewards."""
+        """Where the router would send the next case. A fixed split leaves it to the rewards.
+
+        Where cases queue, it is the version with which the whole office would be quicker.
+        """
         report = self._engine.experiments.report(PROCESS)
+        if report.comparison != "cases" and report.leader:
+            return report.leader
         probe = self._engine.experiments.explain(self._engine.start(PROCESS, {NEXT: None}).id)
         shares = probe.shares if probe else {}
         return max(self._versions, key=lambda label: (shares.get(label), label == report.leader))
+
+    def remarks(self) -> list[str]:
+        report = self._engine.experiments.report(PROCESS)
+        if report.comparison != "cases":
+            return [report.conclusion]
+        return [each.description for each in report.differences if each.clear]
 
     def side(self, label: str) -> Side:
         ids = [case for version, case in self._routed[:PHASE] if version == label]

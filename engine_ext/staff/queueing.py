@@ -70,14 +70,14 @@ def backlog_effect(backlog: Floats, wait: Floats, activity: Ints) -> tuple[float
     """
     reach = max(FEWEST_TASKS, round(3 * backlog.mean()))
     usual = np.bincount(activity, wait) / np.maximum(np.bincount(activity), 1)
-    x, y = _detrended(backlog, reach), _detrended(wait - usual[activity], reach)
+    x, y = detrended(backlog, reach), detrended(wait - usual[activity], reach)
     if (x @ y) <= _LEAST_Z * math.sqrt((x * x) @ (y * y)):
         return 0.0, 0.0
     slope = float(x @ y / (x @ x))
     return slope * backlog.mean() / wait.mean(), slope * math.sqrt((x @ x) / (y @ y))
 
 
-def _detrended(values: Floats, reach: int) -> Floats:
+def detrended(values: Floats, reach: int) -> Floats:
     sums, places = np.append(0.0, values).cumsum(), np.arange(len(values))
     low, high = np.maximum(places - reach, 0), np.minimum(places + reach + 1, len(values))
     trend: Floats = (sums[high] - sums[low]) / (high - low)

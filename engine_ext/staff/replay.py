@@ -84,6 +84,13 @@ class QueueReplay:
         durations = np.nan_to_num(np.fmax.reduceat(shown_end, bounds[:-1]) - first)
         return ReplayRun(arrivals, durations + self._tail[cases], bounds, start, end, work, seat)
 
+    def work_and_hours(self, run: ReplayRun) -> Floats:
+        """Of each seat: all the work that it got, and its hours while cases were arriving."""
+        queued, window = run.seat >= 0, run.arrivals[[0, -1]]
+        work = np.bincount(run.seat[queued], run.work[queued], len(self.seats))
+        hours = [np.ptp(seat.hours.elapsed(window)) for seat in self.seats]
+        return np.array([work * [seat.pace for seat in self.seats], hours])
+
     def _plan(self, case: ReplayCase) -> list[_Plan]:
         successors: list[list[int]] = [[] for _ in case.tasks]
         for place, task in enumerate(case.tasks):

@@ -52,7 +52,7 @@ def test_a_given_history_sets_the_scale_at_once(engine, clock):
     assert share(cases[10:], "B") > 0.6
 
 
-def test_cancelling_slow_cases_does_not_help_a_version(engine):
+def test_cancelling_cases_holds_a_quick_version_back(engine):
     start(engine, router="split", ranges={"cycle_time": ("P0D", "P20D")})
     for number in range(200):
         case = engine.start("permit")
@@ -62,7 +62,10 @@ def test_cancelling_slow_cases_does_not_help_a_version(engine):
         else:
             engine.complete(case.tasks[0].id)
     engine.run_due()
-    assert report(engine).winner == "A"
+    assert (report(engine).winner, report(engine).held_back) == (None, "B")
+    [difference] = report(engine).differences
+    assert (difference.kind, difference.incumbent_share) == ("cancelled", 0)
+    assert difference.share == pytest.approx(2 / 3, abs=0.1)
 
 
 def test_cases_that_never_end_neither_help_nor_block(engine):
@@ -79,7 +82,7 @@ def test_cases_that_never_end_neither_help_nor_block(engine):
     office.wait(11 * DAY)
     assert (report(engine).winner, report(engine).open) == ("A", 0)
     assert report(engine).version("B").stuck > 15
-    assert "cases of B were cancelled or are stuck" in report(engine).conclusion
+    assert "cases of B are stuck" in report(engine).conclusion
 
 
 def test_an_incumbent_that_finishes_nothing_loses(engine):

@@ -22,7 +22,8 @@ from engine_ext.core.events import Trace
 from engine_ext.routing.allocation import Allocator
 from engine_ext.routing.beliefs import Estimate, chances_of_best
 from engine_ext.routing.context import context_of
-from engine_ext.routing.entries import ledger_with, past_cases
+from engine_ext.routing.endings import Endings
+from engine_ext.routing.entries import ledger_with, past_cases, shuffled
 from engine_ext.routing.evidence import Criterion
 from engine_ext.routing.interim import InterimAnalysis, new_ledger
 from engine_ext.routing.plan import ROUTERS, AnyRouter, ExperimentPlan, Findings
@@ -176,7 +177,7 @@ def test_the_order_of_a_history_is_not_taken_for_a_change(clock):
     now, plan = clock.now(), ExperimentPlan(("A", "B"), (CYCLE_TIME,))
     days = np.random.default_rng(1).lognormal(3, 0.5, 500).tolist()
     traces = [Trace("", [], {}, now - timedelta(days=each), now) for each in days]
-    ledger = ledger_with(plan, past_cases(plan, traces, stored=False))
+    ledger = ledger_with(plan, shuffled(past_cases(plan, traces, Endings(None, {}), stored=False)))
     [incumbent], _ = (
         InterimAnalysis(plan, ledger, Findings(), now.timestamp()).refit().belief.coefficients
     )

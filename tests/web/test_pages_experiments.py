@@ -83,3 +83,49 @@ def test_the_pages_ask_before_a_ppi_changes_under_an_experiment_or_its_owner(eng
     assert "version C defines this PPI otherwise" in page.text
     assert "otherwise" not in page.submit("Use the diagram's").text
     assert engine.ppis.get("permit", "cycle_time").target == "P28D"
+
+
+def test_a_form_in_an_old_tab_is_refused(engine, kim):
+    start(engine, cap=0.5)
+    Office(engine, lambda case: ({"A": 0.95, "B": 0.05}[case.version], {})).run(30, look_every=30)
+    old = kim.open("/process/permit/experiment")
+    engine.experiments.adjust("permit", cap=0.025)
+    page = old.submit("Adjust", goal="earn")
+    assert (page.status, engine.experiments.report("permit").cap) == (409, 0.025)
+    assert "at most 2.5% of new cases" in page.text
+
+    engine.experiments.promote("permit")
+    engine.activate("permit", "A")
+    assert "was promoted" not in kim.open("/process/permit/experiment").text
+    start(engine)
+    for button in ("Promote B", "Stop", "Pause"):
+        assert old.submit(button).status == 409
+    assert engine.experiments.report("permit").status == "running"
+
+
+def test_the_owner_accepts_a_difference_and_can_then_promote(engine, kim):
+    start(engine)
+    work = {"A": (0.95, {"approved": True}), "B": (0.05, {"approved": False})}
+    Office(engine, lambda case: work[case.version]).run(40, look_every=40)
+    page = kim.open("/process/permit/experiment")
+    assert ("B is held back" in page.text, "Promote B" in page.text) == (True, False)
+    page = page.submit("Accept for B")
+    assert ("B wins" in page.text, "95% better" in page.text) == (True, True)
+    page.submit("Promote B")
+    assert engine.processes.get("permit").active == "B"
+
+
+def test_the_form_takes_what_is_typed_and_refuses_in_its_own_words(engine, kim):
+    engine.ppis.define("permit", "fee", measure="variable", better="lower")
+    engine.deploy(diagram("Review C"), label="C")
+    form = kim.open("/process/permit/experiment/new")
+    for typed, refusal in [
+        ({"alpha": "60"}, "from 0.01 to 50%, not 60%"),
+        ({"cap": "0"}, "from 0.01 to 100%, not 0%"),
+        ({"versions": ["B", "C"], "cap": "10"}, "so A must take part"),
+    ]:
+        assert refusal in form.submit("Start the experiment", **typed).text
+    weights = {"mix:cycle_time": "3", "mix:fee": "1"}
+    form.submit("Start the experiment", ppi="cycle_time", unit="customer", **weights)
+    report = engine.experiments.report("permit")
+    assert (report.ppis, report.unit) == ({"cycle_time": 0.75, "fee": 0.25}, "customer")

@@ -26,6 +26,7 @@ class Anonymiser:
     def keep_results(self, erasing: Erasing) -> None:
         """Retention takes the quick cases first, so without them the quicker version would lose."""
         if erasing.reason == "retention" and self._store.ids(erasing.process):
+            self._store.forget_words(erasing.case_ids)
             self._store.detach(
                 erasing.case_ids, lambda v: rounded(v) if isinstance(v, float) else v
             )

@@ -12,6 +12,7 @@ from engine_ext.core.values import own_copy
 from engine_ext.db import Database
 from engine_ext.routing.allocation import Allocator, draw, pick
 from engine_ext.routing.context import context_of
+from engine_ext.routing.entries import unit_of
 from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore, RoutingDecision
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.cases import Cases
@@ -118,8 +119,23 @@ class Dispatcher:
         number = self._experiments.next_number(experiment.id)
         shares, basis = kept[1].shares(context, number)
         # With the time, cases that share a number on two nodes still draw apart.
-        version = pick(shares, draw(plan.seed, (number, now - experiment.started_at)))
-        return RoutingDecision(experiment.id, number, version, shares, basis, now, context)
+        drawn = draw(plan.seed, (number, now - experiment.started_at))
+        cluster, unit = None, unit_of(plan, variables)
+        if basis == "period":
+            cluster = kept[1].period_of(number)
+            drawn = draw(plan.seed, ("period", cluster))
+        elif unit:
+            earlier = self._experiments.latest_for_unit(experiment.id, unit)
+            if earlier and shares[earlier.version]:
+                return earlier._replace(
+                    number=number, basis="unit", started_at=now, context=context
+                )
+            # By the unit, so that two nodes that meet it at once still agree.
+            cluster, drawn = number, draw(plan.seed, unit)
+        version = pick(shares, drawn)
+        return RoutingDecision(
+            experiment.id, number, version, shares, basis, now, context, cluster, unit
+        )
 
     def _usual_version(self, process: str) -> str:
         ids, active = self._experiments.ids(process), self._processes.get(process).active

@@ -19,16 +19,18 @@ from engine_ext.history.log import History
 from engine_ext.ppis.definition import Ppi, first_version
 from engine_ext.ppis.service import ExperimentChoice, Ppis
 from engine_ext.routing.calibration import MOST_CASES
-from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative
+from engine_ext.routing.entries import PastCase, ledger_with, past_cases, representative, shuffled
 from engine_ext.routing.interim import InterimAnalysis
 from engine_ext.routing.live.anonymising import Anonymiser
 from engine_ext.routing.live.dispatch import Dispatcher
+from engine_ext.routing.live.loading import Sources
 from engine_ext.routing.live.refresh import FOLLOWER, Refresher
 from engine_ext.routing.live.report import Explanation, Report, explanation_of, report_of
 from engine_ext.routing.live.store import EXPERIMENT, Experiment, ExperimentStore
+from engine_ext.routing.live.wording import described
 from engine_ext.routing.plan import ExperimentPlan, Findings
 from engine_ext.routing.results import results_of
-from engine_ext.routing.settings import checked_cap, checked_goal, make_plan
+from engine_ext.routing.settings import check_room_for_cap, checked_cap, checked_goal, make_plan
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import check_case_id
 from engine_ext.runtime.versions import Versions
@@ -57,16 +59,14 @@ class Experiments:
 
     def __post_init__(self) -> None:
         self._store = ExperimentStore(self._db)
+        self._sources = Sources(self._store, self._log, self._processes, self._versions, self._ppis)
         self._refresher = Refresher(
             self._db,
             self._clock,
-            self._processes,
-            self._log,
+            self._sources,
             self._followers,
             self._jobs,
             self._audit,
-            self._store,
-            self._ppis,
             self.promote,
             self._stop_because,
         )
@@ -99,8 +99,9 @@ class Experiments:
         if active is not None:
             for label in plan.versions:
                 self._versions.get(process, label)
-        past, now = self._history(process, plan, history), self._clock.now()
-        analysis = InterimAnalysis(plan, ledger_with(plan, past), Findings(), now.timestamp())
+        past, now = self._history(process, plan, history, outside=not active), self._clock.now()
+        ledger = ledger_with(plan, shuffled(past))
+        analysis = InterimAnalysis(plan, ledger, Findings(), now.timestamp())
         experiment = Experiment(
             process=process,
             plan=plan,
@@ -133,14 +134,22 @@ class Experiments:
         decision = self._store.decision(case_id)
         return explanation_of(self._store.get(decision.experiment), decision) if decision else None
 
-    def pause(self, process: str, *, by: str | None = None) -> Report:
+    # Each control takes the `experiment` that its caller saw, and refuses to act on a later one.
+
+    def pause(
+        self, process: str, *, experiment: int | None = None, by: str | None = None
+    ) -> Report:
         """New cases go to the active version. Those already routed still count."""
         with self._db.transaction():
-            return self._change("pause", replace(self._lock(process), status="paused"), by)
+            live = self._lock(process, experiment)
+            return self._change("pause", replace(live, status="paused"), by)
 
-    def resume(self, process: str, *, by: str | None = None) -> Report:
+    def resume(
+        self, process: str, *, experiment: int | None = None, by: str | None = None
+    ) -> Report:
         with self._db.transaction():
-            return self._change("resume", replace(self._lock(process), status="running"), by)
+            live = self._lock(process, experiment)
+            return self._change("resume", replace(live, status="running"), by)
 
     def adjust(
         self,
@@ -148,64 +157,112 @@ class Experiments:
         *,
         cap: float | None = None,
         goal: str | None = None,
+        experiment: int | None = None,
         by: str | None = None,
     ) -> Report:
         """Changes what can change in mid-experiment without harm to the verdict."""
         with self._db.transaction():
-            experiment = self._lock(process)
-            cap = experiment.plan.cap if cap is None else checked_cap(cap)
-            plan = replace(
-                experiment.plan, cap=cap, goal=checked_goal(goal or experiment.plan.goal)
-            )
-            due_for_refit = replace(experiment.findings, fitted_at=0.0)
-            adjusted = replace(experiment, plan=plan, findings=due_for_refit)
+            live = self._lock(process, experiment)
+            cap = live.plan.cap if cap is None else checked_cap(cap)
+            check_room_for_cap(cap, live.plan.versions, self._processes.get(process).active)
+            plan = replace(live.plan, cap=cap, goal=checked_goal(goal or live.plan.goal))
+            adjusted = replace(live, plan=plan, findings=replace(live.findings, fitted_at=0.0))
             return self._change("adjust", adjusted, by, cap=plan.cap, goal=plan.goal)
 
-    def stop(self, process: str, *, by: str | None = None) -> Report:
+    def stop(self, process: str, *, experiment: int | None = None, by: str | None = None) -> Report:
         """For good. The report keeps up until the last routed case has ended."""
         with self._db.transaction():
-            experiment = self._lock(process)
-            self._change("stop", self._stopped(experiment), by)
-            self._db.after_commit(lambda: self._refresh_now(experiment.id))
-        return self._report(experiment.id)
+            live = self._lock(process, experiment)
+            self._change("stop", self._stopped(live), by)
+            self._db.after_commit(lambda: self._refresh_now(live.id))
+        return self._report(live.id)
 
-    def promote(self, process: str, version: str | None = None, *, by: str | None = None) -> Report:
+    def accept(
+        self,
+        process: str,
+        version: str,
+        differences: Sequence[str] | None = None,
+        *,
+        experiment: int | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """Says that what holds this version back is no harm: all of it, or that with these ids."""
+        with self._db.transaction():
+            latest = self._lock_latest(process, experiment)
+            held = {each.id: each for each in latest.findings.holding_back(_place(latest, version))}
+            if not held:
+                raise Conflict(f"No difference holds {version} back.")
+            if differences is not None and not isinstance(differences, list | tuple):
+                raise InvalidInput(f"differences must be a list of ids, not {differences!r:.60}.")
+            ids = held if differences is None else differences
+            chosen = [held[one_of("difference to accept called", each, held)] for each in ids]
+            updated = tuple(
+                replace(each, accepted=each.share - each.incumbent_share)
+                if each in chosen
+                else each
+                for each in latest.findings.differences
+            )
+            findings = replace(latest.findings, differences=updated, fitted_at=0.0)
+            kinds = sorted({each.kind for each in chosen})
+            accepted = replace(latest, findings=findings)
+            return self._change("accept differences in", accepted, by, version=version, kinds=kinds)
+
+    def promote(
+        self,
+        process: str,
+        version: str | None = None,
+        *,
+        experiment: int | None = None,
+        by: str | None = None,
+    ) -> Report:
         """Makes the winner, or this version, the active one, and stops the experiment."""
         with self._db.transaction():
-            self._processes.lock(process)
-            report = self.report(process)
-            if (version := version or report.winner) is None:
+            latest = self._lock_latest(process, experiment)
+            place = _place(latest, version) if version else latest.findings.winner
+            if place is None:
                 raise Conflict("There is no verdict yet. To promote a version anyway, name it.")
-            experiment = self._store.get(report.id)
-            label = one_of("version in the experiment called", version, experiment.plan.versions)
-            promoted = replace(self._stopped(experiment), promoted=label)
-            report = self._change("promote", promoted, by, version=label)
-            if not experiment.outside:
+            label = latest.plan.versions[place]
+            if held := latest.findings.holding_back(place):
+                raise Conflict(
+                    f"{label} is held back. {described(held[0], latest.plan)} "
+                    "If that is no harm, accept the difference first."
+                )
+            promoted = replace(self._stopped(latest), promoted=label)
+            self._change("promote", promoted, by, version=label)
+            if not latest.outside:
                 self._versions.activate(process, label, by=by)
-            return report
+            return self._report_of(promoted)
 
     def _history(
-        self, process: str, plan: ExperimentPlan, given: Iterable[Trace] | None
+        self, process: str, plan: ExperimentPlan, given: Iterable[Trace] | None, *, outside: bool
     ) -> list[PastCase]:
+        endings = self._sources.endings(process, plan, outside=outside)
         if given is None:
             case_ids = self._log.last_to_end(process, plan.versions[0], MOST_CASES)
             unmoved = (each for each in self._log.traces_of(case_ids) if not first_version(each))
-            cases = past_cases(plan, unmoved, stored=True)
+            cases = past_cases(plan, unmoved, endings, stored=True)
             now = to_micros(self._clock.now())
             return representative(cases, now, *self._log.first_starts(process, plan.versions[0]))
         traces = list(given) if isinstance(given, Iterable) else [given]
         if not all(isinstance(trace, Trace) for trace in traces):
             raise InvalidInput("history takes traces, as `read_log` gives them.")
-        return past_cases(plan, traces, stored=False)[-MOST_GIVEN_HISTORY:]
+        return past_cases(plan, traces, endings, stored=False)[-MOST_GIVEN_HISTORY:]
 
     def _live(self, process: str) -> Experiment | None:
         return self._processes.setting(process, EXPERIMENT)
 
-    def _lock(self, process: str) -> Experiment:
+    def _lock(self, process: str, seen: int | None) -> Experiment:
         self._processes.lock(process)
-        if (live := self._live(process)) is None:
+        if self._live(process) is None:
             raise Conflict(f"{process!r} has no running or paused experiment.")
-        return self._store.get(live.id)
+        return self._lock_latest(process, seen)
+
+    def _lock_latest(self, process: str, seen: int | None) -> Experiment:
+        self._processes.lock(process)
+        latest = self.report(process).id
+        if seen not in (None, latest):
+            raise Conflict("That experiment is over, and another has started. Nothing was changed.")
+        return self._store.get(latest)
 
     def _stopped(self, experiment: Experiment) -> Experiment:
         at = experiment.stopped_at or self._clock.now()
@@ -233,7 +290,8 @@ class Experiments:
     def _report_of(self, experiment: Experiment) -> Report:
         present, used = self._ppis.list(experiment.process), experiment.plan.criteria
         edited = [each.ppi.name for each in used if each.ppi not in present]
-        return report_of(experiment, self._store.results(experiment.id), edited)
+        active = None if experiment.outside else self._processes.get(experiment.process).active
+        return report_of(experiment, self._store.results(experiment.id), edited, active)
 
     def _ask_about(
         self, process: str, ppi: Ppi, choice: ExperimentChoice | None, by: str | None
@@ -271,3 +329,8 @@ class Experiments:
         """Newest first."""
         self._processes.get(process)
         return [self._report(number) for number in self._store.ids(process)]
+
+
+def _place(experiment: Experiment, version: str) -> int:
+    labels = experiment.plan.versions
+    return labels.index(one_of("version in the experiment called", version, labels))

@@ -15,6 +15,7 @@ from engine_ext.db import Database, placeholders
 from engine_ext.routing.allocation import Basis
 from engine_ext.routing.entries import CaseResult, PastCase
 from engine_ext.routing.ledger import ContextValue
+from engine_ext.routing.office import Comparison
 from engine_ext.routing.plan import ExperimentPlan, Findings
 from engine_ext.routing.results import Results
 
@@ -43,6 +44,11 @@ class Experiment(Struct, frozen=True, kw_only=True):
     verdict_at: datetime | None = None
     cases_at_verdict: int | None = None
 
+    @property
+    def comparison(self) -> Comparison:
+        """What the verdict rests on. Queues change only times."""
+        return self.findings.office.comparison if self.plan.timed else "cases"
+
 
 class RoutingDecision(NamedTuple):
     experiment: int
@@ -52,6 +58,8 @@ class RoutingDecision(NamedTuple):
     basis: Basis
     started_at: datetime
     context: list[ContextValue]
+    cluster_id: int | None = None
+    unit: str | None = None
 
     def as_row(self) -> dict[str, object]:
         texts = {"shares": _text(self.shares), "context": _text(self.context)}
@@ -73,11 +81,12 @@ class ExperimentStore:
             (experiment.process, EXPERIMENT.dumps(experiment), _RESULTS.dumps(results)),
         )
         self._db.execute_many(
-            """INSERT INTO experiment_history (experiment, case_id, started_at, context, outcome)
-               VALUES (?, ?, ?, ?, ?)""",
+            """INSERT INTO experiment_history
+                   (experiment, case_id, started_at, context, outcome, cluster_id)
+               VALUES (?, ?, ?, ?, ?, ?)""",
             [
-                (number, c.case_id, c.started_at, _text(c.context), _OUTCOME.dumps(c.outcome))
-                for c in history
+                (number, case_id, started, _text(context), _OUTCOME.dumps(outcome), cluster)
+                for case_id, started, context, outcome, cluster in history
             ],
         )
         return number
@@ -112,16 +121,23 @@ class ExperimentStore:
         return 0 if last is None else last + 1
 
     def decision(self, case_id: int) -> RoutingDecision | None:
+        return self._decision("case_id = ?", case_id)
+
+    def latest_for_unit(self, experiment: int, unit: str) -> RoutingDecision | None:
+        return self._decision("experiment = ? AND unit = ? ORDER BY id DESC", experiment, unit)
+
+    def _decision(self, condition: str, *params: object) -> RoutingDecision | None:
         columns = ", ".join(RoutingDecision._fields)
         row = self._db.row(
-            f"SELECT {columns} FROM experiment_decisions WHERE case_id = ?", (case_id,)
+            f"SELECT {columns} FROM experiment_decisions WHERE {condition} LIMIT 1", params
         )
         if row is None:
             return None
-        experiment, number, version, shares, basis, started, context = row
-        started_at = from_micros(started)
-        return RoutingDecision(
-            experiment, number, version, _shares_of(shares), basis, started_at, _context_of(context)
+        stored = dict(zip(RoutingDecision._fields, row, strict=True))
+        return RoutingDecision(**stored)._replace(
+            shares=_shares_of(stored["shares"]),
+            started_at=from_micros(stored["started_at"]),
+            context=_context_of(stored["context"]),
         )
 
     def has_any(self) -> bool:
@@ -141,13 +157,13 @@ class ExperimentStore:
 
     def history(self, experiment: int) -> list[PastCase]:
         rows = self._db.rows(
-            """SELECT case_id, started_at, context, outcome FROM experiment_history
+            """SELECT case_id, started_at, context, outcome, cluster_id FROM experiment_history
                WHERE experiment = ? ORDER BY id""",
             (experiment,),
         )
         return [
-            PastCase(case_id, started, _context_of(context), _OUTCOME.loads(outcome))
-            for case_id, started, context, outcome in rows
+            PastCase(case_id, started, _context_of(context), _OUTCOME.loads(outcome), cluster)
+            for case_id, started, context, outcome, cluster in rows
         ]
 
     def count_cases(self, experiment: int, last_decision: int) -> int:
@@ -161,16 +177,17 @@ class ExperimentStore:
 
     def decisions_after(
         self, experiment: int, position: int
-    ) -> Iterable[tuple[int, int, int, int, list[float], list[ContextValue]]]:
-        """Position, case, version, start, shares and context."""
+    ) -> Iterable[tuple[int, int, int, int, list[float], list[ContextValue], int | None]]:
+        """Position, case, version, start, shares, context and cluster."""
         rows = self._db.rows(
-            """SELECT id, case_id, version, started_at, shares, context FROM experiment_decisions
+            """SELECT id, case_id, version, started_at, shares, context, cluster_id
+               FROM experiment_decisions
                WHERE experiment = ? AND id > ? AND id <= ? ORDER BY id""",
             (experiment, position, self._db.settled_id("experiment_decisions")),
         )
         return (
-            (number, case_id, version, started, _shares_of(shares), _context_of(context))
-            for number, case_id, version, started, shares, context in rows
+            (number, case_id, version, started, _shares_of(shares), _context_of(context), cluster)
+            for number, case_id, version, started, shares, context, cluster in rows
         )
 
     def outcomes_after(self, experiment: int, position: int) -> list[tuple[int, int, CaseResult]]:
@@ -194,6 +211,7 @@ class ExperimentStore:
 
     def detach(self, case_ids: Sequence[int], blur: Callable[[ContextValue], ContextValue]) -> None:
         among, changed = f"case_id IN ({placeholders(case_ids)})", set()
+        self._db.execute(f"UPDATE experiment_decisions SET unit = NULL WHERE {among}", case_ids)
         self._db.execute(
             f"""UPDATE experiment_outcomes SET case_id = (
                     SELECT -id FROM experiment_decisions
@@ -211,6 +229,19 @@ class ExperimentStore:
             changed |= {experiment for _, experiment, _ in rows}
         for experiment in sorted(changed):
             self.note_erasure(experiment)
+
+    def forget_words(self, case_ids: Sequence[int]) -> None:
+        """Of what the cases wrote, only truth values may outlive them."""
+        for table in ("experiment_history", "experiment_outcomes"):
+            sql = f"SELECT id, outcome FROM {table} WHERE case_id IN ({placeholders(case_ids)})"
+            news = []
+            for number, text in self._db.rows(sql, case_ids):
+                outcome = _OUTCOME.loads(text)
+                kept = {k: v for k, v in outcome.decisions.items() if v in ("true", "false")}
+                if kept != outcome.decisions:
+                    outcome.decisions = kept
+                    news.append((_OUTCOME.dumps(outcome), number))
+            self._db.execute_many(f"UPDATE {table} SET outcome = ? WHERE id = ?", news)
 
     def stored_contexts(self, experiment: int) -> Iterator[tuple[list[ContextValue], int]]:
         """Each context of the cases that have not been erased, with their number."""

@@ -1,6 +1,7 @@
 """Setting up an experiment, reading it and steering it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from flask import request
@@ -8,8 +9,10 @@ from werkzeug import Response
 
 from engine_ext.core.errors import NotFound
 from engine_ext.routing.live.report import Report
+from engine_ext.routing.live.wording import size_of
+from engine_ext.routing.settings import MAX_ALPHA
 from engine_ext.web.context import engine, user_name
-from engine_ext.web.pages import forms, layout, wording
+from engine_ext.web.pages import forms, guards, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PROCESS, process_page
 
@@ -25,6 +28,19 @@ ROUTERS = {
 GOALS = {
     "decide": "Find the best version, then send it all new cases",
     "earn": "Get the best results meanwhile, and keep learning",
+}
+
+_SMALLEST_SHARE = 0.0001
+
+# What each form acts on. If that has changed since the page was shown, the form is refused.
+_ABOUT: dict[str, Callable[[Report], object]] = {
+    "steer": lambda report: [report.id, report.status],
+    "adjust": lambda report: [report.id, report.cap, report.goal],
+    "promote": lambda report: [report.id, report.winner, report.promoted, report.active],
+    "accept": lambda report: [
+        report.id,
+        [(each.version, each.id) for each in report.differences if each.holds_back],
+    ],
 }
 
 
@@ -52,6 +68,8 @@ def show(process: str) -> str:
         routers=ROUTERS,
         goals=GOALS,
         scale=_scale(report),
+        size_of=size_of,
+        shown={form: about(report) for form, about in _ABOUT.items()},
         **_charts(report),
     )
 
@@ -72,22 +90,23 @@ def form(process: str) -> str:
 def start(process: str) -> Response:
     versions = request.form.getlist("versions") or forms.names("outside_versions")
     ppi, router = request.form["ppi"], forms.text("router")
-    others = (each.name for each in engine.ppis.list(process) if each.name != ppi)
+    mix = _weights("mix", (each.name for each in engine.ppis.list(process)))
     ends = [forms.text("low"), forms.text("high")]
     engine.experiments.start(
         process,
         versions,
-        {ppi: 1.0, **_weights("mix", others)},
+        {ppi: 1.0} | mix,
         router=router,
         goal=forms.text("goal"),
         context=forms.names("context"),
         guardrails=request.form.getlist("guardrails"),
-        cap=forms.share("cap", "The challengers' share"),
+        cap=_cap(),
+        unit=forms.text("unit"),
         weights=_weights("weight", versions) if router == "split" else None,
         ranges={ppi: ends} if any(ends) else None,
         auto_promote="auto_promote" in request.form,
         patience=forms.text("patience"),
-        alpha=forms.share("alpha", "The chance of a wrong verdict"),
+        alpha=forms.share("alpha", "The chance of a wrong verdict", (_SMALLEST_SHARE, MAX_ALPHA)),
         seed=forms.whole("seed", "The seed"),
         by=user_name(),
     )
@@ -96,22 +115,41 @@ def start(process: str) -> Response:
 
 @pages.change(f"{PROCESS}/experiment/<any(pause, resume, stop):verb>", "owner", show)
 def steer(process: str, verb: str) -> str:
-    report = getattr(engine.experiments, verb)(process, by=user_name())
+    with _as_shown(process, "steer"):
+        report = getattr(engine.experiments, verb)(process, by=user_name())
     return f"The experiment is {report.status}."
 
 
 @pages.change(f"{PROCESS}/experiment/promote", "owner", show)
 def promote(process: str) -> str:
-    experiments = engine.experiments
-    report = experiments.promote(process, forms.chosen("version"), by=user_name())
+    with _as_shown(process, "promote"):
+        report = engine.experiments.promote(process, forms.chosen("version"), by=user_name())
     return f"{report.promoted} is promoted. New cases start on it."
+
+
+@pages.change(f"{PROCESS}/experiment/accept", "owner", show)
+def accept(process: str) -> str:
+    version = forms.chosen("version") or ""
+    with _as_shown(process, "accept"):
+        engine.experiments.accept(process, version, by=user_name())
+    return f"{version} is no longer held back."
 
 
 @pages.change(f"{PROCESS}/experiment/adjust", "owner", show)
 def adjust(process: str) -> str:
-    cap = forms.share("cap", "The challengers' share")
-    engine.experiments.adjust(process, cap=cap, goal=forms.text("goal"), by=user_name())
+    with _as_shown(process, "adjust"):
+        engine.experiments.adjust(process, cap=_cap(), goal=forms.text("goal"), by=user_name())
     return "The experiment is adjusted."
+
+
+def _as_shown(process: str, form: str) -> AbstractContextManager[None]:
+    return guards.as_shown(
+        process, lambda: _ABOUT[form](engine.experiments.report(process)), "The experiment"
+    )
+
+
+def _cap() -> float | None:
+    return forms.share("cap", "The challengers' share", (_SMALLEST_SHARE, 1))
 
 
 def _weights(field: str, names: Iterable[str]) -> dict[str, float]:
