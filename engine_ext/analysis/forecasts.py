@@ -17,7 +17,7 @@ from engine_ext.analysis.changes import OfficeChange, changed_cases, changed_sea
 from engine_ext.analysis.progress import Progress, silent
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import counted
-from engine_ext.staff import QueueReplay, RandomDraw, ReplayCase, ReplayRun, StaffModel
+from engine_ext.staff import QueueReplay, RandomDraw, ReplayCase, StaffModel
 from engine_ext.staff.arrays import Flags, Floats, Ints, share
 from engine_ext.staff.summary import team_load
 
@@ -143,7 +143,7 @@ class Forecaster:
             run = replay.run(self.model.arrivals.times(draw, arrivals), chosen)
             timed.append(run.durations[self._timed[chosen]])
             if len(timed) <= len(self._shuffles):
-                busy += _work_and_hours(replay, run)
+                busy += replay.work_and_hours(run)
             progress(len(timed) / self.runs)
         durations = np.concatenate(timed[: len(self._shuffles)])
         if not len(durations):
@@ -205,14 +205,6 @@ def _work(replay: QueueReplay) -> tuple[float, float]:
     work = sum(task.work for task in tasks)
     unseen = sum(task.delay for task in tasks if task.activity and not task.shows_work)
     return work / len(replay.cases), (work + unseen) / len(replay.cases)
-
-
-def _work_and_hours(replay: QueueReplay, run: ReplayRun) -> Floats:
-    """Of each seat: all the work that it got, and its hours while cases were arriving."""
-    queued, window = run.seat >= 0, run.arrivals[[0, -1]]
-    work = np.bincount(run.seat[queued], run.work[queued], len(replay.seats))
-    hours = [np.ptp(seat.hours.elapsed(window)) for seat in replay.seats]
-    return np.array([work * [seat.pace for seat in replay.seats], hours])
 
 
 def _loads(replay: QueueReplay, work: Floats, hours: Floats) -> list[TeamLoad]:
