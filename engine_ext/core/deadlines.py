@@ -128,7 +128,7 @@ def make_rule(name: str, **settings: Any) -> DeadlineRule:
                 parse_term(given[key] if isinstance(given[key], str) else repr(given[key]))
         for key in ("since", "until"):
             if key in given and not (isinstance(given[key], str) and given[key].isidentifier()):
-                raise InvalidInput(f"{key!r} takes a variable's name, not {given[key]!r:.60}.")
+                raise InvalidInput(f"`{key}` takes a variable's name, not {given[key]!r:.60}.")
             if given.get(key) == name:
                 raise InvalidInput("It cannot start or stop at its own date.")
         count = str(given.get("extensions", int("extension" in given)))
