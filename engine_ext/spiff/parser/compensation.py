@@ -5,20 +5,22 @@ from itertools import takewhile
 from typing import Any
 
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, flag, tag, uses
+from engine_ext.spiff.parser.xml import (
+    BPMN,
+    CAMUNDA,
+    SPIFF,
+    ZEEBE,
+    Xml,
+    flag,
+    tag,
+    uses,
+    uses_camunda_7,
+)
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.compensation import CancelEnd, Compensate, Undo
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import EventSubprocess, Subprocess
 from engine_ext.spiff.specs.tasks import ServiceTask
-
-_VENDORS = (
-    CAMUNDA,
-    ZEEBE,
-    "{http://activiti.org/bpmn}",
-    "{http://flowable.org/bpmn}",
-    "{http://operaton.org/schema/1.0/bpmn}",
-)
 
 
 class Wiring:
@@ -33,7 +35,7 @@ class Wiring:
     def _is_vendors(self) -> bool:
         """Camunda and Flowable start all handlers at once. BPMN runs one after another."""
         node = self._scope.node
-        return any(uses(node, each) for each in _VENDORS) and not uses(node, SPIFF)
+        return (uses_camunda_7(node) or uses(node, ZEEBE)) and not uses(node, SPIFF)
 
     def connect(self) -> set[Node]:
         """Returns the elements that run by compensation, and not by a flow."""

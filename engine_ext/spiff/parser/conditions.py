@@ -3,7 +3,18 @@
 import re
 
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, flag, setting, uses
+from engine_ext.spiff.parser.xml import (
+    BPMN,
+    CAMUNDA,
+    SPIFF,
+    ZEEBE,
+    Xml,
+    flag,
+    setting,
+    uses,
+    uses_camunda_7,
+    uses_flowable,
+)
 from engine_ext.spiff.specs.conditions import Condition
 
 _FILTER = ZEEBE + "conditionalFilter"
@@ -16,9 +27,8 @@ def read_condition(place: Place, definition: Xml) -> Condition:
     condition = Condition(expression)
     names = _listed(definition.get(CAMUNDA + "variableName"))
     kinds = _listed(definition.get(CAMUNDA + "variableEvents"))
-    is_camunda_7 = bool(names or kinds) or (
-        uses(definition, CAMUNDA) and not uses(definition, SPIFF)
-    )
+    is_others = uses_flowable(definition) or uses(definition, SPIFF)
+    is_camunda_7 = bool(names or kinds) or (uses_camunda_7(definition) and not is_others)
     if is_camunda_8 := uses(definition, ZEEBE):
         read = expression.names
         if "[" in expression.text:  # a filter hides which of its names are variables

@@ -213,6 +213,12 @@ class CancelEnd(Compensate):
         holder = self._transaction_of(token)
         if isinstance(holder.parent.task_spec, Loop):
             holder = holder.parent
+        scope = token
+        while scope is not holder:  # the listeners of what it has stopped outlast the transaction
+            scope = scope.parent
+            for each in scope.children:
+                if "detached" in each.internal_data:
+                    each.move_into(holder.parent)
         for listener in holder.children:
             if listener.task_spec.on_boundary and listener.task_spec.cancels_transaction:
                 listener.task_spec.receive(listener, {}, None)
