@@ -256,7 +256,7 @@ class Execution:
         token = self._workflow.tasks.get(number)
         if (
             token is None
-            or token.has_state(TaskState.FINISHED_MASK)
+            or token._state & TaskState.FINISHED_MASK
             or token.task_spec.wait_kind in (None, "timer", "condition")
         ):
             raise Conflict(f"The case has no open task, message or signal with the token {number}.")

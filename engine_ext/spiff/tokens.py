@@ -79,6 +79,10 @@ class Token(Task):
         if not self._state & _OVER:
             self._state = TaskState.READY  # the spec was tested at deployment, so not each time
 
+    def complete(self) -> None:
+        self._state = TaskState.COMPLETED
+        self.task_spec._on_complete(self)
+
     def _inherit_data(self) -> None:
         """Variables are looked up in the enclosing scopes, never copied from them."""
 

@@ -125,7 +125,6 @@ class Workflow(BpmnWorkflow):
     steps = output = 0
     cpu_limit = 0.0
     runaway: str | None = None
-    conditions: Watch | None = None
     suspended = False  # conditional events then wait, whatever is written
 
     def __init__(self, spec: Any, variables: Variables, host: Host) -> None:
@@ -136,6 +135,7 @@ class Workflow(BpmnWorkflow):
         self.queue: deque[Token] = deque()
         self.postponed: list[Token] = []  # each goes on when the queue is empty, the last first
         self.joins: dict[tuple[int, str], Token] = {}  # by scope and gateway
+        self.conditions: Watch | None = None
         self.new_timers: list[Token] = []
         self.task_tree = Token(self, spec.start, None, TaskState.STARTED, 0)
         self.task_tree.data = variables
@@ -237,7 +237,8 @@ class Workflow(BpmnWorkflow):
                 if self.steps > _UNCHECKED_STEPS:
                     self._check_allowance()
                 if token._state == TaskState.FUTURE:
-                    token.task_spec._update(token)
+                    if token.task_spec._update_hook(token):  # `_update` would only add prediction
+                        token._ready()
                     if self.conditions:  # one on its boundary may hold already
                         self.conditions.check()
                     if token._state == TaskState.READY and not token.task_spec.manual:
