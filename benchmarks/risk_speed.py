@@ -75,7 +75,7 @@ def time_lists(location: str) -> None:
     clock, password, rows = ManualClock(datetime.now(UTC)), secrets.token_urlsafe(), []
     with Engine(location, clock=clock) as engine:
         if is_postgres(location):  # as autovacuum does within a minute
-            engine.db.execute("VACUUM ANALYZE cases, forecasts, risk_curves")
+            engine.db.execute("ANALYZE cases, forecasts, risk_curves")
         accounts, models = Accounts(engine), engine.models
         accounts.users.add(USER, "administrator", password)
         token = accounts.tokens.create(USER, "benchmark").secret

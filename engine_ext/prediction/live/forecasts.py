@@ -52,8 +52,8 @@ _PUT_CURVE = _upsert(
 )
 # These take the moment, the process and the model. A case that cannot be saved has the risk -1.
 _CURVES = f"""(SELECT CAST(? AS BIGINT) AS moment) AS present CROSS JOIN {OPEN_CASES}
-              LEFT JOIN risk_curves ON case_id = id AND model = ?"""
-_RISK = f"""CASE WHEN t0 IS NULL OR outcome IS NOT NULL OR deadline < moment THEN -1
+              JOIN risk_curves ON case_id = id AND model = ?"""
+_RISK = f"""CASE WHEN outcome IS NOT NULL OR deadline < moment THEN -1
                  WHEN moment <= t0 THEN p0 ELSE {_along(0, KNOTS)} END"""
 
 
@@ -86,21 +86,21 @@ class Forecasts:
     def riskiest(
         self, process: str, model: int, now: datetime, least: float, limit: int, offset: int
     ) -> list[int]:
-        rows = self._db.rows(
-            f"SELECT id, {_RISK} AS risk FROM {_CURVES} ORDER BY risk DESC, id LIMIT ? OFFSET ?",
-            (to_micros(now), process, model, limit, offset),
+        return self._db.column(
+            f"""SELECT id FROM {_CURVES} WHERE {_RISK} >= ?
+                ORDER BY {_RISK} DESC, id LIMIT ? OFFSET ?""",
+            (to_micros(now), process, model, least, limit, offset),
         )
-        return [case_id for case_id, risk in rows if risk >= least]
 
     def counts(self, process: str, model: int, now: datetime, least: float) -> RiskCounts:
-        [counts] = self._db.rows(
-            f"""SELECT COUNT(*), COUNT(*) FILTER (WHERE {_RISK} >= ?),
-                       COUNT(*) FILTER (WHERE outcome = 1 OR outcome IS NULL AND deadline < moment),
-                       COUNT(*) - COUNT(t0)
+        [(still_open, scored, at_risk, missed)] = self._db.rows(
+            f"""SELECT (SELECT COUNT(*) FROM {OPEN_CASES}), COUNT(*),
+                       COUNT(*) FILTER (WHERE {_RISK} >= ?),
+                       COUNT(*) FILTER (WHERE outcome = 1 OR outcome IS NULL AND deadline < moment)
                 FROM {_CURVES}""",
-            (least, to_micros(now), process, model),
+            (process, least, to_micros(now), process, model),
         )
-        return RiskCounts(*counts)
+        return RiskCounts(still_open, at_risk, missed, still_open - scored)
 
     def deadlines_since(
         self, process: str, model: int, since: datetime, now: datetime
