@@ -1,5 +1,6 @@
 """What attaching adds to the stored step of an application on stock SpiffWorkflow."""
 
+import gc
 import random
 import tempfile
 import time
@@ -56,6 +57,9 @@ def compare(kinds, durability, folder, diagram=DIAGRAM):
     for name, kind in kinds.items():
         own = Path(tempfile.mkdtemp(dir=folder))
         systems[name] = kind(own / "application.db", diagram, "helicopter", durability)
+    # One full collection of all that training has imported would outweigh a thousand steps.
+    gc.collect()
+    gc.freeze()
     running = {name: calls(system) for name, system in systems.items()}
     wall, processor, background, tasks = Counter(), Counter(), Counter(), Counter()
     while running:
