@@ -26,7 +26,7 @@ from engine_ext.work.audit import Audit
 _NEEDS_NO_TRUST = """NOT EXISTS (SELECT 1 FROM versions
     WHERE versions.process = cases.process AND label = cases.version AND needs_trust = 1)"""
 _OUTDATED = (
-    "It runs by the rules of the earlier release that stored it. For today's, use a new label."
+    "It runs by the rules of an earlier release. For today's, deploy its diagram under a new label."
 )
 
 
@@ -149,7 +149,7 @@ class Versions:
                     "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
                 )
             )
-            label = label or self._label_for(process, digest, digests, before.active)
+            label = label or self._label_for(definition, digest, digests, before.active)
             compared = digest_of if draft.base else own_digest_of
             if label not in digests:
                 self._store(definition, label, digest, by)
@@ -259,6 +259,7 @@ class Versions:
         by: str | None,
     ) -> Draft:
         others: Sequence[Definition] = ()
+        edition = EDITION
         if replacements := Replacements.among(files):
             known = [each for each in self._processes.list() if _may_know(by, each.id)]
             active = [self.definition(each.id, each.active) for each in known if each.active]
@@ -266,16 +267,17 @@ class Versions:
             _require_role(by, process)
             if (base := base or self._processes.get(process).active) is None:
                 raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
-            files = replacements.applied_to(self.definition(process, base), base)
+            kept = self.definition(process, base)
+            files, edition = replacements.applied_to(kept, base), kept.edition  # as is its diagram
             others = replacements.users(each for each in active if each.process != process)
         elif base is not None:
             raise InvalidInput("Only decision tables and forms without a diagram have a base.")
         elif expect and not process and expect in process_ids(files):
             process = expect
-        definition = self._parse(files, process, by)
+        definition = self._parse(files, process, edition, by)
         if expect not in (None, definition.process):
             raise OtherProcess(definition, str(expect))
-        problems = list(definition.objections)
+        problems = list(definition.objections) if edition == EDITION else []
         _require_role(by, definition.process)
         for check in self._checks:
             try:
@@ -301,6 +303,11 @@ class Versions:
         if before.active:
             old, new = (self.definition(before.process, each) for each in (before.active, label))
             yield from lost_safeguards(before.active, old, new)
+            if old.outdated and not new.outdated:
+                yield (
+                    f"{before.active} runs by the rules of an earlier release, and this version by "
+                    "today's. The changelog says what differs."
+                )
         if self._db.row("SELECT 1 FROM hooks WHERE kind = 'choose_version'"):
             yield "The application's choose_version hook may decide otherwise."
 
@@ -326,23 +333,33 @@ class Versions:
             self._definitions.pop(key, None)
 
     def _label_for(
-        self, process: str, digest: str, digests: Mapping[str, str], active: str | None
+        self, new: Definition, digest: str, digests: Mapping[str, str], active: str | None
     ) -> str:
-        """That of the version which these files made, unless it is outdated. Else a new one."""
+        """That of the version that these files made, if they still mean the same."""
         same = [label for label, known in digests.items() if known == digest]
-        if same := [label for label in same if not self.definition(process, label).outdated]:
+        earlier = {label: self.definition(new.process, label) for label in same}
+        if same := [label for label, old in earlier.items() if _by_same_rules(old, new)]:
             return active if active in same else same[0]
         number = len(digests) + 1
         while f"v{number}" in digests:
             number += 1
         return f"v{number}"
 
-    def _parse(self, files: Mapping[str, bytes], process: str | None, by: str | None) -> Definition:
+    def _parse(
+        self, files: Mapping[str, bytes], process: str | None, edition: int, by: str | None
+    ) -> Definition:
         def library(called: str) -> dict[str, bytes] | None:
             return self._active_files(called) if _may_know(by, called) else None
 
         trusted, catalogue = self._trust_scripts, _Catalogue(self, by)
-        return parse(files, process=process, trusted=trusted, library=library, catalogue=catalogue)
+        return parse(
+            files,
+            process=process,
+            trusted=trusted,
+            library=library,
+            catalogue=catalogue,
+            edition=edition,
+        )
 
     def _active_files(self, process: str) -> dict[str, bytes] | None:
         label = self._db.value("SELECT active FROM processes WHERE id = ?", (process,))
@@ -363,7 +380,7 @@ class Versions:
             "files": msgspec.msgpack.encode(dict(definition.files)),
             "deployed_at": to_micros(self._clock.now()),
             "deployed_by": by,
-            "edition": EDITION,
+            "edition": definition.edition,
             "trusted": int(self._trust_scripts),
             "needs_trust": int(
                 self._trust_scripts and needs_trust(definition.files, definition.process)
@@ -425,6 +442,10 @@ class _Catalogue:
 
     def files(self, process: str, label: str) -> Mapping[str, bytes]:
         return self._versions._files(process, label)
+
+
+def _by_same_rules(old: Definition, new: Definition) -> bool:
+    return old.edition == new.edition or not (old.outdated or new.outdated)
 
 
 def _may_know(by: str | None, process: str) -> bool:

@@ -13,8 +13,9 @@ from engine_ext.core.forms import Form
 from engine_ext.core.model import DeclaredRetries, Element, Flow, Trigger
 from engine_ext.spiff.forms.files import Link
 from engine_ext.spiff.parser.context import EDITION, ParseContext
-from engine_ext.spiff.parser.documents import Bundle, Catalogue, Library
+from engine_ext.spiff.parser.documents import Bundle, Library
 from engine_ext.spiff.parser.extensions import read_properties
+from engine_ext.spiff.parser.library import CalledVersions, Catalogue
 from engine_ext.spiff.parser.process import parse_processes
 from engine_ext.spiff.parser.xml import label
 from engine_ext.spiff.specs.base import Node
@@ -42,6 +43,7 @@ class Definition:
     links: dict[Link, list[str]]  # its decisions and linked forms, with the files that hold them
     retries: dict[tuple[str, str | None], DeclaredRetries]  # by element, and a listener's topic
     objections: list[Problem]  # they refuse a deployment, though a stored version runs with them
+    edition: int
     outdated: bool  # it follows an earlier edition of the rules, and that makes a difference
     # On a node that trusts no scripts, a trusted version runs "restricted", until one needs trust.
     runs_here: Literal["fully", "restricted", "never"] = "fully"
@@ -98,9 +100,10 @@ def parse(
     """
     bundle = Bundle(files, trusted, first_edition=edition == 1)
     main = bundle.main_process(process)
-    bundle.fetch_called(main, library, catalogue)
+    called = CalledVersions(bundle, library, catalogue)
+    called.fetch(main)
     bundle.take_forms_for(main, None if stored else library)
-    context = ParseContext(bundle, trusted, stored, edition)
+    context = ParseContext(bundle, trusted, stored, edition, called)
     context.objections += bundle.objections
     context.outdated = edition == 1 and bool(bundle.decisions)
     spec = parse_processes(context, main)
@@ -133,6 +136,7 @@ def parse(
         links=bundle.links,
         objections=list(dict.fromkeys(context.objections)),
         retries=context.retries,
+        edition=edition,
         outdated=context.outdated,
     )
 

@@ -6,6 +6,7 @@ import pytest
 
 from engine_ext import BusinessError, Engine
 from engine_ext.core.errors import Conflict
+from tests.spiff import support
 from tests.spiff.support import (
     Case,
     boundary,
@@ -21,6 +22,7 @@ from tests.spiff.support import (
     timer,
     users,
 )
+from tests.spiff.token_game import play
 
 
 def listener(moment, kind="execution", vendor="camunda", **implementation):
@@ -232,3 +234,15 @@ def test_handlers_hear_of_each_assignment_and_may_refuse_a_completion():
     assert (mailed, case.variables["by"]) == (["kim", "lee"], "lee")
     assert [task.element for task in case.tasks] == ["mend"]
     assert [e.participant for e in engine.history(case.id) if e.kind == "task"] == ["lee"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_listeners_on_every_element_change_no_path_of_the_token_game(seed, monkeypatch):
+    def listened(tag, ident, *inner, **attributes):
+        moments = ["take"] if tag == "sequenceFlow" else ["start", "end"]
+        if tag.endswith(("Task", "Event", "Gateway", "rocess", "Flow")):
+            inner = extended(*(listener(each, expression="${true}") for each in moments)), *inner
+        return node(tag, ident, *inner, **attributes)
+
+    monkeypatch.setattr(support, "node", listened)
+    play(seed)

@@ -20,7 +20,6 @@ from tests.spiff.support import (
     problems,
     run,
     script,
-    users,
 )
 
 
@@ -138,7 +137,8 @@ def test_what_a_trusted_script_defines_or_imports_is_known():
 def test_a_version_of_an_earlier_release_finishes_and_can_be_deployed_anew(engine):
     def file(**attributes):
         call = node("callActivity", "call", calledElement="q", camunda__async="true", **attributes)
-        return "p.bpmn", diagram(call, paths("s call e"), beside=node("process", "q", users("a")))
+        task = node("userTask", "a", camunda__formRef="review")
+        return "p.bpmn", diagram(call, paths("s call e"), beside=node("process", "q", task))
 
     def result(label):
         task = engine.start("p", version=label).tasks[0]
@@ -154,6 +154,9 @@ def test_a_version_of_an_earlier_release_finishes_and_can_be_deployed_anew(engin
     engine.versions._definitions.clear()
     assert result("old") == result("odd") == {"x": 1}
     assert "earlier release" in engine.deploy(file(), label="old").outlook
-    assert result(engine.deploy(file()).label) == {}
+    form = "review.form", b'{"id": "review", "type": "default", "components": []}'
+    assert result(engine.deploy(form, base="odd").label) == {"x": 1}
+    anew = engine.deploy(file())
+    assert (result(anew.label), "changelog" in anew.outlook) == ({}, True)
     with pytest.raises(InvalidModel, match="brandNew"):
         engine.deploy(*refused.items())

@@ -172,7 +172,7 @@ class _Restrictor(ast.NodeTransformer):
         value = node.value
         prints = isinstance(value, ast.Call) and dotted_name(value.func) == "print"
         node.value = self.visit(value)
-        if not prints and not isinstance(value, ast.Constant):
+        if not prints and not isinstance(value, ast.Constant | ast.Subscript):  # `xs[0]` checks
             self._refuse("this line assigns nothing")
         return node
 

@@ -3,7 +3,6 @@
 from engine_ext.core.expressions import Expression
 from engine_ext.spiff.parser.assignment import read_assignment
 from engine_ext.spiff.parser.bindings import binding_of, is_expression
-from engine_ext.spiff.parser.context import Cause
 from engine_ext.spiff.parser.documents import decision_id
 from engine_ext.spiff.parser.extensions import assignee, computation, topic
 from engine_ext.spiff.parser.nodes import ElementParser
@@ -73,8 +72,7 @@ class ScriptTaskParser(ServiceTaskParser):
         if resource := node.get(CAMUNDA + "resource"):
             place.sparing_stored().runs(language, resource, "A script")
         if script is None or not source:
-            cause: Cause = "language" if resource else "invalid"
-            place.refuse("The script task has no script of its own.", cause)
+            place.refuse("The script task has no script.", "missing" if resource else "invalid")
         elif "feel" in language or language == "juel" or source.startswith(("${", "=")):
             if "setVariable" in source and (found := computation(source, _camunda_result(node))):
                 return self.computed(*found)

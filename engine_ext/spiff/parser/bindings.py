@@ -1,13 +1,14 @@
 """Which process a call activity means, and which version of it."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from engine_ext.spiff.parser.xml import CAMUNDA, ZEEBE, Xml, extension, setting
+from engine_ext.core.text import split_names
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, ZEEBE, Xml, extension, setting
 
 
 class Binding(NamedTuple):
-    kind: Literal["latest", "deployment", "version", "versionTag"] | str
+    kind: str  # latest, deployment, version or versionTag
     value: str = ""  # the number or the tag
 
 
@@ -40,6 +41,12 @@ def version_tag(node: Xml) -> str:
 
 def is_expression(name: str) -> bool:
     return name.startswith("=") or "${" in name or "#{" in name
+
+
+def listed_callees(call: Xml) -> list[str]:
+    """The property `calls` says which processes an expression may name."""
+    listed = call.find(f"{BPMN}extensionElements/{{*}}properties/*[@name='calls']")
+    return [] if listed is None else sorted(set(split_names(listed.get("value", ""))))
 
 
 def possible_ids(expression: str) -> re.Pattern[str]:

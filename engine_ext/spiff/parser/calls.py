@@ -69,7 +69,8 @@ class CallParser(UserTaskParser):
         return names
 
     def _check_binding(self, name: str) -> None:
-        if problem := self.place.context.bundle.why_not_bound(name, call_binding(self.node)):
+        called = self.place.context.called
+        if problem := called and called.why_not_bound(name, call_binding(self.node)):
             self.place.refuse_unless_stored(problem, "missing")
 
     def _needs_frame(self, name: str) -> bool:

@@ -13,6 +13,7 @@ from engine_ext.core.expressions.trusted import unknown_calls
 from engine_ext.core.forms import Form
 from engine_ext.core.model import DeclaredRetries, Element, Flow
 from engine_ext.spiff.parser.documents import Bundle
+from engine_ext.spiff.parser.library import CalledVersions
 from engine_ext.spiff.parser.xml import Xml, tag, text
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Constant, Value
@@ -49,6 +50,7 @@ class ParseContext:
     trusted: bool
     stored: bool = False  # the version was deployed before, perhaps by an earlier release
     edition: int = EDITION
+    called: CalledVersions | None = None
     outdated: bool = False  # whether the present edition would read these files differently
     problems: list[Problem] = field(default_factory=list)
     objections: list[Problem] = field(default_factory=list)  # these refuse only a deployment

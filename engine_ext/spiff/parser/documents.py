@@ -1,14 +1,12 @@
 """The files of one deployment: which processes, decisions and forms they hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Protocol
 
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
 from engine_ext.core.model import PROCESS_ID
-from engine_ext.core.text import split_names
 from engine_ext.spiff.decisions import Decision, read_decisions
 from engine_ext.spiff.forms.files import (
     LIBRARY,
@@ -20,10 +18,9 @@ from engine_ext.spiff.forms.files import (
     is_form_file,
 )
 from engine_ext.spiff.parser.bindings import (
-    Binding,
-    call_binding,
     called_id,
     is_expression,
+    listed_callees,
     possible_ids,
     version_tag,
 )
@@ -47,18 +44,6 @@ from engine_ext.spiff.parser.xml import (
 Library = Callable[[str], Mapping[str, bytes] | None]
 
 MAX_FILES = 200
-MAX_CALLEES = 20  # of other deployments, that an expression is given without being told which
-
-
-class Catalogue(Protocol):
-    """What else a call may ask of the processes that were deployed before."""
-
-    def processes(self) -> Sequence[str]: ...
-
-    def versions(self, process: str) -> Sequence[str]:
-        """Their labels, oldest first."""
-
-    def files(self, process: str, label: str) -> Mapping[str, bytes]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +52,11 @@ class Process:
     node: Xml
     file: str
     pool: str
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it was deployed with the diagram, and not fetched from an earlier deployment."""
+        return not self.file.startswith(LIBRARY)
 
     @property
     def size(self) -> int:
@@ -85,14 +75,13 @@ class Bundle:
     ) -> None:
         self._first_edition = first_edition
         self.files = dict(files)
-        self._catalogue: Catalogue | None = None
         self._trusted = trusted
         self._roots: dict[str, Xml] = {}
         self._main = ""
         self._earlier: Library | None = None
-        self._read()
+        self.read()
 
-    def _read(self) -> None:
+    def read(self) -> None:
         """The first to define an id wins, in an order that does not depend on the library's."""
         if len(self.files) > MAX_FILES:
             raise InvalidModel([Problem(f"A deployment takes at most {MAX_FILES} files.")])
@@ -190,80 +179,6 @@ class Bundle:
             ),
         )
 
-    def fetch_called(
-        self, main: Process, library: Library | None, catalogue: Catalogue | None = None
-    ) -> None:
-        """Adds the versions that the calls are bound to, by default the active ones."""
-        self._catalogue = catalogue
-        asked: set[str] = set()
-        while library and (missing := self._to_fetch(main, asked)):
-            name = min(missing, key=lambda each: (missing[each].kind == "latest", each))
-            asked.add(name)
-            binding = missing[name]
-            files = library(name) if binding.kind == "latest" else self._bound(name, binding)
-            if name not in self.global_tasks and files:
-                for file, content in files.items():
-                    is_new = content not in self.files.values()
-                    if is_new or is_form_file(file, content) or name in self.processes:
-                        self.files[f"{LIBRARY}{name}/{file}"] = content
-                self._read()
-
-    def _to_fetch(self, main: Process, asked: set[str]) -> dict[str, Binding]:
-        missing: dict[str, Binding] = {}
-        for process in filter(None, map(self.processes.get, sorted(self._needed(main)))):
-            for call in process.node.iter(BPMN + "callActivity"):
-                names = self._callees(call) - self.processes.keys()
-                for name in (names or self._deployed_callees(call, main)) - asked:
-                    if name not in missing or missing[name].kind == "latest":
-                        missing[name] = call_binding(call)
-        return missing
-
-    def _deployed_callees(self, call: Xml, main: Process) -> set[str]:
-        """Those that an expression could name, unless the diagram's own files answer it."""
-        name = called_id(call)
-        if not (self._catalogue and is_expression(name)) or _listed_callees(call):
-            return set()
-        known = [self.processes[each] for each in self.possible_callees(call)]
-        if self._process_of(call).file.startswith(LIBRARY) or any(map(_is_own, known)):
-            return set()
-        names = set(filter(possible_ids(name).fullmatch, self._catalogue.processes())) - {main.id}
-        return names if len(names) <= MAX_CALLEES else set()
-
-    def _bound(self, name: str, binding: Binding) -> Mapping[str, bytes] | None:
-        """Versions count from 1 in the order of their deployment. Of a tag's, the last wins."""
-        if not (catalogue := self._catalogue):
-            return None
-        labels = catalogue.versions(name)
-        if binding.kind == "version":
-            numbered = {str(number): each for number, each in enumerate(labels, 1)}
-            return (
-                catalogue.files(name, numbered[binding.value])
-                if binding.value in numbered
-                else None
-            )
-        for each in reversed(labels) if binding.kind == "versionTag" else ():
-            files = catalogue.files(name, each)
-            if version_tag(Bundle(files, self._trusted).processes[name].node) == binding.value:
-                return files
-        return None
-
-    def why_not_bound(self, name: str, binding: Binding) -> str | None:
-        """A version holds one version of each process that it calls."""
-        process, (kind, value) = self.processes[name], binding
-        if kind not in ("latest", "deployment", "version", "versionTag") or is_expression(value):
-            return "Its binding must be latest, deployment, or a fixed version or version tag."
-        if kind == "versionTag":
-            fits = version_tag(process.node) == value
-        elif kind == "version" and self._catalogue:
-            is_first = value == "1" and not self._catalogue.versions(name)
-            fits = (
-                is_first or self.files[process.file] in (self._bound(name, binding) or {}).values()
-            )
-        else:
-            return None
-        message = f"It calls version {value} of {name!r}, but {process.file} holds another."
-        return None if fits else message
-
     def decision(self, name: str, diagram: str) -> Decision | None:
         file = self._file_of_decision(name, diagram)
         return self._decisions_by_file[file][name] if file else None
@@ -303,7 +218,7 @@ class Bundle:
         return forms
 
     def notes_beside(self, main: Process) -> list[Problem]:
-        needed = self._needed(main)
+        needed = self.needed_by(main)
         message = f"This process is not deployed: {main.id} is, and does not call it."
         linked = {file for files in self.links.values() for file in files}
         return [
@@ -313,10 +228,10 @@ class Bundle:
         ] + [
             Problem(message, process.id, process.file)
             for process in self.processes.values()
-            if process.id not in needed and process.size and not process.file.startswith(LIBRARY)
+            if process.id not in needed and process.size and process.is_own
         ]
 
-    def _needed(self, main: Process) -> set[str]:
+    def needed_by(self, main: Process) -> set[str]:
         needed, work = {main.id}, [main]
         while work:
             for name in self._calls(work.pop()) - needed:
@@ -327,25 +242,29 @@ class Bundle:
 
     def _calls(self, process: Process) -> set[str]:
         calls = process.node.iter(BPMN + "callActivity")
-        return {name for call in calls for name in self._callees(call)}
+        return {name for call in calls for name in self.callees(call)}
 
-    def _callees(self, call: Xml) -> set[str]:
+    def callees(self, call: Xml) -> set[str]:
         name = self.callee(call)
         return set(self.possible_callees(call)) if is_expression(name) else {name} - {""}
 
     def possible_callees(self, call: Xml) -> list[str]:
         """For a call by an expression. Neither its own process nor a pool drawn beside that."""
         caller, pattern = self._process_of(call), possible_ids(called_id(call))
-        return _listed_callees(call) or sorted(
+        return listed_callees(call) or sorted(
             each.id
             for each in self.processes.values()
             if each is not caller
             and pattern.fullmatch(each.id)
             and each.size
             and not (each.pool and each.file == caller.file)
-            and (home_of(each.file, each.id) in (each.id, home_of(caller.file, "")))
-            and (_is_own(caller) or not _is_own(each))
+            and self._is_within_reach(each, caller)
         )
+
+    def _is_within_reach(self, process: Process, caller: Process) -> bool:
+        """Whether it came with the caller or was fetched by its id, and is no mere passenger."""
+        was_fetched = any(f"{LIBRARY}{process.id}/" in file for file in self.files)
+        return was_fetched or home_of(process.file, "") == home_of(caller.file, "")
 
     def _process_of(self, call: Xml) -> Process:
         node = next(call.iterancestors(BPMN + "process"))
@@ -356,15 +275,6 @@ class Bundle:
         name = called_id(call)
         local = name.rpartition(":")[2]
         return local if local in self.processes or local in self.global_tasks else name
-
-
-def _is_own(process: Process) -> bool:
-    return not process.file.startswith(LIBRARY)
-
-
-def _listed_callees(call: Xml) -> list[str]:
-    listed = call.find(f"{BPMN}extensionElements/{{*}}properties/*[@name='calls']")
-    return [] if listed is None else sorted(set(split_names(listed.get("value", ""))))
 
 
 def process_ids(files: Mapping[str, bytes]) -> set[str]:
@@ -390,4 +300,5 @@ def decision_id(task: Xml) -> str:
         setting(task, ZEEBE + "calledDecision", "decisionId")
         or task.get(CAMUNDA + "decisionRef", "").strip()
         or text(extension(task, SPIFF + "calledDecisionId"))
+        or setting(task, SPIFF + "calledDecision", "decisionId")
     )

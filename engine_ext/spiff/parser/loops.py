@@ -27,7 +27,8 @@ from engine_ext.spiff.parser.xml import (
     uses,
     uses_camunda_7,
 )
-from engine_ext.spiff.specs.base import ItemRule, Node
+from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.items import ItemRule
 from engine_ext.spiff.specs.loops import COUNTER, Announcement, Loop, MultiInstance, StandardLoop
 from engine_ext.spiff.specs.mappings import Variable
 

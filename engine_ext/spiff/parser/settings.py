@@ -48,7 +48,8 @@ _HONOURED = {
         taskListeners taskListener(eventType type retries)
         subscription(correlationKey) conditionalFilter(variableNames variableEvents) adHoc(*)""",
     SPIFF: """
-        @scriptsOnInstances preScript postScript calledDecisionId variableName
+        @scriptsOnInstances preScript postScript variableName
+        calledDecisionId calledDecision(decisionId)
         serviceTaskOperator(id resultVariable) parameters parameter(id type value)
         retry(retries backoff_base) messagePayload messageVariable payloadExpression
         processVariableCorrelation propertyId expression
@@ -76,7 +77,7 @@ _WITHOUT_EFFECT = {
         @candidateStarterUsers @candidateStarterGroups @businessKey @formHandlerClass
         @calledElementTenantId @decisionRefTenantId @formRefVersion @storeResultVariableAsTransient
         potentialStarter(*) customResource(*)""",
-    SPIFF: "allowGuest calledDecision(*)",
+    SPIFF: "allowGuest",
 }
 # They would change what a case does, so each is refused unless it is switched off.
 _UNLESS_FALSE = {
@@ -85,6 +86,7 @@ _UNLESS_FALSE = {
 _ADVICE: dict[str, tuple[str, Cause]] = {
     "errorEventDefinition": ("Throw it in the handler.", "unsupported"),
     "mapException": ("Throw a BusinessError in the handler.", "unsupported"),
+    "type": ("For a decision, use a business rule task.", "unsupported"),
     "caseRef": ("CMMN cases cannot be called.", "unsupported"),
     "variableMappingClass": ("Use in and out mappings.", "language"),
     "variableMappingDelegateExpression": ("Use in and out mappings.", "language"),

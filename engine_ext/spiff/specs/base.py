@@ -1,11 +1,9 @@
 """The life of a token at any element: enter, work or wait, record, leave."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from SpiffWorkflow.bpmn.specs.event_definitions.item_aware_event import ErrorEventDefinition
 from SpiffWorkflow.bpmn.specs.mixins import BpmnSpecMixin
 from SpiffWorkflow.specs.base import TaskSpec
 from SpiffWorkflow.util.task import TaskState
@@ -13,7 +11,15 @@ from SpiffWorkflow.util.task import TaskState
 from engine_ext.core.events import Kind
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.core.model import Element, Flow, Wait, WaitKind
+from engine_ext.spiff.specs.items import ItemRule
 from engine_ext.spiff.specs.mappings import Assignments
+from engine_ext.spiff.specs.moments import (
+    HEARD,
+    ListenerChain,
+    notify,
+    notify_completion,
+    notify_leaving,
+)
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 SKIPPED = "Skipped by its expression"
@@ -25,49 +31,6 @@ class Route(NamedTuple):
     flow: Flow
     target: "Node"
     condition: Expression | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class ItemRule:
-    """Which of an item's writes stay with it, and which go outward."""
-
-    given: frozenset[str]  # the item and its counter
-    private: frozenset[str]  # those, and what its result is made of
-    collects: bool  # whether the variables that an item brings in are kept from going outward
-    # Of which an item reads its own value, whatever the others write. "new" are those that the
-    # items brought in themselves, such as a reviewer's answer.
-    own: Literal["none", "new", "all"]
-
-    def absorb(self, item: Token, variables: Variables) -> Variables:
-        outer = item.parent.variables
-        own = variables.keys() & (self.private | item.data.keys())
-        if self.own != "none":
-            own |= variables.keys() if self.own == "all" else self._new(item, variables, outer)
-        item.keep({name: value for name, value in variables.items() if name in own})
-        known = outer if self.collects else variables
-        return {k: v for k, v in variables.items() if k not in self.private and k in known}
-
-    def _new(self, item: Token, variables: Variables, outer: Mapping[str, Any]) -> set[str]:
-        """The case remembers them, as they exist outside from their first write on."""
-        new = {name for name in variables if name not in outer and name not in self.private}
-        memory, key = item.workflow.task_tree.internal_data, f"new in {item.parent.task_spec.name}"
-        known = set(memory.get(key, ()))
-        if not (self.collects or new <= known):
-            memory[key] = sorted(known | new)
-        return new | known
-
-
-class ListenerChain(Protocol):
-    """The listeners of one moment, which run one after another."""
-
-    def attach(self, token: Token) -> None:
-        """Runs them while the token waits, and then queues it again."""
-
-    def detach(self, token: Token) -> None:
-        """Runs them beside the token, which goes its way."""
-
-    def run_in(self, scope: Token) -> Token:
-        """Runs them as a path of a process or subprocess."""
 
 
 class Node(BpmnSpecMixin):
@@ -98,10 +61,7 @@ class Node(BpmnSpecMixin):
     skip: Expression | None = None  # Flowable's skipExpression
     reads_built_ins = False  # the diagram has expressions that read `execution` or `task`
 
-    # By moment. In the order of a token's life, the moments are "process",
-    # "start", "create", "complete", "done" (before the output mappings), "end" (after them) and
-    # "take FLOW". The token waits for none of "assigned", "reassigned" and "cancel".
-    listeners: Mapping[str, ListenerChain] = MappingProxyType({})
+    listeners: Mapping[str, ListenerChain] = MappingProxyType({})  # by moment
     is_listener = False
     arms_late = False  # its boundary events may read what its start listeners write
 
@@ -126,7 +86,7 @@ class Node(BpmnSpecMixin):
         scope.workflow.spawn(self, scope)
 
     def _update_hook(self, token: Token) -> bool:
-        if "heard" not in token.internal_data:  # else it is back from a listener
+        if HEARD not in token.internal_data:  # else it is back from a listener
             if self.boundaries and not self.arms_late:
                 self._arm_boundaries(token)
             if self.pre_script and "prepared" not in token.internal_data:
@@ -145,7 +105,7 @@ class Node(BpmnSpecMixin):
                 token.workflow.listen(boundary, token)
 
     def _may_begin(self, token: Token) -> bool:
-        if not self.notify(token, "process", "start"):
+        if not notify(token, "process", "start"):
             return False
         if self.arms_late:
             self._arm_boundaries(token)
@@ -154,7 +114,7 @@ class Node(BpmnSpecMixin):
             token.workflow.host.record("note", self.element, SKIPPED, {}, token.branch, None)
             token.workflow.finish(token)
             return False
-        return self.notify(token, "create")
+        return notify(token, "create")
 
     def _map_inputs(self, token: Token) -> None:
         for path, _ in self.input_mappings.targets:  # so that a retry reads them afresh
@@ -213,18 +173,6 @@ class Node(BpmnSpecMixin):
 
     # Listeners.
 
-    def notify(self, token: Token, *moments: str) -> bool:
-        """Whether all listeners of these moments have run. If not, the last queues the token."""
-        heard = token.internal_data.setdefault("heard", [])
-        if any(child.task_spec.is_listener for child in token.children):
-            return False
-        for moment in moments:
-            if moment in self.listeners and moment not in heard:
-                heard.append(moment)
-                self.listeners[moment].attach(token)
-                return False
-        return True
-
     def assignee_of(self, token: Token) -> str | None:
         """Who holds the task, as its listeners are told."""
         return None
@@ -232,38 +180,8 @@ class Node(BpmnSpecMixin):
     def interrupted(self, token: Token, state: int) -> None:
         """The token was cancelled in this state."""
         is_done = state == TaskState.COMPLETED or (token.incident and token.incident.done)
-        if "heard" in token.internal_data and "cancel" in self.listeners and not is_done:
+        if HEARD in token.internal_data and "cancel" in self.listeners and not is_done:
             self.listeners["cancel"].detach(token)
-
-    def _has_told_completion(self, token: Token) -> bool:
-        """The completion is recorded at once, under the name of whoever brought it about."""
-        moments = ["process", "start", "done"]  # an event that listened has told nothing yet
-        if "skipped" not in token.internal_data:
-            moments.insert(2, "complete")
-        if self.notify(token, *moments):
-            return True
-        self._disarm(token)
-        self._record_completion(token)
-        return False
-
-    def _has_told_leaving(self, token: Token) -> bool:
-        memory = token.internal_data
-        if self.notify(token, "end"):
-            if self.event_kind and not self.item_rule:  # a gateway's conditions still read them
-                token.data, token.data_text = {}, ""
-            if "taken" not in memory:
-                memory["taken"] = [route.flow.id for route in self.choose(token)]
-            if self.notify(token, *(f"take {flow}" for flow in memory["taken"])):
-                return True
-        self._disarm(token)
-        return False
-
-    def _disarm(self, token: Token) -> None:
-        """The work is done, so only a listener's error can still lead the token elsewhere."""
-        for child in token.children:
-            caught = child.listening and child.task_spec.event_definition
-            if caught and not isinstance(caught, ErrorEventDefinition):
-                child.cancel()
 
     def routes_told(self, token: Token) -> list[Route]:
         """In place of `choose`, as the listeners of a flow may change what its condition reads."""
@@ -274,7 +192,8 @@ class Node(BpmnSpecMixin):
 
     def _on_complete(self, token: Token) -> None:
         if "leaving" not in token.internal_data:
-            if self.listeners and not self._has_told_completion(token):
+            if self.listeners and not notify_completion(token):
+                self._record_completion(token)  # at once, under the name of whoever did it
                 return
             self._on_complete_hook(token)
             if token.id not in token.workflow.tasks:  # it threw something that interrupted it
@@ -282,7 +201,7 @@ class Node(BpmnSpecMixin):
             if self.undo and "skipped" not in token.internal_data:
                 self.undo.remember(token)
             token.internal_data["leaving"] = True
-        if not self.listeners or self._has_told_leaving(token):
+        if not self.listeners or notify_leaving(token):
             token.parent.task_spec.pass_on(token.parent, token)
 
     def _on_complete_hook(self, token: Token) -> None:
