@@ -100,15 +100,17 @@ def raise_alarm(
     """For a case that is locked and has no alarm. The commands commit with its step."""
     plan = adaptation.plan
     status: Status = "waiting" if plan.mode == "ask" else "too_late" if too_late else "adapted"
+    # Where acting is known to change nothing, a draw would only add noise to savings and learning.
+    is_drawn = plan.mode != "observe" and (status, grounds.cause) != ("too_late", "clock")
     if plan.mode == "observe":
         status = "observed"
-    elif plan.leaves_untreated(case_id):
+    elif is_drawn and plan.leaves_untreated(case_id):
         status = "untreated"
     row = {
         "process": process,
         "status": status,
         "raised_at": to_micros(now),
-        "untreated_share": 0.0 if status == "observed" else plan.untreated,
+        "untreated_share": plan.untreated if is_drawn else 0.0,
         "penalty": adaptation.costs.penalty,
         "cost": adaptation.costs.adaptation,
         "deadline": to_micros(deadline),

@@ -194,6 +194,8 @@ def _office_cases(
     for trace in filter(lambda each: each.activities, traces):
         alarm = by_case.get(int(trace.case))
         priced = alarm or in_order[max(bisect_right(times, trace.ended or now) - 1, 0)]
+        if alarm and (alarm.status, alarm.cause) == ("too_late", "clock"):
+            alarm = None  # it took no part in the draw, and went its own way
         cases.append(
             OfficeCase(
                 trace,

@@ -75,6 +75,18 @@ def test_a_case_that_goes_late_in_silence_is_alarmed_when_its_risk_has_risen(sco
     assert (alarm.risk.activity, alarm.risk_now.activity) == ("Inspect", "Ship")
 
 
+def test_a_clock_alarm_that_cannot_steer_its_case_stays_out_of_the_draw(office):
+    automatic(office, timer=False, untreated=0.9, seed=1)
+    cases = [inspected(office, damaged=False) for _ in range(2)]  # past the gateway
+    wait(office, 8.5)
+    assert [alarm.status for alarm in office.adaptations.alarms()] == ["too_late"] * 2
+    for case in cases:
+        delivered(office, case)
+    office.run_due()
+    savings, quality = office.adaptations.savings(PROCESS), office.models.quality(PROCESS)
+    assert (savings.pending, savings.passed_over.cases, quality.cases) == (0, 0, 2)
+
+
 def test_activation_scores_every_open_case_and_until_then_says_so(engine, model, clock):
     engine.deploy(diagram())
     now = clock.now()

@@ -84,8 +84,7 @@ def test_adapted_outcomes_are_not_learned(scratch, model, in_process):
     scratch.models.train(PROCESS, activate=True, **SMALL)
     scratch.run_due()
     card = scratch.models.active(PROCESS).card
-    counts = scratch.adaptations.counts(PROCESS)
-    adapted = counts["adapted"] + counts["too_late"]
+    adapted = scratch.adaptations.counts(PROCESS)["adapted"]
     assert card.skipped_cases["adapted or excluded"] == adapted > 50
     assert card.costs.adaptation == 0.3
     # Unadapted, 38% are late. Of the cases that were left, only a fifth.
