@@ -3,6 +3,7 @@
 import heapq
 import random
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 from engine_ext import Engine, ManualClock
 from engine_ext.diagrams import Diagram
@@ -78,6 +79,7 @@ class World:
             heapq.heappush(self._agenda, (self.engine.clock.now() + days * DAY, task.id, variables))
 
 
+@cache
 def trained_model():
     """From parcels of an earlier year, none of them adapted."""
     with Engine(":memory:", clock=ManualClock(START - 365 * DAY)) as engine:
