@@ -20,11 +20,12 @@ from typing import Any
 from benchmarks.common import SHARED, table
 from engine_ext import Engine, ManualClock
 from engine_ext.core.errors import InvalidInput, InvalidModel, Problem
+from engine_ext.core.expressions.trusted import unknown_calls
 from engine_ext.runtime.records import Case
 from engine_ext.spiff import Definition
 from engine_ext.spiff.parser.bindings import called_id
 from engine_ext.spiff.parser.documents import decision_id
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, normalise, read_xml
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, normalise, read_xml, text
 
 EXAMPLES = SHARED / "examples"
 # A file counts under the first of its causes. Any that is not listed fails the benchmark.
@@ -97,6 +98,13 @@ def is_linked(form: Path, diagram: Path) -> bool:
     return form.suffix == ".form" or form.name.encode() in diagram.read_bytes()
 
 
+def calls_its_host(table: Xml) -> bool:
+    """A decision's problems have no code, so its inputs are looked at here."""
+    with suppress(SyntaxError):
+        return any(unknown_calls(text(each)) for each in table.iterfind(".//{*}inputExpression/*"))
+    return False
+
+
 def causes_of(problems: list[Problem]) -> Iterator[str]:
     for problem in problems:
         root = root_of(EXAMPLES / problem.file) if problem.file else None
@@ -104,6 +112,8 @@ def causes_of(problems: list[Problem]) -> Iterator[str]:
         cause = getattr(problem, "cause", "invalid")
         if any(node.get("id") == problem.element for node in ad_hoc):
             yield "ad-hoc"
+        elif root is not None and calls_its_host(root):
+            yield "host"
         elif cause == "invalid":
             yield "own fault" if Path(problem.file or "").name in OWN_FAULTS else "other"
         else:
@@ -220,15 +230,15 @@ def main() -> None:
         "ended": "Deploys, and a case runs to its end",
         "incident": "Deploys; the case stops at a step that the guessed variables do not satisfy",
         "running": f"Deploys; the case still runs after {STEPS} steps",
-        **{cause: f"Refused: {text[0].lower()}{text[1:]}" for cause, text in CAUSES.items()},
+        **{cause: f"Refused: {what[0].lower()}{what[1:]}" for cause, what in CAUSES.items()},
         "other": "Refused for another cause",
     }
     vendors = sorted(each.name for each in EXAMPLES.iterdir())
     table(
         ["Diagrams", *vendors, "All"],
         (
-            [text, *(counts[key][v] for v in vendors), counts[key].total()]
-            for key, text in rows.items()
+            [what, *(counts[key][v] for v in vendors), counts[key].total()]
+            for key, what in rows.items()
         ),
     )
     sys.exit("Some diagrams are refused for another cause." if counts["other"] else 0)

@@ -76,6 +76,21 @@ def test_a_signal_takes_all_variables_along_if_it_is_told_to():
     assert case.thrown == [("signal", "t", {"x": 1})]
 
 
+def test_a_worker_gets_the_fields_that_are_expressions():
+    fields = '<camunda:field name="to" expression="Dear ${who}"/>'
+    fields += node(
+        "camunda:field", "f", "<camunda:expression>${bean}</camunda:expression>", name="via"
+    )
+    case = run(*one("serviceTask", fields, camunda__class="Mail"), who="Kim")
+    assert case.wait("a").inputs == {"to": "Dear Kim", "via": None}
+
+
+def test_a_send_task_that_only_sets_a_variable_waits_for_no_worker():
+    sets = "${execution.setVariable('key', execution.businessKey)}"
+    case = run(*one("sendTask", camunda__expression=sets))
+    assert (case.ended, case.variables) == (True, {"key": "key"})
+
+
 def test_flowables_data_objects_give_first_values():
     def data(name, kind, value):
         given = extended(f"<flowable:value>{value}</flowable:value>")

@@ -20,8 +20,8 @@ from engine_ext.core.expressions.nodes import free_names
 from engine_ext.core.expressions.python import (
     INPUT_NAME,
     dotted_name,
-    parse_expression,
     parse_script,
+    parse_tests,
 )
 
 _GIVEN = {
@@ -45,7 +45,7 @@ def unknown_calls(text: str) -> list[str]:
     try:
         tree: ast.AST = parse_script(text)
     except SyntaxError:
-        tree = parse_expression(text.strip())
+        tree = parse_tests(text)  # which reads any expression too
     bound = _bound_names(tree)
     known = {*bound, *_GIVEN, *dir(builtins), *CLOCK_FUNCTIONS}
     unknown = set()

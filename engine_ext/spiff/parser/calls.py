@@ -150,6 +150,9 @@ class CallParser(UserTaskParser):
         call.outs, call.returns_all = Assignments(passed(place, outward)), _has_all(outward)
         call.local_outs = Assignments(passed(place, local))
         call.returns_all_locally, call.returns_when_thrown = _has_all(local), True
+        keys = (each.get("businessKey") for each in extensions(self.node, CAMUNDA + "in"))
+        if any(key and "businesskey" not in key.lower() for key in keys):
+            place.note("The called process gets no business key of its own: it shares the case's.")
         if not (ins or outs or inherits):
             place.note("As in Camunda 7, no variables pass in or out. Map those that should.")
 

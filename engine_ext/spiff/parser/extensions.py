@@ -29,6 +29,7 @@ from engine_ext.spiff.specs.mappings import (
     Value,
     Variable,
 )
+from engine_ext.spiff.specs.tasks import ServiceTask
 
 Targets = tuple[tuple[tuple[str, ...], Value], ...]
 
@@ -94,12 +95,14 @@ def read_skip(place: Place) -> Expression | None:
 def read_data_handling(place: Place, spec: Node) -> None:
     """Gives the spec its mappings and scripts."""
     node = place.node
-    for association in node.iterchildren(
-        BPMN + "dataInputAssociation", BPMN + "dataOutputAssociation"
-    ):
-        if any(tag(part) in ("assignment", "transformation") for part in association):
-            place.note("Data associations only document. Use input and output mappings.")
-            break
+    if isinstance(spec, Throw):
+        holders = (node, *node.iterchildren(BPMN + "messageEventDefinition"))
+        results = filter(None, (_result_of_throw(place, holder) for holder in holders))
+        spec.output_mappings = Assignments(tuple(((name,), value) for value, name in results))
+    associations = (BPMN + "dataInputAssociation", BPMN + "dataOutputAssociation")
+    parts = {tag(part) for each in node.iterchildren(*associations) for part in each}
+    if parts & {"assignment", "transformation"}:
+        place.note("Data associations only document. Use input and output mappings.")
     if node.find(BPMN + "extensionElements") is None:
         on_signal = node.find(f"{BPMN}signalEventDefinition/{BPMN}extensionElements")
         if on_signal is None or place.keeps_first_edition():
@@ -111,6 +114,8 @@ def read_data_handling(place: Place, spec: Node) -> None:
     is_call = tag(node) == "callActivity"  # whose `in` and `out` are for the called process
     inputs = [*local, *_camunda(place, "inputParameter", "connector")]
     inputs += () if is_call else passed(place, sent)
+    if isinstance(spec, ServiceTask):
+        inputs += _computed_fields(place)
     inputs += [
         ((parameter.get("id", ""),), place.expression(parameter.get("value", "")))
         for parameter in extensions(node, SPIFF + "serviceTaskOperator", "*", SPIFF + "parameter")
@@ -119,7 +124,7 @@ def read_data_handling(place: Place, spec: Node) -> None:
     zeebe_outputs = _zeebe(place, "output")
     taken = [] if is_call else list(extensions(node, CAMUNDA + "out"))
     outputs = zeebe_outputs + passed(place, taken) + _camunda(place, "outputParameter")
-    outputs += _camunda(place, "outputParameter", "connector")
+    outputs += _camunda(place, "outputParameter", "connector") + spec.output_mappings.targets
     spec.input_mappings = Assignments(tuple(inputs), chained=not is_call or not spec.keeps_writes)
     spec.output_mappings = Assignments(outputs, chained=True)
     if tag(node) in ("subProcess", "transaction"):
@@ -135,6 +140,37 @@ def read_data_handling(place: Place, spec: Node) -> None:
         spec.pre_script = place.script(source)
     if source := text(extension(node, SPIFF + "postScript")):
         spec.post_script = place.script(source)
+
+
+def _result_of_throw(place: Place, node: Xml) -> tuple[Expression, str] | None:
+    """Camunda 7 runs a message throw as it does a service task, so this may set a variable."""
+    result = node.get(CAMUNDA + "resultVariable", "").strip()
+    found = computation(node.get(CAMUNDA + "expression", ""), result)
+    is_throw = tag(node) in ("sendTask", "messageEventDefinition")
+    if not (is_throw and found and found[1]) or place.keeps_first_edition():
+        return None
+    place.check_built_ins(found[0])
+    return found
+
+
+def _computed_fields(place: Place) -> Targets:
+    """A worker gets these as variables. Fixed fields are among the element's properties."""
+    return tuple(
+        ((field.get("name", ""),), _field(place.sparing_stored(), source))
+        for field in extensions(place.node, CAMUNDA + "field")
+        if (source := _expression_of(field)) and not place.keeps_first_edition()
+    )
+
+
+def _field(place: Place, source: str) -> Value:
+    """A lone name may be a bean's, which is null here."""
+    value, lone = place.template(source), source[2:-1].strip()
+    is_lone = isinstance(value, Expression) and value.names == {lone}
+    return Variable(lone, required=False) if is_lone else value
+
+
+def _expression_of(field: Xml) -> str:
+    return field.get("expression", "").strip() or text(field.find(CAMUNDA + "expression"))
 
 
 def _zeebe(place: Place, direction: str) -> Targets:
@@ -208,9 +244,9 @@ def fields(place: Place, listener: Xml) -> Assignments:
     """What Camunda 7 would inject into a listener's class."""
     targets = []
     for field in listener.iterchildren(CAMUNDA + "field"):
-        expression = field.get("expression") or text(field.find(CAMUNDA + "expression"))
+        expression = _expression_of(field)
         fixed = field.get("stringValue") or text(field.find(CAMUNDA + "string"))
-        value = place.template(expression) if expression else Constant(fixed)
+        value = _field(place, expression) if expression else Constant(fixed)
         targets.append(((field.get("name", ""),), value))
     return Assignments(tuple(targets))
 
@@ -246,7 +282,7 @@ def topic(place: Place, node: Xml) -> Value | None:
     if name := node.get(CAMUNDA + "topic", "").strip():
         return place.template(name)
     delegate = node.get(CAMUNDA + "delegateExpression") or node.get(CAMUNDA + "expression", "")
-    if (found := computation(delegate)) and not found[1]:
+    if ((found := computation(delegate)) and not found[1]) or _result_of_throw(place, node):
         delegate = ""
     name = (
         setting(node, SPIFF + "serviceTaskOperator", "id")

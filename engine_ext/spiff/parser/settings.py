@@ -152,6 +152,8 @@ def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
         _refuse(place, name, name)
     elif name in _ONLY and not _ONLY[name](node, value):
         _refuse(place, name, f"{name}={value!r:.60}")
+    elif name == "type" and not value.startswith("external"):
+        place.note(f"The engine has no {value!r:.40} task of its own, so it waits for a worker.")
     elif setting.table is _WITHOUT_EFFECT:
         place.note(f"The setting {name} has no effect.")
 
@@ -163,6 +165,8 @@ def _check_element(place: Place, node: Xml) -> None:
         return
     if tag(place.node) == "dataObject" and name == "value" and not _is_in_process(place.node):
         _refuse(place, name, "value, on a subprocess's data object,")
+    if name == "formDefinition" and node.get("versionTag"):
+        place.note("Its form's version tag has no effect: the form is the one deployed with it.")
     if setting.table is _WITHOUT_EFFECT:
         place.note(f"The extension {name} has no effect.")
     if "*" not in setting.attributes:

@@ -37,6 +37,8 @@ class CallActivity(Scope, spiff.CallActivity):
 
     def hand_back(self, token: Token) -> None:
         seen = token.data if self.sealed else token.variables
+        if self.reads_built_ins:
+            seen = {"execution": self.execution_of(token), **seen}
         call = token.workflow.script_engine.call
         outs = call(lambda _, now: self.outs.evaluate(seen, now), token)
         local = call(lambda _, now: self.local_outs.evaluate(seen, now), token)

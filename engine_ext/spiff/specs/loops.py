@@ -156,7 +156,7 @@ class MultiInstance(Loop):
         ]
 
     def _holds(self, condition: Expression, done: Token, finished: int) -> bool:
-        scope = ChainMap(self._counts(done.parent, finished), *done.scopes())
+        scope = ChainMap(self._counts(done.parent, finished), dict(done.variables))
         return bool(
             done.workflow.script_engine.call(lambda _, now: condition.test(scope, now), done)
         )
