@@ -94,11 +94,16 @@ def schemas():
         yield made
 
 
+def opens_an_engine(request):
+    """Only then is the database migrated beforehand: other tests may need it bare."""
+    used = set(request.fixturenames)
+    return "database_url" in used and not used.isdisjoint({"engine", "scratch_engine"})
+
+
 @pytest.fixture
 def postgres_url(schemas, request):
     """A schema of its own on the server that ENGINE_EXT_TEST_POSTGRES names, with no rows."""
-    is_opened = {"engine", "database_url"} <= set(request.fixturenames)
-    with schemas.migrated() if is_opened else schemas.bare() as url:
+    with schemas.migrated() if opens_an_engine(request) else schemas.bare() as url:
         yield url
 
 
@@ -106,7 +111,7 @@ def postgres_url(schemas, request):
 def database_url(request, tmp_path, sqlite_template):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_url")
-    if "engine" in request.fixturenames:
+    if opens_an_engine(request):
         shutil.copy(sqlite_template, tmp_path / "engine.db")
     return str(tmp_path / "engine.db")
 

@@ -10,7 +10,7 @@ from tests.attaching.application import REVIEW, Application, do, ready
 from tests.attaching.test_recording import DIAGRAMS
 from tests.runtime import models
 from tests.web.clients import mount
-from tests.web.test_pages import BLUE, GREEN
+from tests.web.pages.test_main_paths import BLUE, GREEN
 from tests.web.visitors import Visitor
 
 DAY = timedelta(days=1)

@@ -112,8 +112,9 @@ def test_each_role_gets_what_it_may_and_changes_nothing_else(host, app, scratch_
     assert ("&lt;x-markup" in shown) == bool(role)
 
 
-def test_markup_stays_text_on_every_page_that_a_link_leads_to(host, scratch_engine):
-    populate(scratch_engine, accounts_of(host))
+def test_markup_stays_text_on_every_page_that_a_link_leads_to(engine):
+    host = mount(engine)
+    populate(engine, accounts_of(host))
     accounts_of(host).users.add("kim", "administrator", PASSWORD)
     browser = Browser(host)
     browser.log_in("kim")
