@@ -13,6 +13,7 @@ from engine_ext.core.expressions import Expression, Language, compile_cell, juel
 from engine_ext.core.expressions.feel import Setting
 from engine_ext.core.expressions.feel_dialects import Dialect
 from engine_ext.core.expressions.nodes import Filter
+from engine_ext.core.expressions.trusted import unknown_calls
 
 _LANGUAGES: tuple[Language, ...] = ("feel", "python", "juel")
 _PLATFORM = "{http://camunda.org/schema/modeler/1.0}executionPlatform"
@@ -96,7 +97,7 @@ class Compiler:
     def _compile_as(self, source: Source, language: Language) -> Expression | str:
         """The expression, or what is wrong with it."""
         try:
-            return compile_cell(
+            cell = compile_cell(
                 source.text,
                 language,
                 tested=source.tested,
@@ -105,6 +106,10 @@ class Compiler:
             )
         except InvalidInput as error:
             return str(error)
+        is_checked = self._reading.trusted and not self._reading.first_edition
+        if language == "python" and is_checked and (names := unknown_calls(source.text)):
+            return f"There is no function {', '.join(names)}."
+        return cell
 
     def compile(self, source: Source) -> Expression:
         if _GROUPED_NUMBER.fullmatch(source.text):
