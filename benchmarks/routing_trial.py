@@ -88,13 +88,13 @@ class Trial:
         ):
             self.end_due(now)
             refit = refit_is_due(ledger, self.findings, now)
-            judge = now >= next_look if look_every else refit and self.plan.goal == "decide"
+            judge = now >= next_look if look_every else refit
             if judge and look_every:
                 next_look += look_every * DAY
-            if refit or (judge and self.findings.winner is None):
+            if refit or judge:
                 self._look(now, refit=refit, judge=judge)
                 allocator = Allocator(self.plan, self.findings)
-            if until_verdict and self.findings.winner is not None:
+            if until_verdict and self.result.winner is not None:
                 return self.result
             context = world.context(kind)
             shares, _ = allocator.shares(context, number)
@@ -103,7 +103,7 @@ class Trial:
             row = ledger.add(version, now, shares, context)
             heapq.heappush(self._running, (now + seconds[number], row, values[number]))
             chosen.append(version)
-        while until_verdict and self._running and self.findings.winner is None:
+        while until_verdict and self._running and self.result.winner is None:
             self.end_due(next_look)
             self._look(next_look, refit=False, judge=True)
             next_look += look_every * DAY
@@ -113,13 +113,14 @@ class Trial:
 
     def _look(self, now: float, *, refit: bool, judge: bool) -> None:
         look = InterimAnalysis(self.plan, self.ledger, self.findings, now)
-        if refit:
-            self.findings = look.refit()
-        if judge and self.findings.winner is None:
+        standing = self.findings.standing
+        if judge:
             self.findings = look.decide()
-            if self.findings.winner is not None:
-                self.result.winner = self.findings.winner
-                self.result.cases_to_verdict = len(self.result.chosen)
+        if refit or self.findings.standing != standing:
+            self.findings = look.refit()
+        if self.result.winner is None and self.findings.standing is not None:
+            self.result.winner = self.findings.standing
+            self.result.cases_to_verdict = len(self.result.chosen)
 
     def end_due(self, now: float) -> None:
         while self._running and self._running[0][0] <= now:

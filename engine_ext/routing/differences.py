@@ -90,8 +90,9 @@ def _outcomes(ledger: Ledger, completed: Flags, settled: Flags) -> Iterator[Watc
     seen: list[Flags] = []
     for _, codes, names in ledger.endings.read(ledger.size):
         for code, name in enumerate(names):
-            seen.append(codes == code)
-            yield Watched("ending", seen[-1], completed, settled, name)
+            if name:
+                seen.append(codes == code)
+                yield Watched("ending", seen[-1], completed & ~np.isnan(codes), settled, name)
     for name, codes, values in ledger.decisions.read(ledger.size):
         for code, value in enumerate(values if len(values) <= _MOST_VALUES else ()):
             # A variable that only names the ending is no second difference.

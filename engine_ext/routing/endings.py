@@ -20,30 +20,37 @@ class Endings:
     An ending is an end event. Where that has no name, or is the only one, it is the last task.
     """
 
-    def __init__(self, incumbent: Definition | None, versions: Mapping[str, Definition]) -> None:
+    def __init__(self, incumbent: str, versions: Mapping[str, Definition]) -> None:
         self._incumbent, self._versions = incumbent, versions
         self._names = cache(self._names_in)
 
     def of(self, trace: Trace) -> str | None:
+        """Empty for no ending in particular, and None if the diagram is not known."""
+        if trace.version is None or trace.version not in self._versions:
+            return None
         names = self._names(trace.version) if trace.status == "completed" else {}
         passed = (event.element for event in reversed(trace.events) if _is_step(event))
-        return next((names[element] for element in passed if element in names), None)
+        return next((names[element] for element in passed if element in names), "")
 
-    def _names_in(self, version: str | None) -> dict[str | None, str | None]:
-        if self._incumbent is None or version is None or version not in self._versions:
-            return {}
-        own, usual = _last_steps(self._versions[version]), _last_steps(self._incumbent)
+    def _names_in(self, version: str) -> dict[str | None, str]:
+        incumbent = self._versions[self._incumbent]
+        usual = _last_steps(incumbent, by_ends=False)
+        own = _last_steps(self._versions[version], by_ends=len(_ends_of(incumbent)) > 1)
         if len(own) < 2 and len(usual) < 2:
             return {}
         names = {step.name for step in usual.values()}
-        earlier = {step.name for step in self._incumbent.elements.values()} - names
+        others = [step for step in incumbent.elements.values() if step.id not in usual]
 
-        def name_of(step: Element) -> str | None:
+        def name_of(step: Element) -> str:
             if step.name in names:
                 return step.name
             if step.id in usual:
                 return usual[step.id].name
-            return None if step.name in earlier else step.name  # steps have changed places
+            # Steps that have only changed places, or the incumbent's one end, are nothing new.
+            is_known = any(
+                step.name == e.name or (step.id, step.type) == (e.id, e.type) for e in others
+            )
+            return "" if is_known else step.name
 
         return {key: name_of(step) for key, step in own.items()}
 
@@ -52,10 +59,15 @@ def _is_step(event: Event) -> bool:
     return event.kind in ("task", "decision", "event")
 
 
-def _last_steps(definition: Definition) -> dict[str, Element]:
-    elements = definition.elements
-    ends = [e for e in elements.values() if e.type == "endEvent" and e.parent == definition.process]
-    steps = {end.id: end for end in ends if end.leaves_event and len(ends) > 1}
+def _ends_of(definition: Definition) -> list[Element]:
+    elements = definition.elements.values()
+    return [e for e in elements if e.type == "endEvent" and e.parent == definition.process]
+
+
+def _last_steps(definition: Definition, *, by_ends: bool) -> dict[str, Element]:
+    """`by_ends` makes even an only end event count."""
+    elements, ends = definition.elements, _ends_of(definition)
+    steps = {end.id: end for end in ends if end.leaves_event and (by_ends or len(ends) > 1)}
     passed = {end.id for end in ends} - steps.keys()
     while sources := {f.source for f in definition.flows if f.target in passed} - {*passed, *steps}:
         passed |= {key for key in sources if elements[key].type == "exclusiveGateway"}

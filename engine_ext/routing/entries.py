@@ -24,13 +24,13 @@ class CaseResult(Struct, omit_defaults=True):
     cancelled: bool
     # Per criterion, the value and when it became known. None while it may still be reported.
     values: list[tuple[float | None, int] | None]
-    ending: str | None = None
+    ending: str | None = None  # None if it is not known
     decisions: dict[str, str] = {}
     rescued: bool = False
 
     def enter(self, ledger: Ledger, row: int) -> None:
         ledger.close(row, self.ended_at / SECOND, cancelled=self.cancelled, rescued=self.rescued)
-        ledger.endings.put(row, {"ending": self.ending} if self.ending else {})
+        ledger.endings.put(row, {} if self.ending is None else {"ending": self.ending})
         ledger.decisions.put(row, self.decisions)
         for index, found in enumerate(self.values):
             if found:

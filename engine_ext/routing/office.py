@@ -95,7 +95,9 @@ class OfficeExamination:
 
     def _examined(self) -> Office:
         model, was = self._model, self._earlier.comparison
-        crowding = hidden_crowding(self._observation.traces, model)
+        rows = self._observation.rows
+        own = [trace for trace in self._observation.traces if rows.get(trace.case) != FOREIGN]
+        crowding = hidden_crowding(own, model)
         is_seen = model is not None and model.has_queues
         if crowding == "clear" or (was == "periods" and crowding != "none"):
             return self._by_periods()

@@ -212,13 +212,17 @@ class _PpiValues:
         if new is None or old is None:
             return None
         luck, unexplained = self._explained_by(predicted, own, usual)
-        mean, error = new.mean - luck, errors * math.sqrt(unexplained)
-        if self._possible[0] < 0 or min(mean, old.mean) <= 0:
-            gain = self._sign * (mean - old.mean)
-            reach = error * math.hypot(new.error or 0, old.error or 0)
-            return Gain(gain, gain - reach, gain + reach)
+        mean, errors = new.mean - luck, errors * math.sqrt(unexplained)
+        # Where all values were the same, the next case may still differ.
+        new_error, old_error = (
+            each.error or abs(each.mean) / count
+            for each, count in zip((new, old), counts, strict=True)
+        )
+        if self._possible[0] < 0 or min(mean, new.mean, old.mean) <= 0:
+            gain, reach = self._sign * (mean - old.mean), errors * math.hypot(new_error, old_error)
+            return Gain(gain, gain - reach, gain + reach) if reach else None
         # As a ratio, which cannot save more than all.
-        reach = error * math.hypot((new.error or 0) / new.mean, (old.error or 0) / old.mean)
+        reach = errors * math.hypot(new_error / new.mean, old_error / old.mean)
         low, middle, high = sorted(
             self._sign * (mean / old.mean * math.exp(side * reach) - 1) for side in (-1, 0, 1)
         )
@@ -249,7 +253,7 @@ class _PpiValues:
         if xx <= 1e-12 or not yy:
             return 0.0, 1.0
         imbalance = own @ predicted / own.sum() - usual @ predicted / usual.sum()
-        return float(xy / xx * imbalance), float(1 - xy**2 / (xx * yy))
+        return float(xy / xx * imbalance), max(1 - xy**2 / (xx * yy), 0.01)
 
 
 class _Tables:

@@ -37,8 +37,8 @@ class _Waits(NamedTuple):
 
 
 def hidden_crowding(traces: Sequence[Trace], model: StaffModel | None) -> Crowding:
-    """`model` is that of the traces, unless they have no tasks. The queues in it do not count."""
-    found = list(_in_tasks(model)) if model else []
+    """`model` covers the traces, unless they have no tasks. The queues in it do not count."""
+    found = list(_in_tasks(model, {trace.case for trace in traces})) if model else []
     if not found and not (model and model.has_queues):
         found = list(_in_whole_cases(traces))
     for crowding, (least_z, least_correlation) in _THRESHOLDS.items():
@@ -47,16 +47,17 @@ def hidden_crowding(traces: Sequence[Trace], model: StaffModel | None) -> Crowdi
     return "none"
 
 
-def _in_tasks(model: StaffModel) -> Iterator[tuple[float, float]]:
+def _in_tasks(model: StaffModel, cases: set[str]) -> Iterator[tuple[float, float]]:
     table, hours = model.table, model.roster.weeks.timetable(model.roster.week)
     version = _versions(table.traces)[table.case]
     kind = version * len(table.activities) + table.activity
     waits = _Waits(hours.elapsed(table.enabled), hours.elapsed(table.end), table.case, kind)
     lengths = table.end - table.enabled
-    unseated = np.flatnonzero(~model.work.queues & (lengths > HANDOVER))
+    counts = np.array([trace.case in cases for trace in table.traces])
+    unseated = np.flatnonzero(counts[table.case] & ~model.work.queues & (lengths > HANDOVER))
     pools = [unseated, *(rows for _, rows in groups(table.activity, unseated))]
     for rows in pools[:1] if len(pools) == 2 else pools:
-        if lengths[rows].sum() > _LEAST_SHARE * table.durations.sum():
+        if lengths[rows].sum() > _LEAST_SHARE * table.durations[counts].sum():
             yield from _backlog_effects(_Waits(*(column[rows] for column in waits)), version[rows])
 
 

@@ -76,16 +76,24 @@ def test_a_version_that_rejects_everyone_waits_for_the_owner(memory):
     assert {"hold back", "accept differences in experiment"} <= actions
 
 
-@pytest.mark.parametrize("as_tasks", [False, True])
-def test_an_ending_is_followed_through_a_new_name(memory, as_tasks):
+@pytest.mark.parametrize(
+    ("before", "after", "as_tasks", "expected"),
+    [
+        (["Granted", "No"], ["Issued", "No", "Left"], False, ["Granted", "No", "Left"]),
+        (["Granted", "No"], ["Issued", "No", "Left"], True, ["Granted", "No", "Left"]),
+        (["Granted", "No"], ["No"], False, ["No"]),
+        (["Done"], ["Finished", "Left"], False, ["", "Left"]),
+        (["Done"], ["Finished"], False, [""]),
+    ],
+)
+def test_endings_are_named_in_the_incumbents_words(memory, before, after, as_tasks, expected):
     diagrams = {
         label: memory.versions.check(deciding(*ends, as_tasks=as_tasks))
-        for label, ends in {"A": ["Granted", "No"], "B": ["Issued", "No", "Left"]}.items()
+        for label, ends in {"A": before, "B": after}.items()
     }
-    endings = Endings(diagrams["A"], diagrams)
-    steps = ([Event("1", "", None, element=e) for e in ("review", f"end_{n}")] for n in range(3))
-    found = [endings.of(Trace("1", events, version="B")) for events in steps]
-    assert found == ["Granted", "No", "Left"]
+    paths = (("review", f"end_{number}") for number in range(len(after)))
+    traces = (Trace("1", [Event("1", "", None, element=e) for e in p], version="B") for p in paths)
+    assert list(map(Endings("A", diagrams).of, traces)) == expected
 
 
 def test_an_outcome_in_a_variable_is_watched_too(memory):

@@ -177,7 +177,7 @@ def test_the_order_of_a_history_is_not_taken_for_a_change(clock):
     now, plan = clock.now(), ExperimentPlan(("A", "B"), (CYCLE_TIME,))
     days = np.random.default_rng(1).lognormal(3, 0.5, 500).tolist()
     traces = [Trace("", [], {}, now - timedelta(days=each), now) for each in days]
-    ledger = ledger_with(plan, shuffled(past_cases(plan, traces, Endings(None, {}), stored=False)))
+    ledger = ledger_with(plan, shuffled(past_cases(plan, traces, Endings("A", {}), stored=False)))
     [incumbent], _ = (
         InterimAnalysis(plan, ledger, Findings(), now.timestamp()).refit().belief.coefficients
     )

@@ -1,6 +1,7 @@
 """Reads what an analysis needs from the database: the ledger, and the office's latest events."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,6 +23,7 @@ from engine_ext.runtime.versions import Versions
 
 _MOST_TASKS = 40_000  # of a process, in one examination of the office
 _PROBED_TASKS = 200  # of another process, to see whether it shares people
+_MOST_OTHER_PROCESSES = 5
 _CASES_PER_READ = 500
 
 
@@ -36,7 +38,7 @@ class Sources:
     def endings(self, process: str, plan: ExperimentPlan, *, outside: bool) -> Endings:
         labels = () if outside else plan.versions
         diagrams = {label: self.versions.definition(process, label) for label in labels}
-        return Endings(diagrams.get(plan.versions[0]), diagrams)
+        return Endings(plan.versions[0], diagrams)
 
 
 class LedgerLoader:
@@ -94,11 +96,13 @@ class LedgerLoader:
     def _sharing_people(self, own: list[Trace], since: datetime) -> Iterator[Trace]:
         """Other processes' cases. Without them, people who are busy there would seem idle."""
         log, people = self._sources.log, _people_in(own)
+        shared = Counter[str]()
         for process in self._sources.processes.list() if people else ():
             if process.id != self._process:
                 latest = log.traces_of(log.latest_cases(process.id, _PROBED_TASKS, since))
-                if people & _people_in(list(latest)):
-                    yield from log.traces_of(log.latest_cases(process.id, _MOST_TASKS, since))
+                shared[process.id] = len(people & _people_in(list(latest)))
+        for other, _ in (+shared).most_common(_MOST_OTHER_PROCESSES):
+            yield from log.traces_of(log.latest_cases(other, _MOST_TASKS, since))
 
     def _rows_of(self, case_ids: Sequence[int]) -> dict[int, int]:
         places = np.flatnonzero(np.isin(np.array(self._case_ids), case_ids)).tolist()
