@@ -73,6 +73,8 @@ class Trial:
         self.world, self.plan = world, plan
         self.ledger, self.findings = new_ledger(plan), Findings()
         self.result = Result([])
+        # Under "earn", a named router's choices depend on neither verdicts nor differences.
+        self._is_judged = plan.goal == "decide" or plan.router_name == "survival"
         self._running: list[tuple[float, int, float]] = []
         for seconds, value, kind in list(zip(*world.past, world.past_kinds, strict=True))[
             : world.scenario.history
@@ -88,7 +90,7 @@ class Trial:
         ):
             self.end_due(now)
             refit = refit_is_due(ledger, self.findings, now)
-            judge = now >= next_look if look_every else refit
+            judge = now >= next_look if look_every else refit and self._is_judged
             if judge and look_every:
                 next_look += look_every * DAY
             if refit or judge:

@@ -108,8 +108,12 @@ class Allocator:
         recheck = self._findings.recheck
         if recheck and not recheck.confirmed and recheck.rival in estimates:
             return {winner: 0.5, recheck.rival: 0.5}, "recheck"
-        best = clearly_ahead_of(winner, estimates)
-        return {winner if best is None else best: 1.0}, "verdict"
+        if (best := clearly_ahead_of(winner, estimates)) is not None:
+            return {best: 1.0}, "verdict"
+        # An early verdict may leave a small segment with too few cases to show its own best.
+        if self._findings.segments and (best := clearly_ahead_of(winner, estimates, 1)) is not None:
+            return {winner: 0.5, best: 0.5}, "recheck"
+        return {winner: 1.0}, "verdict"
 
     def _with_floor(
         self, wanted: dict[int, float], estimates: dict[int, Estimate]

@@ -4,12 +4,13 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from engine_ext.ppis.rewards import QuantileReward, RangeReward, Reward, TargetReward
+from engine_ext.ppis.rewards import STEPS, Floats, QuantileReward, RangeReward, Reward, TargetReward
 from engine_ext.routing.evidence import PATIENCE_FACTOR, Criterion, Outcomes
 from engine_ext.routing.ledger import Flags, Ledger
 
 FEWEST_CASES = 20
 MOST_CASES = 1000
+_ONE_IN_A_THOUSAND = (3.09 - 1.645) / 1.645  # normal scores: past the 95th percentile, and up to it
 
 
 class Scale(Struct, frozen=True):
@@ -31,12 +32,12 @@ def calibrate(
     valued = ~np.isnan(outcomes.value) & ~outcomes.failed
     history = outcomes.value[: ledger.past][valued[: ledger.past]]
     if len(history) >= FEWEST_CASES:
-        return Scale(QuantileReward.from_history(history, better))
+        return Scale(_ranks(history, criterion))
     incumbent = ledger.version == 0
     values = outcomes.value[_mature(now, ledger, outcomes, incumbent, valued)][:MOST_CASES]
     earlier = (present and present.own_cases) or 0
     if len(values) >= max(FEWEST_CASES, min(2 * earlier, MOST_CASES)):
-        return Scale(QuantileReward.from_history(values, better), len(values))
+        return Scale(_ranks(values, criterion), len(values))
     if present:
         return present
     # An incumbent that finishes next to nothing must not block the experiment.
@@ -44,8 +45,21 @@ def calibrate(
     if others.sum() >= FEWEST_CASES:
         overdue = outcomes.age > PATIENCE_FACTOR * outcomes.age[others].max()
         if (incumbent & (overdue | outcomes.failed | outcomes.cancelled)).sum() >= FEWEST_CASES:
-            return Scale(QuantileReward.from_history(outcomes.value[others], better), 0)
+            return Scale(_ranks(outcomes.value[others], criterion), 0)
     return None
+
+
+def _ranks(values: Floats, criterion: Criterion) -> QuantileReward:
+    """The longest of a few times is not very long, and a scale that ends there is mostly noise.
+
+    So it ends where the longest of a thousand would be, if the times were lognormal.
+    """
+    reward = QuantileReward.from_history(values, criterion.ppi.better)
+    median, (*_, slow, longest) = reward.cuts[STEPS // 2], reward.cuts
+    if not criterion.is_waiting or len(values) >= MOST_CASES / 2 or median <= 0:
+        return reward
+    expected = min(slow * (slow / median) ** _ONE_IN_A_THOUSAND, PATIENCE_FACTOR * longest)
+    return QuantileReward((*reward.cuts[:-1], max(longest, expected)), reward.better)
 
 
 def time_to_settle(durations: ArrayLike) -> float:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from engine_ext.core.calendars import Calendar
 from engine_ext.ppis.definition import Measurement, Ppi
-from engine_ext.ppis.rewards import Floats, Reward
+from engine_ext.ppis.rewards import Floats, QuantileReward, Reward
 from engine_ext.routing.ledger import Flags, Ints, Ledger
 
 SHORTEST_PATIENCE = 30 * 86400.0
@@ -73,6 +73,7 @@ class Rewards(Struct, frozen=True):
     worst: float
     best: float
     weight: float
+    is_rank: bool = False  # among the incumbent's cases, whose mean reward is therefore about 0
     predicted: Floats | float = 0.0  # by the start variables, relative to the mean
 
 
@@ -180,4 +181,5 @@ def rewards_of(outcomes: Outcomes, criterion: Criterion, scale: Reward) -> Rewar
     # Cancellations are watched apart. One counts here only if the case was slow by then, so that
     # giving up on slow cases gains nothing.
     reward = np.where(is_open | (outcomes.cancelled & (reward >= 0)), math.nan, reward)
-    return Rewards(reward, is_open, age, ceiling, scale.worst, scale.best, criterion.weight or 1.0)
+    weight, is_rank = criterion.weight or 1.0, isinstance(scale, QuantileReward)
+    return Rewards(reward, is_open, age, ceiling, scale.worst, scale.best, weight, is_rank)

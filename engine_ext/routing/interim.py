@@ -245,7 +245,7 @@ class InterimAnalysis:
                 return name
         return None
 
-    def _needed(self, tries: int) -> float:
+    def _needed(self, tries: float) -> float:
         """The log wealth that proves a claim, when this many claims could each be wrong."""
         # A scale that is redone as cases come in gives each claim further, similar tries.
         if any(scale and scale.own_cases is not None for scale in self.findings.scales):
@@ -317,7 +317,13 @@ class InterimAnalysis:
     def _side_by_side(self, parts: list[Rewards], pairs: list[Pair]) -> dict[Pair, float]:
         if not parts:
             return dict.fromkeys(pairs, 0.0)
-        # A wrong winner must beat the best version, and each version has one try at that.
-        needed = self._needed(len(self.plan.versions))
+        # A wrong winner must beat the best version, and each version has one try at that. The
+        # incumbent stays without a verdict too, so it gets half of a challenger's part of alpha.
+        needed = self._needed(len(self.plan.versions) - 0.5)
         test = SequentialTest(self.ledger, parts, self.in_periods)
-        return {pair: min(1.0, test.log_wealth(*pair) / needed) for pair in pairs}
+        return {
+            (better, worse): min(
+                1.0, test.log_wealth(better, worse) / (needed + (better == 0) * math.log(2))
+            )
+            for better, worse in pairs
+        }

@@ -110,7 +110,7 @@ class Ledger:
         A case weighs more the less likely its version was, and nothing if a rival had no chance.
         These are the overlap weights of Li, Morgan and Zaslavsky (2018). They are at most 1.
         """
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             overlap = 1 / (1 / self.shares[list(versions)]).sum(axis=0)
         own = self.shares[self.version, np.arange(self.size)]
         weights: Floats = np.minimum(overlap / np.maximum(own, 1e-300), 1)

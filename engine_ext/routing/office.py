@@ -35,10 +35,11 @@ Comparison = Literal[
 NOT_ROUTED, FOREIGN = -1, -2
 
 _LEAST_QUEUEING = 0.08  # of the cases' time
-_LEAST_GAIN = 0.005  # a replay is no more exact than this
+_LEAST_GAIN = 0.003  # a replay is no more exact than this
 _REPLAYED_TASKS = 2000
 _FEWEST_REPLAYED = 500  # cases
 _CONFIRMATION = 5  # times as many cases, in the replay that has to confirm a win
+_NEARLY = 0.9  # of a proof, at which that replay decides
 _USUAL_CASES = 1000
 _BETWEEN_LOOKS = 0.15  # standard errors; a bound made for constant watching is this much too wide
 
@@ -132,7 +133,7 @@ class OfficeExamination:
         errors = standard_errors(cases, self._alpha, _USUAL_CASES) - _BETWEEN_LOOKS
         length = max(_FEWEST_REPLAYED, _REPLAYED_TASKS * len(rows) // len(table))
         replayed = replay.replay(errors, length, seed=0)
-        if any(lead == 1 > was.lead(*pair) for *pair, lead in _leads(replayed)):
+        if any(lead > _NEARLY and was.lead(*pair) < 1 for *pair, lead in _leads(replayed)):
             replayed = replay.replay(errors, _CONFIRMATION * length, seed=1)
         if max(each.queueing for each in replayed.values()) < least:
             return None
@@ -158,7 +159,7 @@ class OfficeExamination:
         ended = (ages[~is_open & (version == each)] for each in self._in_play)
         until = self._now - max((time_to_settle(own) for own in ended if len(own)), default=0.0)
         until = max(until, ledger.started[ledger.past :][is_open].min(initial=self._now))
-        since = table.began[rows >= 0].min(initial=self._now)
+        since = max(table.began[rows >= 0].min(initial=self._now), model.work_shown_since)
         return np.flatnonzero((table.began >= since) & (table.began <= until))
 
     def _samples(self, model: StaffModel, rows: Ints, arrived: Ints) -> dict[int, Sample]:

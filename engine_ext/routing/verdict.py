@@ -19,9 +19,12 @@ from engine_ext.routing.evidence import Rewards
 from engine_ext.routing.ledger import Flags, Ledger
 from engine_ext.routing.statistics import effective_count
 
-# The wealth is split evenly among these stakes, given per width of the reward's range.
+# The wealth is split among these stakes, given per width of the reward's range. Most goes to those
+# that suit a verdict within some hundreds or thousands of cases.
 _STAKES = np.array([0.12, 0.3, 0.6, 1.1, 1.9, 4.0])[:, None]
+_SPLIT = np.array([0.05, 0.08, 0.15, 0.27, 0.3, 0.15])
 _MOST_AT_RISK = 0.9
+_WORTH_OF_RANKS = 200  # cases; the first to end are the quick ones, and would mislead
 _FEWEST_TO_LEAD = 8  # cases of each version
 _CLEAR_LEAD = 3.0  # standard errors
 
@@ -73,7 +76,7 @@ class SequentialTest:
             stakes = np.minimum.accumulate(stakes * overlap, axis=1) / overlap
         paths = np.log1p(stakes * gain).cumsum(axis=1)
         top = float(paths.max())
-        return max(0.0, top + math.log(np.exp(paths - top).mean(axis=0).max()))
+        return max(0.0, top + math.log((_SPLIT @ np.exp(paths - top)).max()))
 
 
 def leads_since(
@@ -106,5 +109,5 @@ def _centres(ledger: Ledger, part: Rewards) -> Floats:
     order = known.argsort(kind="stable")
     totals = np.append(0.0, part.reward[has_reward][order]).cumsum()
     count = known[order].searchsorted(ledger.started - 1e-3)
-    centres: Floats = totals[count] / (count + 1)
+    centres: Floats = totals[count] / (count + (_WORTH_OF_RANKS if part.is_rank else 1))
     return centres

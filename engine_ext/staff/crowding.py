@@ -18,11 +18,12 @@ from engine_ext.staff.queueing import FEWEST_TASKS, HANDOVER, backlog_at, detren
 Crowding = Literal["none", "faint", "suspected", "clear"]
 
 # The least z-score and correlation of each. Seasons reach such scores, but not such correlations.
-_THRESHOLDS: dict[Crowding, tuple[float, float]] = {
-    "clear": (4.5, 0.2),
-    "suspected": (2.5, 0.17),
-    "faint": (1.5, 0.08),
-}
+_THRESHOLDS: list[tuple[Crowding, float, float]] = [
+    ("clear", 4.5, 0.2),
+    ("suspected", 2.5, 0.17),
+    ("suspected", 2.0, 0.25),
+    ("faint", 1.5, 0.1),
+]
 _FEWEST_WAITS = 25
 _LEAST_SHARE = 0.1  # of the cases' time, for an activity's queue to matter
 
@@ -32,6 +33,7 @@ class _Waits(NamedTuple):
 
     opened: Floats
     closed: Floats
+    length: Floats  # in working time
     case: Ints
     kind: Ints
 
@@ -41,7 +43,7 @@ def hidden_crowding(traces: Sequence[Trace], model: StaffModel | None) -> Crowdi
     found = list(_in_tasks(model, {trace.case for trace in traces})) if model else []
     if not found and not (model and model.has_queues):
         found = list(_in_whole_cases(traces))
-    for crowding, (least_z, least_correlation) in _THRESHOLDS.items():
+    for crowding, least_z, least_correlation in _THRESHOLDS:
         if any(z >= least_z and correlation >= least_correlation for z, correlation in found):
             return crowding
     return "none"
@@ -51,9 +53,12 @@ def _in_tasks(model: StaffModel, cases: set[str]) -> Iterator[tuple[float, float
     table, hours = model.table, model.roster.weeks.timetable(model.roster.week)
     version = _versions(table.traces)[table.case]
     kind = version * len(table.activities) + table.activity
-    waits = _Waits(hours.elapsed(table.enabled), hours.elapsed(table.end), table.case, kind)
+    waits = _Waits(
+        table.enabled, table.end, hours.between(table.enabled, table.end), table.case, kind
+    )
     lengths = table.end - table.enabled
     counts = np.array([trace.case in cases for trace in table.traces])
+    counts &= table.began >= model.work_shown_since
     unseated = np.flatnonzero(counts[table.case] & ~model.work.queues & (lengths > HANDOVER))
     pools = [unseated, *(rows for _, rows in groups(table.activity, unseated))]
     for rows in pools[:1] if len(pools) == 2 else pools:
@@ -70,7 +75,7 @@ def _in_whole_cases(traces: Sequence[Trace]) -> Iterator[tuple[float, float]]:
     if spans:
         case, (opened, closed) = np.array([*spans]), np.array([*spans.values()]).T
         version = _versions(traces)[case]
-        yield from _backlog_effects(_Waits(opened, closed, case, version), version)
+        yield from _backlog_effects(_Waits(opened, closed, closed - opened, case, version), version)
 
 
 def _versions(traces: Sequence[Trace]) -> Ints:
@@ -79,10 +84,10 @@ def _versions(traces: Sequence[Trace]) -> Ints:
 
 def _backlog_effects(waits: _Waits, version: Ints) -> Iterator[tuple[float, float]]:
     """For all, and for each version apart, as one that jumps the queue does not feel it."""
-    lengths = waits.closed - waits.opened
+    lengths, spans = waits.length, waits.closed - waits.opened
     backlog = backlog_at(waits.opened, waits.opened, waits.closed)
     # Of the last to open only the quick ones show, and they seem to meet a short backlog.
-    rows = np.flatnonzero(waits.opened < waits.closed.max() - 1.25 * np.quantile(lengths, 0.95))
+    rows = np.flatnonzero(waits.opened < waits.closed.max() - 1.25 * np.quantile(spans, 0.95))
     if len(rows) < _FEWEST_WAITS:
         return
     rows = rows[waits.opened[rows].argsort(kind="stable")]

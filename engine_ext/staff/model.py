@@ -38,6 +38,12 @@ class StaffModel:
         return bool(self.work.seats)
 
     @cached_property
+    def work_shown_since(self) -> float:
+        """When the first case with a queued task began. An office may start recording late."""
+        began = self.table.began[self.table.case[self.work.queues]]
+        return float(began.min() if len(began) else self.table.began.min())
+
+    @cached_property
     def activities_with_work(self) -> frozenset[str]:
         """Those whose work is recorded or estimated. For others, it is part of the wait."""
         seen = np.unique(self.table.activity[self.table.has_start | self.work.queues])

@@ -24,7 +24,7 @@ class Desk:
 
     def __init__(self, simulator, records, work, priority=0, ppi=None, **settings):
         self.simulator, self.engine = simulator, simulator.engine
-        self._b, self._records, self._chance = (work, priority), records, random.Random(1)
+        self._b, self.records, self._chance = (work, priority), records, random.Random(1)
         for process, label in (("desk", "A"), ("desk", "B"), ("phone", "A")):
             drawing = Diagram(process, label)
             steps = ("startEvent", "In"), ("userTask", process), ("endEvent", "")
@@ -48,7 +48,7 @@ class Desk:
         case = self.last = self.engine.start(process)
         hours, priority = self._b if case.version == "B" else (1, 0)
         amount = HOUR * hours * self._chance.uniform(0.7, 1.3)
-        work = Work(frozenset(CLERKS), amount, priority, self._records)
+        work = Work(frozenset(CLERKS), amount, priority, self.records)
         answer = Answer(variables={"score": 9 if case.version == "B" else 1}, work=work)
         self.simulator.follow(case, lambda case, wait: answer)
 
@@ -114,3 +114,11 @@ def test_periods_measure_the_open_cases():
             ledger.close(row, started + (10, 5)[version])
     effects = compare_periods(ledger, now=1700, alpha=0.05)
     assert np.exp(effects.log_seconds) == pytest.approx([10, 5], abs=1.2)
+
+
+def test_an_office_that_begins_to_record_its_work_is_replayed_from_then_on(desk):
+    office = desk("nothing", work=1, priority=1)
+    assert office.run(150, looks=1).comparison == "periods"
+    office.records = "claims"
+    report = office.run(200, looks=1)
+    assert (report.comparison, report.winner) == ("replay", None)

@@ -8,6 +8,7 @@ from datetime import datetime
 
 import numpy as np
 
+from engine_ext.core.clock import from_micros
 from engine_ext.core.events import Trace
 from engine_ext.db import placeholders
 from engine_ext.history.log import History
@@ -24,6 +25,7 @@ from engine_ext.runtime.versions import Versions
 _MOST_TASKS = 40_000  # of a process, in one examination of the office
 _PROBED_TASKS = 200  # of another process, to see whether it shares people
 _MOST_OTHER_PROCESSES = 5
+_EARLIER_CASES = 300
 _CASES_PER_READ = 500
 
 
@@ -46,11 +48,14 @@ class LedgerLoader:
 
     def __init__(self, sources: Sources, experiment: Experiment) -> None:
         self._sources, self._experiments, self._id = sources, sources.store, experiment.id
-        self._process, self._started_at = experiment.process, experiment.started_at
+        self._process = experiment.process
         self._erasures = sources.store.erasures(experiment.id)
         history = shuffled(sources.store.history(experiment.id))
         self.ledger = ledger_with(experiment.plan, history)
         self._read_start_variables([case.case_id or 0 for case in history])
+        # The last cases before the experiment can show a queue before its own do.
+        ends = sorted(case.outcome.ended_at for case in history if case.case_id)[-_EARLIER_CASES:]
+        self._since = from_micros(ends[0]) if ends else experiment.started_at
         self._case_ids = array("q")  # of the routed rows; a dict would outweigh the ledger
         self._decision = self._outcome = 0
 
@@ -80,11 +85,11 @@ class LedgerLoader:
             self._outcome = position
         return True
 
-    def observe(self, now: datetime) -> Observation | None:
+    def observe(self) -> Observation | None:
         """None once retention has erased cases, as the rest would show an idle office."""
         if min(self._case_ids, default=-1) < 0:
             return None
-        log, since = self._sources.log, self._started_at - (now - self._started_at) / 2
+        log, since = self._sources.log, self._since
         case_ids = log.latest_cases(self._process, _MOST_TASKS, since)
         traces = list(log.traces_of(case_ids or self._case_ids[-_MOST_TASKS // 4 :].tolist()))
         rows = {str(case): row for case, row in self._rows_of(case_ids).items()}

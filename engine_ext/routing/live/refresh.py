@@ -166,7 +166,7 @@ class Refresher:
 def _refreshed(
     followed: _Followed, experiment: Experiment, results: Results, now: datetime
 ) -> tuple[Experiment, Results]:
-    ledger, observe = followed.loader.ledger, partial(followed.loader.observe, now)
+    ledger, observe = followed.loader.ledger, followed.loader.observe
     analysis = InterimAnalysis(
         experiment.plan, ledger, experiment.findings, now.timestamp(), observe
     )

@@ -150,7 +150,7 @@ def explanation_of(experiment: Experiment, decision: RoutingDecision) -> Explana
         "guardrail": "Guardrails had taken the other versions out",
         "cap": "The cap limited the challengers' share",
         "held": "A difference between the versions, or a sign of one, limited a challenger's share",
-        "recheck": "The winner seemed to have fallen behind, and was being compared again",
+        "recheck": "Another version seemed better than the winner, so they were compared again",
         "period": "Cases share staff whose work is not recorded, so a whole period got one version",
         "unit": f"This {plan.unit} stayed on the version that was drawn for an earlier case",
     }[decision.basis]
