@@ -97,7 +97,7 @@ class Card(Struct, frozen=True):
             )
         if self.falls_back:
             return (
-                f"The networks did not beat the plain rate at each age{figures}. So the "
+                f"The networks did not clearly beat the plain rate at each age{figures}. So the "
                 "risk of a case is that rate: the share of past cases of its age that violated."
             )
         return f"The model beats the plain rate at each age{figures}." if figures else None

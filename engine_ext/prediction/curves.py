@@ -54,7 +54,8 @@ def outlooks(
     else:
         silences = scale.knots(left)
         ages, limits = (since - started)[:, None] + silences, (deadline - started)[:, None]
-        curves = ensemble.wait(rows, outputs, scale.inputs(silences, ages, limits)).astype(float)
+        times = scale.inputs(silences, ages, limits, rows.tokens[:, :1])
+        curves = ensemble.wait(rows, outputs, times).astype(float)
         curves[:, 0] = np.where(np.isnan(figures), curves[:, 0], figures)
         if inputs.falls_back:
             curves[..., PROBABILITY] = scale.plain_rate(ages, limits)
@@ -66,8 +67,8 @@ def outlooks(
     curves[..., SOONEST] = curves[..., [SOONEST, REMAINING]].min(-1)
     curves[..., LATEST] = curves[..., [REMAINING, LATEST]].max(-1)
     risks = curves[..., :SOONEST].round(4).transpose(0, 2, 1).tolist()
-    times = curves[..., SOONEST : NEXT if inputs.timed else SOONEST].clip(0, _LONGEST)
-    ends = np.where(times < 1000, times.round(3), times.round()).transpose(0, 2, 1).tolist()
+    seconds = curves[..., SOONEST : NEXT if inputs.timed else SOONEST].clip(0, _LONGEST)
+    ends = np.where(seconds < 1000, seconds.round(3), seconds.round()).transpose(0, 2, 1).tolist()
     return [
         Outlook(at, state.deadline, state.outcome, knots, *risk, *end)
         if at and (scale or scored)

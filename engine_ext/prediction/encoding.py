@@ -120,6 +120,9 @@ class Encoder:
         self.vocabulary += len(words) + 1
         return {word: token for token, word in enumerate([None, *words], first)}
 
+    def activity_token(self, activity: str) -> int:
+        return self._activities.get(activity, UNKNOWN)
+
     def begin(self, attributes: Mapping[str, Any], started: datetime | None) -> EncoderState:
         tokens = [UNKNOWN] * EVENT_TOKENS + [table[None] for _, table in self._words.values()]
         readings = [0.0] * len(Feature) + [nan] * len(self._readers)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from engine_ext.prediction.encoding import Floats
+from engine_ext.prediction.encoding import Floats, Tokens
 from engine_ext.prediction.policies import Numbers
 
-TIME_INPUTS = 7  # the first is the plain rate's logit, which the network corrects
+TIME_INPUTS = 9  # the first is the plain rate's logit, which the network corrects
 _FINE = 16
 _SUREST = 0.995
 # Risk changes fastest just before a deadline.
@@ -26,6 +26,7 @@ class Timescale(Struct, frozen=True):
     ages: list[float]  # as shares of a case's time limit, or else in units
     rates: list[float]  # the plain rate: of the cases in doubt at that age, the share that violated
     silences: list[float]  # at which an outlook is worked out
+    long_waits: list[float] = []  # by an activity's token: 9 in 10 waits after it are shorter
 
     def relative_age(self, age: Any, limit: Any) -> Numbers:
         if self.has_deadlines:
@@ -37,16 +38,22 @@ class Timescale(Struct, frozen=True):
         rates: Numbers = np.interp(self.relative_age(age, limit), self.ages, self.rates)
         return rates
 
-    def inputs(self, silence: Numbers, age: Numbers, limit: Numbers) -> Floats:
-        """With one more axis, for the `TIME_INPUTS`."""
+    def inputs(self, silence: Numbers, age: Numbers, limit: Numbers, activity: Tokens) -> Floats:
+        """With one more axis, for the `TIME_INPUTS`. `activity` is the token of the last one."""
         rate = self.plain_rate(age, limit).clip(1 - _SUREST, _SUREST)
         spans = np.stack(np.broadcast_arrays(silence, limit - age, age), -1) / self.unit
         spans = _or_zero(spans).clip(-1e3, 1e3).astype(np.float32)
+        least = self.unit / 1000
+        overlong = np.log((silence + least) / (np.take(self.long_waits, activity) + least))[
+            ..., None
+        ]
         columns = (
             np.log(rate / (1 - rate))[..., None],
             self.relative_age(age, limit).clip(0, 2)[..., None],
             np.arcsinh(spans),
             np.arcsinh(spans[..., :2] * _FINE) / 2,
+            overlong.clip(-4, 4) / 2,
+            2 * np.tanh(2 * overlong),
         )
         return np.concatenate(columns, -1, dtype=np.float32)
 

@@ -153,7 +153,7 @@ def test_a_model_that_cannot_beat_the_plain_rate_gives_that_rate_and_says_so(per
         traces.append(Trace(str(n), events, {"noise": chance.random()}, started, ended))
     model = Model(train(traces, world.LATE, Settings(members=2, units=8, max_updates=40)).files)
     assert model.card.falls_back
-    assert "did not beat the plain rate" in model.card.verdict
+    assert "did not clearly beat the plain rate" in model.card.verdict
     [(trace, prediction, outlook)] = model.latest([prefix(traces[0], 1)])
     assert prediction.probability == pytest.approx(1 / 2, abs=0.05)
     assert outlook.at(START + 5 * DAY).probability == pytest.approx(10 / 15, abs=0.05)

@@ -111,7 +111,9 @@ class EncodedCases:
         return Batch(
             torch.unflatten(self._tokens.index_select(0, flat), 0, rows.shape),
             torch.unflatten(self._numbers.index_select(0, flat), 0, rows.shape),
-            torch.from_numpy(self._scale.inputs(silence, age, limit)),
+            torch.from_numpy(
+                self._scale.inputs(silence, age, limit, self._tokens.numpy()[rows, 0])
+            ),
             torch.from_numpy(self._next[rows]),
             self._targets(
                 outcome,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from engine_ext.prediction import evaluation, storage
 from engine_ext.prediction.ages import WaitingScores, by_age, score_waiting
 from engine_ext.prediction.card import AgeQuality, Card, Cohort
-from engine_ext.prediction.encoding import Encoder, Floats, Schema
+from engine_ext.prediction.encoding import Encoder, Feature, Floats, Schema
 from engine_ext.prediction.ensemble import Ensemble
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.policies import Numbers
@@ -35,6 +35,8 @@ Progress = Callable[[float], None]
 
 def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
     encoder = Encoder(dataset.inputs.schema)
+    # The start date tells old habits from new ones, but would take the latest swing for a habit.
+    dates = [at for at, c in enumerate(encoder.schema.columns) if c.reading == Feature.CASE_START]
     network = Network(
         members=settings.members,
         units=settings.units,
@@ -43,6 +45,7 @@ def new_fitter(dataset: Dataset, settings: Settings) -> Fitter:
         classes=len(encoder.schema.activities) + 1,
         hiding=_hiding(encoder.schema),
         generator=torch.Generator().manual_seed(settings.seed),
+        unread=dates if dataset.swings.are_large else (),
     )
     return Fitter(network, EncodedCases(dataset), dataset.case_split, settings.seed)
 
@@ -67,7 +70,8 @@ def build(dataset: Dataset, settings: Settings, chosen: bool, progress: Progress
     specialists = _specialists(fitter, dataset, settings, left, lambda s: progress(0.65 + 0.2 * s))
 
     later = dataset.examples[dataset.split :]
-    calibrations = fitter.calibrate(len(later))
+    evidence = len(later) / dataset.swings.design_effect
+    calibrations = fitter.calibrate(evidence)
 
     def graphs() -> dict[str, bytes]:
         unit, extra = fitter.cases.time_unit, specialists.average if specialists else None
@@ -118,6 +122,7 @@ def build(dataset: Dataset, settings: Settings, chosen: bool, progress: Progress
     progress(0.87)
     for each in filter(None, (fitter, specialists)):
         each.catch_up()
+    calibrations = fitter.calibrate(evidence, calibrations)
     model = assemble(graphs(), falls_back, by_age(waiting))
     progress(1)
     return model

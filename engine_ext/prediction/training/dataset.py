@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.events import Trace
 from engine_ext.core.text import suggestion
+from engine_ext.prediction.encoding import Encoder
 from engine_ext.prediction.habits import learn_habits, writes
 from engine_ext.prediction.moments import is_open, last_moment
 from engine_ext.prediction.policies import Numbers
 from engine_ext.prediction.storage import Inputs
 from engine_ext.prediction.training import cases
 from engine_ext.prediction.training.leaks import find_leaks
-from engine_ext.prediction.training.plain_rate import fill_in, learn_timescale
+from engine_ext.prediction.training.periods import Swings, measure_swings
+from engine_ext.prediction.training.plain_rate import fill_in, learn_long_waits, learn_timescale
 from engine_ext.prediction.training.schema import learn_schema
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import (
@@ -47,6 +49,10 @@ class Dataset(Struct, frozen=True):
     truth: Truth
     outcomes: Numbers  # NaN where none is learned
     horizons: Numbers  # until when the log would have shown the case's end; NaN to learn no time
+
+    @property
+    def swings(self) -> Swings:
+        return measure_swings(np.array([example.violated for example in self.examples]))
 
 
 def prepare(
@@ -102,6 +108,7 @@ def prepare(
         filled = fill_in(truth, outcomes, scale, present)
         outcomes = np.where([is_open(trace) for trace in usable], filled, outcomes)
         scale = learn_timescale(truth, outcomes, present, has_deadlines)
+    scale = replace(scale, long_waits=learn_long_waits(Encoder(schema), sample, scale.unit))
     split = round(len(examples) * (1 - VALIDATION_SHARE))
     return Dataset(
         violation,

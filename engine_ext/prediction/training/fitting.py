@@ -153,14 +153,21 @@ class Fitter:
     def validation_loss(self, loss: Loss) -> float:
         return sum(float(loss(self._mean_scores(batch), batch)) for batch in self._validation)
 
-    def calibrate(self, cases: int) -> tuple[Calibration, Calibration]:
-        """At steps and at moments, on the ensemble's mean outputs, for so many known outcomes."""
+    def calibrate(
+        self, cases: float, before: tuple[Calibration, Calibration] | None = None
+    ) -> tuple[Calibration, Calibration]:
+        """At steps and at moments, on the ensemble's mean outputs, for so many known outcomes.
+
+        After catching up, pass the result from `before`. Only its intercepts are fitted again:
+        the network has now learned some of what they corrected, which must not count twice.
+        """
         steps, moments = [], []
         for batch in self._validation:
             scores, plain = self._mean_scores(batch), batch.times[..., 0]
             steps.append(_table(scores.at_step, 0 * plain, batch.at_step))
             moments.append(_table(scores.at_moment, plain, batch.at_moment))
-        return _calibration(torch.cat(steps), cases), _calibration(torch.cat(moments), cases)
+        first, second = before or (None, None)
+        return _calibration(steps, cases, first), _calibration(moments, cases, second)
 
     def _mean_scores(self, batch: Batch) -> Scores:
         inputs = (each.expand(self.network.members, -1, -1, -1) for each in batch[:3])
@@ -177,11 +184,14 @@ def _table(scores: Tensor, offset: Tensor, targets: Targets) -> Tensor:
     return torch.cat((scores[..., :HEADS], torch.stack((offset, *targets), 3)), 3).flatten(0, 2)
 
 
-def _calibration(table: Tensor, cases: int) -> Calibration:
-    columns = table.double().numpy()
+def _calibration(tables: list[Tensor], cases: float, before: Calibration | None) -> Calibration:
+    columns = torch.cat(tables).double().numpy()
     offset, violated, _, risk_weight, remaining, horizon, time_weight = columns[:, HEADS:].T
-    doubt, weights = risk_weight > 0, cases * risk_weight / (risk_weight.sum() or 1)
-    line = fit_probability(columns[doubt, 0], violated[doubt], weights[doubt], offset[doubt])
+    logit, weights = columns[:, 0], cases * risk_weight / (risk_weight.sum() or 1)
+    if before:
+        _, intercept = fit_probability(0 * logit, violated, weights, offset + before.slope * logit)
+        return before._replace(intercept=intercept)
+    line = fit_probability(logit, violated, weights, offset)
     timed = (time_weight > 0) & (remaining > 0)
     shifts = fit_interval(
         columns[timed, 1:HEADS], remaining[timed], horizon[timed], time_weight[timed]

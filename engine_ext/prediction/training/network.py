@@ -31,7 +31,7 @@ class Network(nn.Module):
     For a later moment, one more dense layer reads the same features together with the time.
 
     The gates are in ONNX's order: input, output, forget, cell. `hiding` is, for each token of an
-    event, the chance that training hides it from a case.
+    event, the chance that training hides it from a case. `unread` are numbers that it does without.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Network(nn.Module):
         classes: int,
         hiding: Sequence[float],
         generator: torch.Generator,
+        unread: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.members, self.units, self.generator = members, units, generator
@@ -67,14 +68,17 @@ class Network(nn.Module):
         self.waiting_bias = weights(1, units, 0.3)
         self.waiting_heads = weights(units, HEADS, 0.1 * units**-0.5)
         self.waiting_head_bias = weights(1, HEADS, 0)
+        self.reads = torch.ones(width)
+        self.reads[list(unread)] = 0
         with torch.no_grad():
+            self.dense *= self.reads[:, None]  # and no gradient reaches them
             self.embedding[:, UNKNOWN] = 0
             self.gate_bias[..., 2 * units : 3 * units] = 1  # remember, until taught otherwise
 
     def first(self, members: int, dropout: float) -> Self:
-        """A copy of so many members."""
+        """A copy of so many members, which may learn to read every number."""
         copy = deepcopy(self)
-        copy.members, copy.dropout = members, dropout
+        copy.members, copy.dropout, copy.reads = members, dropout, torch.ones_like(self.reads)
         for name, weights in self.named_parameters():
             setattr(copy, name, nn.Parameter(weights.detach()[:members].clone()))
         return copy
@@ -84,7 +88,7 @@ class Network(nn.Module):
         members, steps, cases, _ = numbers.shape
         units = self.units
         inputs = self._embed(tokens) + torch.baddbmm(
-            self.dense_bias, numbers.flatten(1, 2), self.dense
+            self.dense_bias, numbers.flatten(1, 2), self.dense * self.reads[:, None]
         )
         inputs = self._drop(inputs.relu().view(members, steps, cases, units))
         # tanh(x) = 2·sigmoid(2x) − 1, so one sigmoid serves all four gates.

@@ -1,7 +1,13 @@
 """Learns what a case's age alone says about its outcome, and at which silences to look."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 
+from engine_ext.core.events import Trace
+from engine_ext.prediction.encoding import Encoder
+from engine_ext.prediction.habits import START, waits
 from engine_ext.prediction.policies import Numbers
 from engine_ext.prediction.timescale import Timescale
 from engine_ext.prediction.truth import Truth
@@ -47,12 +53,22 @@ def _ages_in_doubt(truth: Truth, scale: Timescale, now: float) -> Numbers:
     return scale.relative_age(age.clip(0), truth.last_deadline - truth.started)
 
 
+def learn_long_waits(encoder: Encoder, sample: Sequence[Trace], unit: float) -> list[float]:
+    """For `Timescale.long_waits`. A case's start and an unknown activity share a token."""
+    seconds = defaultdict(list)
+    for trace in sample:
+        for previous, _, wait in waits(trace):
+            if wait >= 0 and previous != START:
+                seconds[encoder.activity_token(previous)].append(wait)
+    tokens = range(max(map(encoder.activity_token, encoder.schema.activities)) + 1)
+    return [float(np.quantile(seconds[token] or [unit], 0.9)) for token in tokens]
+
+
 def _silences(truth: Truth, unit: float) -> list[float]:
     """Spread as the silences of open cases are, where a very long wait counts less."""
     case = np.repeat(np.arange(len(truth.lengths)), truth.lengths)
-    previous = np.where(
-        case == np.append(-1, case[:-1]), np.roll(truth.time, 1), truth.started[case]
-    )
+    follows = case == np.append(-1, case[:-1])
+    previous = np.where(follows, np.roll(truth.time, 1), truth.started[case])
     gaps = (truth.time - previous)[:: len(case) // 100_000 + 1]
     stretches = np.log1p(gaps[gaps > 0] / unit)
     if not len(stretches):
