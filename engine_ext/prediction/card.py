@@ -100,4 +100,8 @@ class Card(Struct, frozen=True):
                 f"The networks did not clearly beat the plain rate at each age{figures}. So the "
                 "risk of a case is that rate: the share of past cases of its age that violated."
             )
-        return f"The model beats the plain rate at each age{figures}." if figures else None
+        return (
+            f"The model does better than the plain rate for a case's age{figures}."
+            if figures
+            else None
+        )

@@ -28,7 +28,7 @@ def permits():
     """Has seen each cause of lateness, and cases by post that stalled for good."""
     cases = [trace for trace, _ in world.permits(600, 0)] + world.stalling(600, 1)
     now = START + 120 * DAY
-    settings = Settings(members=2, units=16, max_updates=400)
+    settings = Settings(members=2, units=16, max_updates=300)
     return train(world.log_at(cases, now), world.LATE, settings, now=now)
 
 
@@ -44,7 +44,7 @@ def outlook_of(model, trace):
 def test_risk_rises_while_nothing_happens(permits):
     outlook = outlook_of(permits, prefix(permit(), 2))
     soon, later, late = (outlook.at(LATER + days * DAY) for days in (1.2, 5, 10.1))
-    assert soon.probability < 0.4
+    assert soon.probability < 0.35
     assert later.probability > 0.8  # no case that is in time waits that long for its assessment
     assert (late.probability, late.outcome, later.outcome) == (1, True, None)
     assert soon.expected_end < LATER + LIMIT < later.expected_end

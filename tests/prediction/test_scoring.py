@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from engine_ext.core.events import Event, Trace
 from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.policies import Always, Costs, Never
+from engine_ext.prediction.reasons import explain
 from engine_ext.prediction.scorer import Scorer
 from tests.prediction.parcels import DAY, START, is_late, parcels, prefix
 
@@ -122,6 +123,20 @@ def test_unknown_and_missing_values_never_break_scoring(model, attributes, data,
         assert 0 <= prediction.probability <= 1
         soonest, latest = prediction.remaining_interval
         assert 0 <= soonest <= prediction.remaining_seconds <= latest < np.inf
+
+
+@settings(max_examples=40)
+@given(variables, variables, st.sampled_from([None, START]), st.sampled_from([None, START + DAY]))
+def test_unknown_and_missing_values_never_break_outlooks_or_reasons(
+    model, attributes, data, started, time
+):
+    events = [Event("x", "Repack", time, data=data), Event("x", "New", START + 2 * DAY)]
+    trace, now = Trace("x", events, attributes, started, None, "running"), START + 5 * DAY
+    [(_, _, outlook)] = model.latest([trace])
+    estimate = outlook.at(now)
+    assert 0 <= estimate.probability <= 1
+    assert estimate.expected_end >= now
+    assert len(explain(model, trace, now)) <= 3
 
 
 def test_a_case_without_activities_has_no_predictions(model):

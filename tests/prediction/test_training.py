@@ -2,6 +2,7 @@ import random
 from datetime import timedelta
 from itertools import islice
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from engine_ext.prediction.evaluation import evaluate
 from engine_ext.prediction.model import Model
 from engine_ext.prediction.training import Settings, train
 from engine_ext.prediction.training.dataset import prepare
+from engine_ext.prediction.training.periods import measure_swings
 from engine_ext.prediction.violation import Violation
 from tests.prediction.parcels import DAY, LATE, START, is_late, parcels, prefix
 
@@ -113,6 +115,13 @@ def test_open_cases_count_as_kaplan_and_meier_count_them():
     assert learned.inputs.timescale.rates[0] == pytest.approx(3 / 8)
 
 
+def test_swings_between_periods_are_told_from_chance_and_from_a_lasting_change():
+    draws = np.random.default_rng(0).random(4000)
+    steady, changed, swinging = [0.3] * 20, [0.2] * 12 + [0.7] * 8, [0.2, 0.5] * 10
+    found = [measure_swings(draws < np.repeat(r, 200)) for r in (steady, changed, swinging)]
+    assert [each.are_large for each in found] == [False, False, True]
+
+
 def test_adapted_cases_are_left_out():
     adapted = {trace.case for trace in PARCELS[:40]}
     learned = dataset(PARCELS, exclude=adapted)
@@ -170,6 +179,7 @@ def test_a_date_that_is_known_only_later_is_left_out():
     traces = having(
         PARCELS,
         enddate=lambda t: some_time_after(t.ended),
+        actualenddate=lambda t: some_time_after(t.ended),
         DATECLOSED=lambda t: some_time_after(t.ended),
         d7=lambda t: t.events[1].time,
         d8=lambda t: some_time_after(t.ended) if t.case[-1] not in "12" else None,
@@ -179,7 +189,8 @@ def test_a_date_that_is_known_only_later_is_left_out():
     )
     traces = [prefix(t, 2) if t.case[-1] in "12" else t for t in traces]
     assert dataset(traces).left_out == dict.fromkeys(
-        ("enddate", "DATECLOSED", "d7", "d8"), "it is a date that is known only later"
+        ("enddate", "actualenddate", "DATECLOSED", "d7", "d8"),
+        "it is a date that is known only later",
     )
     assert "enddate" not in dataset(traces, settings=replace(TINY, keep=("enddate",))).left_out
 

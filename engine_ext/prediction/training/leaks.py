@@ -28,9 +28,9 @@ _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TIME_WORD = re.compile("date|datum|time(stamp)?|day")  # as in "enddate" or "dateclosed"
 _DAY = 86_400
 _AFTERWARDS = re.compile(
-    "end|ended|final|last|status|outcome|result|verdict|label|actual|closed?|closing|finish(ed)?"
-    "|complet(ed|ion)|resol(ved|ution)|accepted|approved|selected|rejected|cancell?ed|late|delayed"
-    "|eind|ende|abschluss|decided|decision|done|paid|delivered|modified|updated"
+    "(case)?(end|ended|final|last|status|outcome|result|verdict|label|actual|closed?|closing"
+    "|finish(ed)?|complet(ed|ion)|resol(ved|ution)|accepted|approved|selected|rejected|cancell?ed"
+    "|late|delayed|decided|decision|delivered|modified|updated|eind|ende|abschluss){1,2}"
 )
 _BEFOREHAND = re.compile("plan(ned)?|expected|estimated|target|due|deadline|scheduled|promised")
 
