@@ -1,6 +1,6 @@
 """Risk, end and reasons for open cases as of a date, with default settings, beside LightGBM.
 
-python -m benchmarks.prediction_time_quality [stalls reasons sepsis helpdesk bpic2012 traffic]
+python -m benchmarks.prediction_time_quality [PART…], such as stalls, reasons or sepsis
 """
 
 import sys
@@ -89,12 +89,12 @@ def estimates(model: Model, moments: Sequence[Moment]) -> list[Any]:
     return [outlook.at(now) for (_, now), (_, _, outlook) in zip(moments, scored, strict=True)]
 
 
-def public_log(name: str, traces: list[Trace]) -> None:
+def public_log(name: str, traces: list[Trace], days: int | None = None) -> None:
     """Trains on the log as it stood when two thirds of its cases had begun; scores the rest."""
     cut = traces[len(traces) * 2 // 3].started
     past, future = world.log_at(traces, cut), [trace for trace in traces if trace.started > cut]
     older = [trace.ended - trace.started for trace in traces[: len(traces) // 3]]
-    days = max(round(np.quantile(older, 0.75) / world.DAY), 1)
+    days = days or max(round(np.quantile(older, 0.75) / world.DAY), 1)
     limit = days * world.DAY
     # A log's last cases are there only if they ended in time for the export, so they are not used.
     last = min(traces[-1].started, max(trace.ended for trace in traces) - limit)
@@ -227,6 +227,7 @@ LOGS = {
     "helpdesk": "logs/helpdesk.xes.gz",
     "bpic2012": "logs/bpic2012.xes.gz",
     "traffic": "logs/traffic_fines.xes.gz",
+    "traffic-year": "logs/traffic_fines.xes.gz",  # a limit that no yearly batch straddles
 }
 SIMULATED = {"stalls": stalls, "reasons": reasons}
 
@@ -236,7 +237,7 @@ def main(names: Sequence[str] = ()) -> None:
         if name in SIMULATED:
             SIMULATED[name]()
         elif SHARED.is_dir():
-            public_log(name, read(LOGS[name]))
+            public_log(name, read(LOGS[name]), 365 if name == "traffic-year" else None)
         else:
             print(f"Skipped {name}: it needs the public logs in {SHARED}.")
 

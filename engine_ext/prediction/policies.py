@@ -20,6 +20,7 @@ PolicyKind = Literal["threshold", "reliability", "static", "always", "never"]
 RELIABILITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 MAX_COST = 1e15
 _LAST_STATIC = 50
+_NEARLY = 0.99
 
 
 class Costs(Struct, frozen=True):
@@ -115,6 +116,7 @@ class ScoredCases:
     probability: Numbers
     votes: Numbers
     open: Flags  # an alarm may be raised here: the outcome has not shown
+    usual_rate: float | None = None  # of violations in all periods, if it swings between them
 
     @cached_property
     def firsts(self) -> Indices:
@@ -155,15 +157,30 @@ class ScoredCases:
         return self._cost_after(np.maximum.reduceat(savings, self.firsts).clip(0), costs)
 
     def tune(self, costs: Costs, kind: PolicyKind = "threshold") -> Policy:
-        """The cheapest policy of a kind. "threshold" may also come out as never or always."""
+        """The cheapest policy of a kind. "threshold" may also come out as never or always.
+
+        Where the rate swings, one calm period does not show that alarms never pay. The paper's
+        rule is then taken if it would pay at the usual rate: its votes know all periods.
+        """
         violated = self.per_event(self.violated)
         candidates = self._candidates(kind)
         if kind == "threshold":
             # A calibrated probability has the outcome's mean and far less noise, so a few hundred
             # cases are enough to place the threshold. The outcomes alone say whether it pays.
             best = self._cheapest(candidates, (violated + self.probability) / 2, costs)
-            candidates = [Never(), Always(), best]
+            best = self._cheapest([Never(), Always(), best], violated, costs)
+            return self._instead_of_idling(best, costs) or best
         return self._cheapest(candidates, violated, costs)
+
+    def _instead_of_idling(self, best: Policy, costs: Costs) -> Policy | None:
+        idle, rate, usual = self.cost(Never(), costs), self.violated.mean(), self.usual_rate
+        if usual is None or not 0 < rate < usual or self.cost(best, costs) < idle * _NEARLY:
+            return None
+        papers = self.tune(costs, "reliability")
+        violated = self.per_event(self.violated)
+        weights = np.where(violated, usual / rate, (1 - usual) / (1 - rate))
+        saved = (weights * self._savings(violated, costs))[self.alarms(papers)].sum()
+        return papers if saved > 0 else None
 
     def _cheapest(self, candidates: Sequence[Policy], risk: NDArray[Any], costs: Costs) -> Policy:
         savings = self._savings(risk, costs)

@@ -66,6 +66,7 @@ class _Validation(Struct):
     probability: list[float]
     votes: list[float]
     open: list[int]
+    usual_rate: float | None = None
 
 
 def to_json(value: Any, *, readable: bool = False) -> bytes:
@@ -87,7 +88,7 @@ def read_card(content: bytes) -> Card:
     return replace(card, ignored=card.ignored or ignored)
 
 
-def dump_validation(scored: ScoredCases) -> bytes:
+def dump_validation(scored: ScoredCases, usual_rate: float | None) -> bytes:
     return to_json(
         _Validation(
             scored.lengths.tolist(),
@@ -95,6 +96,7 @@ def dump_validation(scored: ScoredCases) -> bytes:
             scored.probability.round(4).tolist(),
             scored.votes.round(4).tolist(),
             scored.open.astype(int).tolist(),
+            usual_rate,
         )
     )
 
@@ -107,6 +109,7 @@ def load_validation(files: Mapping[str, bytes]) -> ScoredCases:
         np.array(stored.probability),
         np.array(stored.votes),
         np.array(stored.open, bool),
+        stored.usual_rate,
     )
 
 

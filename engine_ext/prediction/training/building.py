@@ -85,10 +85,15 @@ def build(dataset: Dataset, settings: Settings, chosen: bool, progress: Progress
     truth = Truth.of(held_out, inputs, violation)
     scores = evaluation.score(encoder, Ensemble(*networks.values()), held_out)
 
+    usual_rate = float(np.nanmean(dataset.outcomes)) if dataset.swings.are_clear else None
+
     def assemble(networks: dict[str, bytes], falls_back: bool, ages: list[AgeQuality]) -> Model:
         files = {
             storage.INPUTS: storage.to_json(replace(inputs, falls_back=falls_back)),
-            storage.VALIDATION: storage.dump_validation(evaluation.with_scores(truth, scores)),
+            storage.VALIDATION: storage.dump_validation(
+                evaluation.with_scores(truth, scores),
+                usual_rate,
+            ),
         }
         validation = storage.load_validation(
             files

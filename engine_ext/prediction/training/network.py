@@ -71,7 +71,7 @@ class Network(nn.Module):
         self.reads = torch.ones(width)
         self.reads[list(unread)] = 0
         with torch.no_grad():
-            self.dense *= self.reads[:, None]  # and no gradient reaches them
+            self.dense.mul_(self.reads[:, None])  # and no gradient reaches them
             self.embedding[:, UNKNOWN] = 0
             self.gate_bias[..., 2 * units : 3 * units] = 1  # remember, until taught otherwise
 

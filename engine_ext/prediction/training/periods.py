@@ -21,8 +21,12 @@ class Swings(NamedTuple):
     share: float  # of the outcomes' variance, that which lies between periods
 
     @property
+    def are_clear(self) -> bool:
+        return self.design_effect > _CLEAR_EFFECT
+
+    @property
     def are_large(self) -> bool:
-        return self.design_effect > _CLEAR_EFFECT and self.share > _LARGE_SHARE
+        return self.are_clear and self.share > _LARGE_SHARE
 
 
 def measure_swings(violated: Flags) -> Swings:
