@@ -11,7 +11,7 @@ from engine_ext.staff.arrays import Floats
 
 # The verdict's bets grow with the gain where it is large, and with its square where it is small.
 # Both weights were fitted to simulated experiments with default settings.
-_PER_VARIANCE, _PER_GAIN = 20, 70
+_PER_VARIANCE, _PER_GAIN = 15, 40
 _LONGEST = 3 * 365 * 86_400
 
 

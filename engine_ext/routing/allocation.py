@@ -37,11 +37,12 @@ class Allocator:
         self._plan, self._findings = plan, findings
         self._router: Router = plan.router
         self._in_play = [v for v in range(len(plan.versions)) if v not in findings.removed]
+        self._held = {each.version for each in findings.differences if each.holds_back}
         self._winner = findings.standing if not findings.doubt else None
         beaten = {
             worse
             for better, worse in findings.beats
-            if better in self._in_play and not findings.holding_back(better)
+            if better in self._in_play and better not in self._held
         }
         self._undecided = [version for version in self._in_play if version not in beaten]
         if findings.doubt:
@@ -78,16 +79,24 @@ class Allocator:
         if len(estimates) == 1:
             return dict.fromkeys(estimates, 1.0), "guardrail"
         if self._winner is not None and (self._plan.goal == "decide" or self._period):
-            return self._after_verdict(self._winner, estimates)
+            return self._after_verdict(self._winner, self._not_held(estimates))
         if isinstance(self._router, Split):
             return self._router.shares(estimates, routed), "weights"
         if self._period:
             versions = self._undecided or self._in_play
             return dict.fromkeys(versions, 1 / len(set(versions))), "period"
-        wanted = self._router.shares(estimates, routed)
+        # What a version that is held back would get must go to the best of the others.
+        free = self._not_held(estimates)
+        among = free if self._is_default and len(free) > 1 else estimates
+        wanted = self._router.shares(among, routed)
         if self._plan.goal == "decide":
-            wanted = self._with_floor(wanted, estimates)
-        return wanted, "router" if self._findings.belief else "early"
+            wanted = self._with_floor(wanted, among)
+        kept = {version: _ON_OTHER_OUTCOMES for version in estimates if version not in among}
+        wanted = {version: share * (1 - sum(kept.values())) for version, share in wanted.items()}
+        return wanted | kept, "router" if self._findings.belief else "early"
+
+    def _not_held(self, estimates: dict[int, Estimate]) -> dict[int, Estimate]:
+        return {v: own for v, own in estimates.items() if v not in self._held}
 
     def _limit_of(self, version: int) -> float:
         if kinds := {each.kind for each in self._findings.holding_back(version)}:
@@ -122,11 +131,15 @@ class Allocator:
         least = {version: floor * (version in self._undecided) for version in wanted}
         if self._is_default and self._findings.winner is None and not self._findings.segments:
             for version in self._undecided:
-                if version and clearly_ahead_of(version, estimates, _OUT_OF_CONTENTION) is None:
+                if version and version in estimates and self._contends(version, estimates):
                     least[version] = least[0] = _RESERVED_FOR_CONTENDERS / len(wanted)
         above = {version: max(share - least[version], 0) for version, share in wanted.items()}
         scale = (1 - sum(least.values())) / sum(above.values())
         return {version: least[version] + scale * above[version] for version in wanted}
+
+    @staticmethod
+    def _contends(version: int, estimates: dict[int, Estimate]) -> bool:
+        return clearly_ahead_of(version, estimates, _OUT_OF_CONTENTION) is None
 
 
 def clearly_ahead_of(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from engine_ext.routing.adjustment import predicted
 from engine_ext.routing.allocation import clearly_ahead_of
 from engine_ext.routing.beliefs import Belief, Estimate
-from engine_ext.routing.calibration import FEWEST_CASES, Scale, calibrate
+from engine_ext.routing.calibration import FEWEST_CASES, Scale, calibrate, time_to_settle
 from engine_ext.routing.context import Segments, cells_of
 from engine_ext.routing.differences import Difference, find_differences, returning, watched_in
 from engine_ext.routing.evidence import Evidence, Rewards, outcomes_at, rewards_of, usual_patience
@@ -30,7 +30,7 @@ _HARMLESS_DELAY = 0.1  # of the duration after a roll-out, where the PPI is anot
 
 # By how much the ledger grows before the office is examined again, which reads its events.
 _WHILE_CLOSE, _WHILE_SHARED, _OTHERWISE = 1.06, 1.3, 2.0
-_CLOSE = 0.75  # of a proof
+_CLOSE, _STILL_LIKELY = 0.75, 0.5  # of a proof
 
 Pair = tuple[int, int]  # better, worse
 
@@ -119,6 +119,10 @@ class InterimAnalysis:
         return [v for v in range(len(self.plan.versions)) if v not in self.findings.removed]
 
     @property
+    def _rivals(self) -> list[int]:
+        return [version for version in self.in_play if not self.findings.holding_back(version)]
+
+    @property
     def by_office(self) -> bool:
         """Whether a comparison side by side would mislead."""
         return self.plan.timed is not None and self.findings.office.comparison != "cases"
@@ -147,15 +151,26 @@ class InterimAnalysis:
         self._check_guardrails()
         self._examine_office(self._growth_until_examination())
         # A unit that comes back changes its result, so what units show is never final.
-        if self.findings.winner is None or self.by_office or self.units:
+        if self.findings.standing is None or self.by_office or self.units:
             self._seek_winner()
         winner = self.findings.winner
         if winner != earlier.winner or self.findings.doubt:
             self.findings = replace(self.findings, doubt=self._doubt_about(winner))
         if winner != earlier.winner or earlier.decided_at is None:
             self.findings = replace(self.findings, decided_at=None if winner is None else self.now)
-        self.findings = replace(self.findings, differences=tuple(self._differences()))
+        differences = tuple(self._differences())
+        self.findings = replace(self.findings, differences=differences, overdue=self._overdue())
         return self.findings
+
+    def _overdue(self) -> int:
+        """A winning challenger's cases from before the verdict that may yet turn out to be lost."""
+        cases, winner, at = self.cases, self.findings.winner, self.findings.decided_at
+        own, ages = cases.version == winner, cases.ended - cases.started
+        if not (winner and at and self.plan.auto_promote) or np.isnan(ages[own]).all():
+            return 0
+        waited = self.now - cases.started[own & np.isnan(ages) & (cases.started <= at)]
+        usual = time_to_settle(ages[own & ~np.isnan(ages)])
+        return int(np.count_nonzero((waited > usual) & (waited <= self.patience)))
 
     def _belief_in_office(self, *, decided: bool) -> Belief | None:
         """None, which shares cases evenly, unless the replay has all that counts."""
@@ -175,7 +190,7 @@ class InterimAnalysis:
             estimates = on_usual_mix(self.evidence, *model)
         else:
             estimates = overall_rewards(self.evidence)
-        rival = clearly_ahead_of(winner, {each: estimates[each] for each in self.in_play})
+        rival = clearly_ahead_of(winner, {each: estimates[each] for each in self._rivals})
         if rival is None:
             return None
         since = was.since if was and was.rival == rival else self.now
@@ -184,11 +199,7 @@ class InterimAnalysis:
 
     def _growth_until_examination(self) -> float:
         office = self.findings.office
-        if self.findings.winner is not None:
-            return (
-                _WHILE_SHARED if office.comparison == "cases" and office.suspected else _OTHERWISE
-            )
-        if office.comparison == "cases":
+        if office.comparison == "cases" or self.findings.winner is not None:
             return _WHILE_SHARED if office.suspected else _OTHERWISE
         is_close = any(lead > _CLOSE for *_, lead in office.leads)
         return _WHILE_CLOSE if is_close else _WHILE_SHARED
@@ -268,22 +279,19 @@ class InterimAnalysis:
 
     def _seek_winner(self) -> None:
         lead = self._leads()
-        if not self.by_office and self.plan.timed and self.findings.winner is None:
-            if set(self.findings.beats) != {pair for pair in lead if lead[pair] == 1}:
-                self._examine_office(_WHILE_CLOSE)
+        new = {pair for pair, share in lead.items() if share == 1} - self.findings.beats
+        if new and self.plan.timed and not self.by_office:
+            self._examine_office(_WHILE_CLOSE)
             if self.by_office:
                 lead = self._leads()
             elif self.findings.office.suspected:
-                lead = {pair: min(share, 0.99) for pair, share in lead.items()}
+                lead |= dict.fromkeys(new, 0.99)
         beats = frozenset(pair for pair, share in lead.items() if share == 1)
         # A version that is held back must not keep another from winning.
-        rivals = [v for v in self.in_play if not self.findings.holding_back(v)]
+        rivals = self._rivals
+        among = rivals if len(rivals) > 1 else self.in_play
         progress = tuple(
-            min((lead.get((version, v), 0.0) for v in rivals if v != version), default=0.0)
-            if len(rivals) > 1
-            else min(
-                (lead.get((version, v), 0.0) for v in self.in_play if v != version), default=0.0
-            )
+            min((lead.get((version, v), 0.0) for v in among if v != version), default=0.0)
             for version in range(len(self.plan.versions))
         )
         winners = [version for version, share in enumerate(progress) if share == 1]
@@ -302,7 +310,8 @@ class InterimAnalysis:
             untimed = [part for at, part in self.adjusted.items() if not criteria[at].is_waiting]
             others = self._side_by_side(untimed, pairs)
             lead = {pair: max(office.lead(*pair), others[pair]) for pair in pairs}
-            proved = frozenset(pair for pair in proved if not office.lead(*pair[::-1]) > lead[pair])
+            # How busy the office is was known less well when they were proved.
+            proved = frozenset(pair for pair in proved if lead.get(pair, 0) > _STILL_LIKELY)
             if self.units:  # the replay knows cases alone, and more of them may each be quick
                 whole = self._side_by_side(list(self.adjusted.values()), pairs)
                 returns = {d.version for d in self.findings.differences if d.kind == "returned"}

@@ -77,6 +77,7 @@ class Findings(Struct, frozen=True):
     differences: tuple[Difference, ...] = ()
     office: Office = Office()
     recheck: Recheck | None = None
+    overdue: int = 0  # cases of the winner that an automatic promotion waits for
 
     def holding_back(self, version: int | None) -> list[Difference]:
         return [each for each in self.differences if each.version == version and each.holds_back]
@@ -84,6 +85,12 @@ class Findings(Struct, frozen=True):
     def unsettled(self, version: int | None) -> list[Difference]:
         """Clear differences and signs of them, unless the owner has accepted them."""
         return [d for d in self.differences if d.version == version and d.accepted is None]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether there is a winner, and nothing that may yet count against it."""
+        is_open = self.doubt or self.overdue or self.unsettled(self.winner)
+        return self.winner is not None and not is_open
 
     @property
     def standing(self) -> int | None:

@@ -104,6 +104,18 @@ def test_an_outcome_in_a_variable_is_watched_too(memory):
     assert [each.id for each in report(memory).differences] == ["variable:approved = false"]
 
 
+def test_a_difference_no_longer_names_a_word_once_its_cases_are_erased(memory):
+    deploy(memory)
+    start(memory, router="split")
+    office = Office(memory, lambda case: (0.5, {"sent_to": {"A": "Kim", "B": "Lee"}[case.version]}))
+    office.run(20, look_every=20)
+    assert "Lee" in memory.experiments.stop("permit").conclusion
+    memory.clock.advance(2 * DAY)
+    memory.erasure.erase_expired("permit", "P1D")
+    memory.run_due()
+    assert "Lee" not in memory.db.value("SELECT state FROM experiments")
+
+
 def test_only_plain_words_are_kept_as_decisions():
     data = {
         "ok": True,
@@ -140,6 +152,28 @@ def test_harm_that_shows_later_puts_the_verdict_on_hold(memory):
     assert (report(memory).winner, report(memory).held_back) == (None, "B")
     assert "stuck" in [each.kind for each in report(memory).differences if each.clear]
     assert "verdict on hold" in [entry.action for entry in memory.audit.list()]
+
+
+def test_an_automatic_promotion_waits_for_an_overdue_case(memory):
+    deploy(memory)
+    start(memory, auto_promote=True, router="split")
+    lost = next(case for case in iter(lambda: memory.start("permit"), None) if case.version == "B")
+    office = Office(memory, lambda case: (quick_b(case), {}))
+    office.run(80, every=DAY / 4, look_every=80)
+    assert (report(memory).winner, report(memory).promoted) == ("B", None)
+    assert "waits for 1 overdue case" in report(memory).conclusion
+    memory.complete(lost.tasks[0].id)
+    office.wait(DAY)
+    assert report(memory).promoted == "B"
+
+
+def test_a_version_that_is_held_back_does_not_keep_another_from_winning(memory):
+    deploy(memory, "ABC")
+    memory.experiments.start("permit", list("ABC"), "cycle_time", ranges=RANGE, seed=1)
+    work = {"A": (6, {"ok": True}), "B": (0.1, {"ok": False}), "C": (2, {"ok": True})}
+    office = Office(memory, lambda case: work[case.version])
+    assert share(office.run(180, look_every=30)[-20:], "C") == 1
+    assert report(memory).winner == "C"
 
 
 def test_equal_cancellations_do_not_hide_a_gain(memory):

@@ -207,3 +207,14 @@ def test_cases_started_and_ended_on_two_nodes_at_once_each_count_once(database_u
         assert (report.cases, report.open) == (60, 0)
         assert sum(version.ppis[0].measured for version in report.versions) == 60
         assert first.incidents.count() == 0
+
+
+def test_a_control_refuses_to_act_on_a_later_experiment(clock):
+    with Engine(":memory:", clock=clock) as engine:
+        deploy(engine)
+        first = start(engine).id
+        engine.experiments.stop("permit", experiment=first)
+        start(engine)
+        for control in ("pause", "resume", "adjust", "stop", "promote"):
+            with pytest.raises(Conflict, match="another has started"):
+                getattr(engine.experiments, control)("permit", experiment=first)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from engine_ext.routing.statistics import mann_whitney, mean_duration, mean_of
+from engine_ext.routing.statistics import (
+    mann_whitney,
+    mean_duration,
+    mean_of,
+    share_of,
+    shares_differ,
+)
 
 
 @pytest.mark.parametrize("digits", [0, 6])
@@ -40,3 +46,16 @@ def test_running_cases_count_as_in_kaplan_meier():
     assert found.mean == pytest.approx(area)
     assert found.median == curve.quantiles[curve.probabilities <= 0.5][0]
     assert found.low > ages[finished].mean()
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 6), (1, 2), (6, 6), (30, 200)])
+def test_a_share_has_wilsons_interval(hits, count):
+    found = share_of((np.arange(count) < hits).astype(float), np.ones(count))
+    expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(expected, abs=1e-6)
+
+
+def test_shares_differ_by_the_g_test():
+    table = [[9, 291], [2, 498]]
+    expected = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
+    assert shares_differ(9 / 300, 300, 2 / 500, 500) ** 2 == pytest.approx(expected)

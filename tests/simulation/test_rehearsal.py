@@ -107,3 +107,18 @@ def test_the_manual_s_scenario_runs(tmp_path):
     shutil.copy(data_folder("bpmn") / "orders" / "after.dmn", tmp_path / "rules.dmn")
     [outcome] = rehearse(load_scenario(tmp_path), ["split"], cases=10).outcomes
     assert (sum(outcome.cases.values()), outcome.unfinished) == (10, 0)
+
+
+def test_the_command_says_why_a_win_is_held_back(tmp_path):
+    scenario = """cases = 80
+        versions.A.files = ["a.bpmn"]
+        versions.B.files = ["b.bpmn"]
+        versions.A.tasks.review = { duration.uniform = [2, 3], set.approved = true }
+        versions.B.tasks.review = { duration = 0.1, set.approved = false }
+        experiment = { history = 30, router = "split" }"""
+    (write_scenario(tmp_path, scenario) / "b.bpmn").write_bytes(
+        one_task().to_xml(layout=False) + b" "
+    )
+    said = " ".join(CliRunner().invoke(main, ["simulate", str(tmp_path)]).output.split())
+    assert "B held back" in said
+    assert "100% of the cases of B end with approved = false" in said

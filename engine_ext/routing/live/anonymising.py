@@ -35,6 +35,8 @@ class Anonymiser:
         for number in self._store.ids(process):
             if (experiment := self._store.get(number)).plan.context:
                 self._forget(experiment)
+            if any(each.kind == "variable" for each in experiment.findings.differences):
+                self._refresher.schedule(experiment)  # which names only what stored cases wrote
 
     def _forget(self, experiment: Experiment) -> None:
         names, number = experiment.plan.context, experiment.id

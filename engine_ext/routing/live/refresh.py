@@ -129,8 +129,7 @@ class Refresher:
             return
         if replace(found, progress=()) != replace(was, progress=()):
             self.publish(after)
-        settled = found.winner is not None and not (found.doubt or found.unsettled(found.winner))
-        if settled and after.plan.auto_promote and after.status == "running":
+        if found.is_settled and after.plan.auto_promote and after.status == "running":
             self._promote(after.process)
         elif cases >= MAX_CASES:
             self._stop(after.process, f"it reached the limit of {MAX_CASES:,} cases")

@@ -323,7 +323,7 @@ class Experiments:
     def _needs_cases_from(self, process: str) -> datetime | None:
         """An erased case keeps its result, but a verdict is best reached with its context too."""
         live = self._live(process)
-        return live.started_at if live and live.findings.winner is None else None
+        return live.started_at if live and live.findings.standing is None else None
 
     def list(self, process: str) -> list[Report]:
         """Newest first."""

@@ -188,6 +188,8 @@ def _about_state(experiment: Experiment, active: str | None) -> Iterator[str]:
         yield f"The experiment is {experiment.status}{because}."
     elif experiment.findings.standing is not None and experiment.plan.goal == "decide":
         yield _after_verdict(experiment)
+    if experiment.status == "running" and (overdue := experiment.findings.overdue):
+        yield f"The promotion waits for {counted(overdue, 'overdue case')} of the winner."
     if experiment.status == "running" and active not in (None, *experiment.plan.versions):
         yield f"The active version, {active}, takes no part and gets no new cases."
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.routing.permits import DAY, Office, deploy, diagram
-from tests.web.clients import mount
+from tests.web.clients import Api, mount
 from tests.web.visitors import Visitor
 
 
@@ -129,3 +129,16 @@ def test_the_form_takes_what_is_typed_and_refuses_in_its_own_words(engine, kim):
     form.submit("Start the experiment", ppi="cycle_time", unit="customer", **weights)
     report = engine.experiments.report("permit")
     assert (report.ppis, report.unit) == ({"cycle_time": 0.75, "fee": 0.25}, "customer")
+
+
+def test_a_program_reads_and_accepts_a_difference(scratch_engine):
+    deploy(scratch_engine)
+    start(scratch_engine)
+    work = {"A": (0.95, {"approved": True}), "B": (0.05, {"approved": False})}
+    Office(scratch_engine, lambda case: work[case.version]).run(40, look_every=40)
+    api, at = Api(mount(scratch_engine)), "/processes/permit/experiment"
+    report = api(f"GET {at}")
+    assert (report["winner"], report["held_back"]) == (None, "B")
+    api(f"POST {at}/promote", status=409)
+    ids = [each["id"] for each in report["differences"]]
+    assert api(f"POST {at}/accept", {"version": "B", "differences": ids})["winner"] == "B"
