@@ -43,6 +43,13 @@ class ProcessSummary(Struct):
         return report.status != "stopped" or bool(is_news)
 
     @property
+    def held_back(self) -> list[str]:
+        """The versions of a live experiment whose differences await an owner."""
+        report = self.experiment
+        differences = report.differences if report and report.status != "stopped" else []
+        return sorted({each.version for each in differences if each.holds_back})
+
+    @property
     def taken_out(self) -> list[str]:
         """The versions that a guardrail has taken out of a live experiment."""
         report = self.experiment

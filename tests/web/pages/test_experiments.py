@@ -109,6 +109,7 @@ def test_the_owner_accepts_a_difference_and_can_then_promote(engine, kim):
     Office(engine, lambda case: work[case.version]).run(40, look_every=40)
     page = kim.open("/process/permit/experiment")
     assert ("B is held back" in page.text, "Promote B" in page.text) == (True, False)
+    assert "The experiment in Permit holds B back" in kim.open("/").text
     page = page.submit("Accept for B")
     assert ("B wins" in page.text, "95% better" in page.text) == (True, True)
     page.submit("Promote B")
