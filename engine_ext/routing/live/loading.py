@@ -21,6 +21,7 @@ from engine_ext.routing.office import FOREIGN, Observation
 from engine_ext.routing.plan import ExperimentPlan
 from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.versions import Versions
+from engine_ext.spiff import Definition
 
 _MOST_TASKS = 40_000  # of a process, in one examination of the office
 _PROBED_TASKS = 200  # of another process, to see whether it shares people
@@ -37,10 +38,16 @@ class Sources:
     versions: Versions
     ppis: Ppis
 
+    def __post_init__(self) -> None:
+        self._endings: dict[str, tuple[dict[str, Definition], Endings]] = {}
+
     def endings(self, process: str, plan: ExperimentPlan, *, outside: bool) -> Endings:
         labels = () if outside else plan.versions
         diagrams = {label: self.versions.definition(process, label) for label in labels}
-        return Endings(plan.versions[0], diagrams)
+        kept = self._endings.get(process)
+        if kept is None or list(kept[0].items()) != list(diagrams.items()):
+            kept = self._endings[process] = diagrams, Endings(plan.versions[0], diagrams)
+        return kept[1]
 
 
 class LedgerLoader:
