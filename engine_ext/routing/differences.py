@@ -15,6 +15,7 @@ from msgspec import Struct
 from engine_ext.ppis.rewards import Floats
 from engine_ext.routing.calibration import FEWEST_CASES, time_to_settle
 from engine_ext.routing.ledger import Flags, Ledger
+from engine_ext.routing.office import Office
 from engine_ext.routing.statistics import effective_count, shares_differ
 from engine_ext.routing.units import Units
 
@@ -23,6 +24,7 @@ Kind = Literal["ending", "variable", "cancelled", "stuck", "slow", "rescued", "r
 _CLEAR, _NO_LONGER_CLEAR, _SIGN = 3.2, 2.0, 2.0  # standard errors
 _LEAST_HARM, _LEAST_SHIFT = 0.01, 0.03  # of the cases; a shift is one among outcomes
 _WORSE_THAN_ACCEPTED = 0.05
+_HARMLESS_DELAY = 0.1  # of the duration after a roll-out
 _TAIL = 0.995
 _MOST_VALUES = 6  # a variable with more holds no outcome
 _FEWEST_FLAGGED = 3
@@ -120,6 +122,25 @@ def find_differences(
             if difference := contrast.difference(each, was):
                 found.append(difference)
     return found
+
+
+def overloads(office: Office, earlier: Sequence[Difference]) -> Iterator[Difference]:
+    """A win on something other than time must not swamp the office unnoticed."""
+    accepted = {each.version: each.accepted for each in earlier if each.kind == "load"}
+    for version, own in office.rollouts.items():
+        if own.gain and own.gain.high < 0 and (own.gain.relative or 0) < -_HARMLESS_DELAY:
+            loads = own.load or 0.0, office.rollouts[0].load or 0.0
+            yield Difference(version, "load", "", *loads, True, None, accepted.get(version))
+
+
+def overdue_cases(ledger: Ledger, version: int, until: float, now: float, patience: float) -> int:
+    """How many of its cases that started by then may yet turn out to be lost."""
+    own, ages = ledger.version == version, ledger.ended - ledger.started
+    if np.isnan(ages[own]).all():
+        return 0
+    waited = now - ledger.started[own & np.isnan(ages) & (ledger.started <= until)]
+    usual = time_to_settle(ages[own & ~np.isnan(ages)])
+    return int(np.count_nonzero((waited > usual) & (waited <= patience)))
 
 
 class _Share(NamedTuple):

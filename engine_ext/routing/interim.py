@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import permutations
 
@@ -12,9 +12,16 @@ from msgspec.structs import replace
 from engine_ext.routing.adjustment import predicted
 from engine_ext.routing.allocation import clearly_ahead_of
 from engine_ext.routing.beliefs import Belief, Estimate
-from engine_ext.routing.calibration import FEWEST_CASES, Scale, calibrate, time_to_settle
+from engine_ext.routing.calibration import FEWEST_CASES, Scale, calibrate
 from engine_ext.routing.context import Segments, cells_of
-from engine_ext.routing.differences import Difference, find_differences, returning, watched_in
+from engine_ext.routing.differences import (
+    Difference,
+    find_differences,
+    overdue_cases,
+    overloads,
+    returning,
+    watched_in,
+)
 from engine_ext.routing.evidence import Evidence, Rewards, outcomes_at, rewards_of, usual_patience
 from engine_ext.routing.ledger import Flags, Ledger
 from engine_ext.routing.office import Observation, OfficeExamination
@@ -26,7 +33,6 @@ from engine_ext.routing.verdict import SequentialTest, leads_since
 
 # On a guardrail, a winner must lose less reward than this: a tenth of the way from -1 to 1.
 HARMLESS = 0.2
-_HARMLESS_DELAY = 0.1  # of the duration after a roll-out, where the PPI is another
 
 # By how much the ledger grows before the office is examined again, which reads its events.
 _WHILE_CLOSE, _WHILE_SHARED, _OTHERWISE = 1.06, 1.3, 2.0
@@ -158,25 +164,16 @@ class InterimAnalysis:
             self.findings = replace(self.findings, doubt=self._doubt_about(winner))
         if winner != earlier.winner or earlier.decided_at is None:
             self.findings = replace(self.findings, decided_at=None if winner is None else self.now)
-        differences = tuple(self._differences())
-        self.findings = replace(self.findings, differences=differences, overdue=self._overdue())
+        found, overdue = self.findings, 0
+        if winner and found.decided_at and self.plan.auto_promote:
+            overdue = overdue_cases(self.cases, winner, found.decided_at, self.now, self.patience)
+        self.findings = replace(found, differences=self._differences(), overdue=overdue)
         return self.findings
-
-    def _overdue(self) -> int:
-        """A winning challenger's cases from before the verdict that may yet turn out to be lost."""
-        cases, winner, at = self.cases, self.findings.winner, self.findings.decided_at
-        own, ages = cases.version == winner, cases.ended - cases.started
-        if not (winner and at and self.plan.auto_promote) or np.isnan(ages[own]).all():
-            return 0
-        waited = self.now - cases.started[own & np.isnan(ages) & (cases.started <= at)]
-        usual = time_to_settle(ages[own & ~np.isnan(ages)])
-        return int(np.count_nonzero((waited > usual) & (waited <= self.patience)))
 
     def _belief_in_office(self, *, decided: bool) -> Belief | None:
         """None, which shares cases evenly, unless the replay has all that counts."""
         known = self.findings.office.estimates
-        is_all = all(each.is_waiting for each in self.plan.criteria if each.weight)
-        if decided or self.units or not (is_all and known.keys() >= set(self.in_play)):
+        if decided or self.units or not (self.plan.is_all_time and known.keys() >= {*self.in_play}):
             return None
         estimates = [known.get(v, Estimate(0.0, 1.0)) for v in range(len(self.plan.versions))]
         return Belief([[mean] for mean, _ in estimates], [[[error**2]] for _, error in estimates])
@@ -223,20 +220,15 @@ class InterimAnalysis:
         if self.by_office and not judged_by_office:
             self.findings = replace(found, beats=frozenset(), winner=None, withdrawn=found.winner)
 
-    def _differences(self) -> Iterator[Difference]:
-        found, cases = self.findings, self.cases
+    def _differences(self) -> tuple[Difference, ...]:
+        earlier, cases = self.findings.differences, self.cases
         tail = self.plan.timed is not None and not self.by_office
         watched = list(watched_in(cases, self.now, self.patience, tail=tail))
         watched += [returning(cases, self.units)] if self.units else []
-        yield from find_differences(cases, watched, found.differences, found.decided_at)
-        if all(each.is_waiting for each in self.plan.criteria if each.weight):
-            return
-        # A win on something else must not swamp the office unnoticed.
-        accepted = {d.version: d.accepted for d in found.differences if d.kind == "load"}
-        for version, own in found.office.rollouts.items():
-            if own.gain and own.gain.high < 0 and (own.gain.relative or 0) < -_HARMLESS_DELAY:
-                loads = own.load or 0.0, found.office.rollouts[0].load or 0.0
-                yield Difference(version, "load", "", *loads, True, None, accepted.get(version))
+        found = find_differences(cases, watched, earlier, self.findings.decided_at)
+        if not self.plan.is_all_time:
+            found += overloads(self.findings.office, earlier)
+        return tuple(found)
 
     @property
     def _guardrails(self) -> dict[str, Rewards | None]:

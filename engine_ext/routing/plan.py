@@ -44,6 +44,10 @@ class ExperimentPlan(Struct, frozen=True):
         return next((each for each in self.criteria if each.weight and each.is_waiting), None)
 
     @property
+    def is_all_time(self) -> bool:
+        return all(each.is_waiting for each in self.criteria if each.weight)
+
+    @property
     def can_use_periods(self) -> bool:
         """A period gives one version all cases, which a named router, a cap or a unit forbids."""
         is_free = isinstance(self.router, Survival) and self.cap == 1 and not self.unit
