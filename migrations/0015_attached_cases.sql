@@ -9,7 +9,7 @@ CREATE TABLE attached_cases (
     event_counts TEXT NOT NULL,
     places TEXT NOT NULL,
     has_manual_steps BIGINT NOT NULL
-);
+) WITHOUT ROWID;
 
 -- The outlines of their diagrams, where those were not deployed.
 CREATE TABLE attached_diagrams (

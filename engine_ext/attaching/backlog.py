@@ -23,7 +23,7 @@ class Backlog:
         """Of each workflow the latest state, unless that is only an earlier part of the last."""
         steps, introduced = progress.completions(0), introduction()
         frozen = replace(progress, completions=lambda n: [s for s in steps if s.number >= n])
-        key = address.process, address.key, progress.workflow
+        key = _key(address)
         with self._lock:
             if kept := self._entries.get(key):
                 is_wanted = bool(progress.ending) or not kept[1].steps.startswith(progress.steps)
@@ -32,10 +32,14 @@ class Backlog:
             if is_wanted:
                 self._entries[key] = address, frozen, lambda: introduced
 
-    def discard(self, address: Address, progress: Progress) -> None:
+    def discard(self, address: Address) -> None:
         with self._lock:
-            self._entries.pop((address.process, address.key, progress.workflow), None)
+            self._entries.pop(_key(address), None)
 
     def take(self) -> Entry | None:
         with self._lock:
             return self._entries.pop(next(iter(self._entries))) if self._entries else None
+
+
+def _key(address: Address) -> tuple[str, str, str]:
+    return address.process, address.key, address.workflow

@@ -31,6 +31,7 @@ def matching(outline: Outline, versions: Mapping[str, Definition]) -> list[str]:
     return [label for label in likeness if likeness[label] == max(likeness.values())]
 
 
+@lru_cache(maxsize=256)
 def _has_shape(outline: Outline, definition: Definition) -> bool:
     """SpiffWorkflow leaves out what no flow reaches."""
     elements = outline.elements.keys()
@@ -41,6 +42,7 @@ def _has_shape(outline: Outline, definition: Definition) -> bool:
     }
 
 
+@lru_cache(maxsize=256)
 def _likeness(outline: Outline, definition: Definition) -> int:
     texts, deployed = _texts(definition), definition.elements
     return sum(text in texts for text in outline.expressions) + sum(

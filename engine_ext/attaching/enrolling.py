@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engine_ext.attaching.diagrams import matching
-from engine_ext.core.clock import from_micros
+from engine_ext.core.clock import Clock, from_micros, to_micros
 from engine_ext.core.errors import Conflict, NotFound
 from engine_ext.core.stored import Format
 from engine_ext.db import Database
@@ -28,6 +28,7 @@ from engine_ext.work.incidents import Incidents
 
 SOURCE = "attached"  # of incidents
 OUTLINE = Format("outline", Outline)
+_A_WHILE = 3600 * 10**6  # the microseconds that a start may take, or be tried again in
 
 
 class Router(Protocol):
@@ -38,6 +39,7 @@ class Router(Protocol):
 class Address(Struct, frozen=True):
     process: str
     key: str
+    workflow: str  # the id of its root task, which no load changes
     version: str | None  # if the application says which it runs
 
 
@@ -45,12 +47,19 @@ class KeyTaken(Conflict):
     """The application's mistake, so `attach` raises it."""
 
 
-Introduction = Callable[[], tuple[Outline, dict[str, Any]]]  # the diagram and the first variables
+class Beginning(Struct):
+    outline: Outline
+    variables: dict[str, Any]
+    at: int
+
+
+Introduction = Callable[[], Beginning]  # called only for a workflow that has no case yet
 
 
 @dataclass
 class Enrolment:
     _db: Database
+    _clock: Clock
     _processes: Processes
     _versions: Versions
     _store: CaseStore
@@ -66,53 +75,53 @@ class Enrolment:
     ) -> KnownCase | None:
         """None for a workflow whose case was erased."""
         process, key = address.process, address.key
-        if case := _own(self._attached.with_key(process, key), progress):
+        if progress.steps and (case := _own(self._attached.with_key(process, key), address)):
             return case
         with self._db.transaction(queue=key):
             self._db.lock(f"attaching:{process}:{key}")
             cases = self._attached.with_key(process, key)
-            if case := _own(cases, progress):
+            if case := _own(cases, address):
                 return case
-            span = {key: (progress.began, progress.ended or None)}
+            beginning = introduction()
+            span = {key: (beginning.at, progress.ended or None)}
             if progress.steps and self._erased.among(process, span):
                 return None
-            return self._enrol(address, progress, cases, *introduction())
+            return self._enrol(address, progress, cases, beginning)
 
     def _enrol(
-        self,
-        address: Address,
-        progress: Progress,
-        cases: list[KnownCase],
-        outline: Outline,
-        variables: dict[str, Any],
+        self, address: Address, progress: Progress, cases: list[KnownCase], beginning: Beginning
     ) -> KnownCase:
-        process, key = address.process, address.key
+        process, key, outline = address.process, address.key, beginning.outline
         latest = max(cases, key=lambda case: case.key_use, default=None)
         if latest and latest.origin == "engine":
             raise KeyTaken(f"The case {key!r} of {process!r} runs in the engine. Use another key.")
         self._processes.ensure(process, outline.name)
         deployed = self._deployed(process)
         fitting = matching(outline, deployed)
-        if not latest and not address.version and self._may_route(process, progress, deployed):
+        is_new = self._is_new(progress, beginning)
+        if is_new and not (latest or address.version) and self._has_labels_only(process, deployed):
             with suppress(NotFound):  # it has no versions
-                self._router.route(process, key, variables)
+                self._router.route(process, key, beginning.variables)
                 [latest] = self._attached.with_key(process, key)
-        if latest and _continues(latest, progress):
-            version = self._version(address, fitting, latest.version)
+        if latest and _continues(latest, progress, beginning.at):
+            version = _version(address, fitting, latest.version)
             self._adopt(latest, process, version)
-            case, after = replace(latest, version=version), self._log.last_position_of(latest.id)
+            case = replace(latest, version=version)
+            # What was set for a case that had only been routed is still news to its workflow.
+            after = 0 if is_new else self._log.last_position_of(case.id)
         else:
-            version = self._version(address, fitting, None)
+            version = _version(address, fitting, None)
             key_use = latest.key_use + 1 if latest else 0
-            case_id = self._begin(address, version, variables, progress.began, key_use)
-            case, after = KnownCase(case_id, "posted", "running", version, key_use), 0
+            case_id = self._begin(address, version, beginning, key_use)
+            case, after = KnownCase(case_id, "posted", "running", None, version, key_use), 0
         diagram = None if version in fitting else self._keep(process, outline)
         if case.attached:
-            self._attached.hand_over(case.id, progress.workflow, diagram)
-            case.attached = replace(case.attached, workflow=progress.workflow, diagram=diagram)
+            self._attached.hand_over(case.id, address.workflow, diagram)
+            case.attached = replace(case.attached, workflow=address.workflow, diagram=diagram)
         else:
             source = secrets.token_hex(4)
-            case.attached = AttachedRow(case.id, progress.workflow, source, diagram, after)
+            case.attached = AttachedRow(case.id, address.workflow, source, diagram, after)
+            case.attached.is_steered = latest is not None  # perhaps
             self._attached.add(case.attached)
         return case
 
@@ -122,33 +131,27 @@ class Enrolment:
         labels, stamp = (each.label for each in versions), self._processes.settings(process).stamp
         return {label: self._versions.definition(process, label, stamp) for label in labels}
 
-    def _may_route(self, process: str, progress: Progress, deployed: dict[str, Definition]) -> bool:
-        """A workflow that is built can still take a version that is a mere label, not a diagram."""
-        if progress.ending or _has_done_work(progress):
+    def _is_new(self, progress: Progress, beginning: Beginning) -> bool:
+        """It may have run its first scripts, as many applications let it before anything else."""
+        if progress.ending or to_micros(self._clock.now()) - beginning.at > _A_WHILE:
             return False
+        return not any(each.is_manual for each in progress.completions(0))
+
+    def _has_labels_only(self, process: str, deployed: dict[str, Definition]) -> bool:
+        """A workflow that is built can still take a version that is a mere label, not a diagram."""
         files = [list(deployed[label].files.values()) for label in self._router.sharing(process)]
         return not deployed or (bool(files) and all(each == files[0] for each in files))
 
-    def _version(self, address: Address, fitting: list[str], given: str | None) -> str | None:
-        if address.version:
-            return address.version
-        return given if given in fitting or not fitting else fitting[0]
-
     def _begin(
-        self,
-        address: Address,
-        version: str | None,
-        variables: dict[str, Any],
-        began: int,
-        key_use: int,
+        self, address: Address, version: str | None, beginning: Beginning, key_use: int
     ) -> int:
         with self._store.first_step(
             address.process,
             version,
-            variables,
+            beginning.variables,
             key=address.key,
             origin="posted",
-            started_at=from_micros(began),
+            started_at=from_micros(beginning.at),
             key_use=key_use,
         ) as step:
             if step is None:
@@ -177,17 +180,22 @@ class Enrolment:
         return digest
 
 
-def _own(cases: list[KnownCase], progress: Progress) -> KnownCase | None:
-    own = (case for case in cases if case.attached and case.attached.workflow == progress.workflow)
-    return next(own, None)
+def _own(cases: list[KnownCase], address: Address) -> KnownCase | None:
+    for case in cases:
+        if case.attached and case.attached.workflow == address.workflow:
+            return case
+    return None
 
 
-def _continues(case: KnownCase, progress: Progress) -> bool:
+def _version(address: Address, fitting: list[str], given: str | None) -> str | None:
+    return address.version or (given if given in fitting or not fitting else fitting[0])
+
+
+def _continues(case: KnownCase, progress: Progress, began: int) -> bool:
     """Whether a workflow that is new to us is this case, rather than a later one with its key."""
-    if case.attached:  # a start that is tried again, unless people have worked on the first
-        return not case.attached.has_manual_steps
-    return case.status == "running" or _has_done_work(progress)
-
-
-def _has_done_work(progress: Progress) -> bool:
-    return any(each.kind == "task" for each in progress.completions(0))
+    if not case.attached:
+        return case.status == "running" or any(s.kind == "task" for s in progress.completions(0))
+    # A start that is tried again, unless something shows that the first one counted.
+    if case.attached.has_manual_steps or case.status == "cancelled":
+        return False
+    return case.ended_at is None or abs(began - case.ended_at) < _A_WHILE

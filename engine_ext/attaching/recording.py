@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine_ext.core.clock import from_micros
-from engine_ext.core.events import ACTIVITY_KINDS, REMARK_KINDS
+from engine_ext.core.events import ACTIVITY_KINDS, REMARK_KINDS, Kind
 from engine_ext.db import Database
 from engine_ext.history.followers import Followers
-from engine_ext.runtime.attached_cases import STEERING, AttachedCases, AttachedRow
+from engine_ext.runtime.attached_cases import STEERING, AttachedCases, AttachedRow, count_of
 from engine_ext.runtime.case_store import CaseStore
 from engine_ext.runtime.event_log import EventLog, from_row
 from engine_ext.runtime.external_cases import ExternalCases, is_watched_for_silence
@@ -31,6 +31,19 @@ def shared_steps(row: AttachedRow, progress: Progress) -> int:
     pairs = list(zip(row.steps, progress.steps, strict=False))
     alike = next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))
     return alike // TOKEN_LENGTH
+
+
+def _events_of(done: Completion, data: dict[str, Any]) -> list[tuple[Kind, str, dict[str, Any]]]:
+    """As the engine's own cases record such an element."""
+    if done.rules is not None:
+        rules: list[tuple[Kind, str, dict[str, Any]]]
+        rules = [("rule", label, outputs) for label, outputs in done.rules]
+        return [*rules, ("decision", done.name, data)]
+    if done.kind == "task":
+        return [("task", done.name, data)]
+    if done.kind == "event" or (done.kind == "start" and done.name != done.element):
+        return [("event", done.name, data)]
+    return [("edit", WRITTEN, data)] if data else []
 
 
 @dataclass
@@ -105,50 +118,62 @@ class Recorder:
         elif completions and is_watched_for_silence(step.settings):
             self._external.heard_of(case.process, [case.id])
         counts = ["0"] * (len(progress.steps) // TOKEN_LENGTH - recorded)
-        told = self._told_before(step) if case.activity_count and not recorded else Counter()
-        last_task = max((each.number for each in completions if each.kind == "task"), default=None)
+        if case.activity_count and not recorded:
+            completions = self._not_told_before(step, row, completions)
+        tasks = [done for done in completions if done.kind == "task"]
+        steering: dict[str, Any] = {}
         for done in completions:
             row.has_manual_steps |= done.is_manual
-            if done.kind == "task" and told[done.name] > 0:
-                told[done.name] -= 1
-                continue
-            events = int(self._write(step, row, done))
-            if done.number == last_task:  # at the earlier ones, the case has moved on
+            events = self._write(step, row, done)
+            if tasks and done is tasks[-1]:  # at the earlier ones, the case has moved on
                 if not done.is_present:  # so that an alarm can tell whether it comes too late
-                    self._attached.save_places(case.id, row.steps, " ".join(progress.places))
-                events += (steered := self._checkpoint(step, done.element))
-                row.is_steered |= steered
-            counts[done.number - recorded] = str(events)
-        row.steps, row.places = progress.steps, " ".join(progress.places)
+                    self._attached.save_places(case.id, row.steps, progress.places)
+                events += bool(steering := self._checkpoint(step, done.element))
+            counts[done.number - recorded] = count_of(events)
+        if row.is_steered and not progress.ending:
+            self._uphold_steering(step, row, progress, steering)
+        row.is_steered |= bool(steering)
+        row.steps, row.places = progress.steps, progress.places
         row.event_counts += "".join(counts)
         self._attached.save_steps(row)
         if progress.ending:
             step.close(progress.ending, from_micros(max(progress.ended, case.started_at)))
 
-    def _told_before(self, step: Step) -> Counter[str]:
-        """The tasks that were imported or posted before the workflow was attached."""
+    def _not_told_before(
+        self, step: Step, row: AttachedRow, completions: list[Completion]
+    ) -> list[Completion]:
+        """Without the tasks that were imported or posted before the workflow was attached."""
         history = self._log.events_of(step.row.id)
-        return Counter(event.activity for event in history if event.kind == "task")
+        told = Counter(event.activity for event in history if event.kind in ACTIVITY_KINDS)
+        untold = []
+        for done in completions:
+            names = [done.name, *(label for label, _ in done.rules or ())]
+            if done.kind == "task" and (known := [name for name in names if told[name] > 0]):
+                told.subtract(known)
+                row.has_manual_steps |= done.is_manual
+            else:
+                untold.append(done)
+        return untold
 
-    def _write(self, step: Step, row: AttachedRow, done: Completion) -> bool:
-        """Whether it has left an event."""
+    def _write(self, step: Step, row: AttachedRow, done: Completion) -> int:
+        """Returns the number of events that it has left."""
         data = done.data if done.kind == "task" else changes(done.data, step.variables)
         if done.kind == "start":
             self._begin(step, done, data)
-        is_named = done.kind != "edit" and (done.kind != "start" or done.name != done.element)
-        if is_named or data:
+        began, before = step.row.started_at, len(step.event_rows)
+        for kind, activity, written in _events_of(done, data):
             step.add(
-                "task" if done.kind == "task" else "event" if is_named else "edit",
-                done.name if is_named else WRITTEN,
-                data,
+                kind,
+                activity,
+                written,
                 participant=done.participant,
-                at=from_micros(max(done.at, step.row.started_at)),
-                enabled=done.enabled and max(done.enabled, step.row.started_at),
+                at=from_micros(max(done.at, began)),
+                enabled=done.enabled and max(done.enabled, began),
                 element=done.element,
                 branch=self._branch(step, row, done) if done.branch else None,
             )
         step.variables.update(data)
-        return is_named or bool(data)
+        return len(step.event_rows) - before
 
     def _begin(self, step: Step, start: Completion, news: dict[str, Any]) -> None:
         """The first variables may have been set after attaching, or only some given to `route`."""
@@ -158,15 +183,24 @@ class Recorder:
             self._external.move_start(step.row.id, from_micros(start.at))
             step.row.started_at = start.at
 
-    def _checkpoint(self, step: Step, element: str) -> bool:
-        """Whether its hooks set variables. These become one event, which belongs to the step."""
+    def _uphold_steering(
+        self, step: Step, row: AttachedRow, progress: Progress, newest: dict[str, Any]
+    ) -> None:
+        """What the workflow is about to be given replaces what it wrote without knowing of it."""
+        edits = self._attached.steering(row, progress.heard)
+        coming = {name: value for _, edit in edits for name, value in edit.items()} | newest
+        if overwritten := changes(coming, step.variables):
+            step.add("edit", WRITTEN, overwritten)
+            step.write(overwritten)
+
+    def _checkpoint(self, step: Step, element: str) -> dict[str, Any]:
+        """Returns the variables that its hooks set. They become one event, part of the step."""
         rows, before = step.event_rows, len(step.event_rows)
-        if not (steering := step.checkpoint()):
-            return False
-        rows[before:] = [each for each in rows[before:] if from_row(0, each).kind != "edit"]
-        step.add("edit", STEERING, steering, element=element)
-        step.write(steering)
-        return True
+        if steering := step.checkpoint():
+            rows[before:] = [each for each in rows[before:] if from_row(0, each).kind != "edit"]
+            step.add("edit", STEERING, steering, element=element)
+            step.write(steering)
+        return steering
 
     def _branch(self, step: Step, row: AttachedRow, done: Completion) -> str:
         """Where the diagram is deployed, named as in our own cases, so that one model fits both."""

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
-from typing import Any
 
 from msgspec import Struct
 
@@ -16,8 +16,8 @@ from engine_ext.attaching.enrolling import (
     OUTLINE,
     SOURCE,
     Address,
+    Beginning,
     Enrolment,
-    Introduction,
     KeyTaken,
 )
 from engine_ext.attaching.recording import Recorder, shared_steps
@@ -30,7 +30,6 @@ from engine_ext.runtime.records import Case
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff.stock import (
     Logbook,
-    Outline,
     Progress,
     Workflow,
     check_workflow,
@@ -56,17 +55,17 @@ class _Link:
 
     address: Address
     by: str | None
-    hear: Callable[["_Link", Logbook, Workflow], None]
+    hear: Callable[["_Link", Logbook], None]
     row: AttachedRow | None = None
     version: str | None = None
     # What the case is known to have been told: the steps, the ending and the places.
-    told: tuple[str, str | None, list[str]] | None = None
+    told: tuple[str, str | None, str] | None = None
     has_ended: bool = False
     is_erased: bool = False
 
-    def __call__(self, workflow: Workflow, task: object) -> None:
+    def __call__(self, logbook: Logbook) -> None:
         if not self.is_erased:
-            self.hear(self, Logbook(workflow, task), workflow)
+            self.hear(self, logbook)
 
 
 @dataclass(eq=False)
@@ -106,12 +105,12 @@ class Attachments:
         check_name("The key", "" if key is None else key)
         check_name("A label", version)
         check_name("The name of who acts", by)
-        listeners, address = listeners_of(workflow), Address(process, key, version)
-        known = listeners[self].address if self in listeners else address
-        if (known.process, known.key) != (process, key):
+        listeners = listeners_of(workflow)
+        known = listeners[self].address if self in listeners else None
+        if known and (known.process, known.key) != (process, key):
             raise Conflict(f"This workflow is attached as {known.key!r} of {known.process!r}.")
-        link = _Link(address, by, self._hear)
-        self._hear(link, Logbook(workflow), workflow, is_loading=True, is_final=saved)
+        link = _Link(Address(process, key, str(workflow.task_tree.id), version), by, self._hear)
+        self._hear(link, Logbook(workflow), is_loading=True, is_final=saved)
         listeners[self] = link
         return Attachment(link.row.case_id if link.row else None, link.version)
 
@@ -146,28 +145,17 @@ class Attachments:
         return done
 
     def _hear(
-        self,
-        link: _Link,
-        logbook: Logbook,
-        workflow: Workflow,
-        *,
-        is_loading: bool = False,
-        is_final: bool = False,
+        self, link: _Link, logbook: Logbook, *, is_loading: bool = False, is_final: bool = False
     ) -> None:
-        def introduction() -> tuple[Outline, dict[str, Any]]:
-            return outline_of(workflow), logbook.first_variables()
-
         progress, began = None, time.monotonic()
         try:
-            if not logbook.has_news():
-                return
             progress = logbook.update(self._time_of, link.by)
             if (state := (progress.steps, progress.ending, progress.places)) == link.told:
                 return
             if is_final:
-                self._backlog.discard(link.address, progress)
+                self._backlog.discard(link.address)
             if began >= self._resting_until:
-                self._tell(link, logbook, progress, introduction, is_loading, is_final)
+                self._tell(link, logbook, progress, is_loading, is_final)
                 link.told = state
                 return
         except Unavailable as error:
@@ -181,21 +169,20 @@ class Attachments:
             link.row = link.told = None
         if progress:
             with suppress(Exception):  # then it is the failure that has just been reported
-                self._backlog.keep(link.address, progress, introduction)
+                self._backlog.keep(link.address, progress, partial(_beginning, logbook))
 
     def _tell(
         self,
         link: _Link,
         logbook: Logbook,
         progress: Progress,
-        introduction: Introduction,
         is_loading: bool,
         is_final: bool,
     ) -> None:
         row = link.row
         has_moved = link.told is None or link.told[:2] != (progress.steps, progress.ending)
         if row is None:
-            case = self._enrolment.case_of(link.address, progress, introduction)
+            case = self._enrolment.case_of(link.address, progress, partial(_beginning, logbook))
             if case is None or (row := case.attached) is None:
                 link.is_erased = True
                 return
@@ -204,7 +191,7 @@ class Attachments:
             if is_loading and is_known and progress.ending in (None, case.status):
                 is_behind = progress.steps != row.steps or (link.has_ended and not progress.ending)
                 has_moved = is_behind and (is_final or progress.ending is not None)
-        places = " ".join(progress.places)
+        places = progress.places
         if has_moved or (link.has_ended and not is_loading):
             try:
                 row = self._recorder.record(row.case_id, progress, is_final=is_final)
@@ -219,8 +206,7 @@ class Attachments:
             self._steer(link.address.process, logbook, row, progress)
 
     def _steer(self, process: str, logbook: Logbook, row: AttachedRow, progress: Progress) -> None:
-        heard = max(logbook.heard_up_to(row.source), row.after_event)
-        edits = self._attached.steering(row.case_id, heard)
+        edits = self._attached.steering(row, progress.heard)
         if edits and (ahead := self._attached.events_from(row, shared_steps(row, progress))):
             # What a checkpoint set waits until the workflow has repeated that step.
             later = {event.position for event in ahead}
@@ -256,6 +242,10 @@ class Attachments:
                 row.case_id if row else None,
                 cause=describe(error),
             )
+
+
+def _beginning(logbook: Logbook) -> Beginning:
+    return Beginning(outline_of(logbook.workflow), logbook.first_variables(), logbook.began)
 
 
 def _adds_to(case: KnownCase, progress: Progress) -> bool:

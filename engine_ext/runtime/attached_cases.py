@@ -1,5 +1,6 @@
 """What is stored about the other systems' cases whose workflows are attached."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +23,22 @@ class AttachedRow(Struct, gc=False):
     diagram: str | None  # an outline's digest; None where the case's version has the diagram
     after_event: int  # the events up to this position were there before it was attached
     steps: str = ""  # the tokens of the workflow's steps that are recorded
-    event_counts: str = ""  # a digit for each step: how many events with an element it has left
+    event_counts: str = ""  # how many events with an element each step has left; see `count_of`
     places: str = ""  # the elements at which it waits, with spaces between
     has_manual_steps: int = 0
     is_steered: bool = False  # no column: whether any variables were set for it here
+
+
+def count_of(events: int) -> str:
+    """One character: a digit, or for ten and more, those that follow the digits."""
+    return chr(ord("0") + events)
 
 
 class KnownCase(Struct, gc=False):
     id: int
     origin: Origin
     status: Status
+    ended_at: int | None
     version: str | None
     key_use: int
     attached: AttachedRow | None = None
@@ -41,7 +48,7 @@ _STORED = AttachedRow.__struct_fields__[:-1]
 _STEERS = f"kind = 'edit' AND activity = '{STEERING}'"
 _COLUMNS = f"""{", ".join(_STORED)}, EXISTS (
     SELECT 1 FROM events WHERE events.case_id = attached_cases.case_id AND {_STEERS})"""
-_BY_KEY = f"""SELECT id, origin, status, version, key_use, {_COLUMNS}
+_BY_KEY = f"""SELECT id, origin, status, ended_at, version, key_use, {_COLUMNS}
               FROM cases LEFT JOIN attached_cases ON case_id = id WHERE key = ? AND process = ?"""
 _BY_ID = f"SELECT {_COLUMNS} FROM attached_cases WHERE case_id = ?"
 _STEERING = f"""SELECT id, data FROM events WHERE case_id = ? AND id > ? AND {_STEERS}
@@ -55,11 +62,10 @@ class AttachedCases:
 
     def with_key(self, process: str, key: str) -> list[KnownCase]:
         """The cases of any origin that have it."""
-        cases = []
-        for row in self._db.rows(_BY_KEY, (key, process)):
-            cases.append(case := KnownCase(*row[:5]))
-            case.attached = None if row[5] is None else AttachedRow(*row[5:])
-        return cases
+        return [
+            KnownCase(*row[:6], None if row[6] is None else AttachedRow(*row[6:]))  # type: ignore[call-arg]
+            for row in self._db.recent_rows(_BY_KEY, (key, process))
+        ]
 
     def find(self, case_id: int) -> AttachedRow | None:
         row = self._db.row(_BY_ID, (case_id,))
@@ -99,16 +105,19 @@ class AttachedCases:
 
     def events_from(self, row: AttachedRow, step: int) -> list[Event]:
         """Those that this step and the later ones have left."""
-        count = sum(map(int, row.event_counts[step:]))
+        count = sum(ord(each) - ord("0") for each in row.event_counts[step:])
         own = "case_id = ? AND id > ? AND element IS NOT NULL AND import_id IS NULL"
         newest = self._log.read(
             f"{own} ORDER BY id DESC LIMIT ?", (row.case_id, row.after_event, count)
         )
         return newest[::-1]
 
-    def steering(self, case_id: int, after: int) -> list[tuple[int, dict[str, Any]]]:
-        """The variables that were set here for the workflow, by their position in the log."""
-        rows = self._db.rows(_STEERING, (case_id, after))
+    def steering(
+        self, row: AttachedRow, heard: Mapping[str, int]
+    ) -> list[tuple[int, dict[str, Any]]]:
+        """The variables that were set here and are news to the workflow, by their position."""
+        after = max(heard.get(row.source, 0), row.after_event)
+        rows = self._db.rows(_STEERING, (row.case_id, after))
         return [(position, values.loads(data or "{}")) for position, data in rows]
 
     def add_outline(self, process: str, digest: str, outline: str) -> None:

@@ -153,6 +153,7 @@ class Hooks:
     def choose_version(self, hook: _Version) -> _Version:
         """Calls `hook(new_case)` at each start that pins no version, the newest hook first.
 
+        `experiments.route` calls it too, for a case that runs elsewhere.
         It returns a version's label or a `Choice`, or None to leave it to the next hook.
         """
         self.version_hooks.insert(0, hook)

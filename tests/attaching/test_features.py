@@ -5,10 +5,11 @@ from datetime import date, timedelta
 import pytest
 
 from benchmarks import adaptation_world as world
-from engine_ext import InvalidInput
+from engine_ext import Choice, InvalidInput, SetVariables
 from tests.attaching.application import REVIEW, Application, do, ready
 from tests.attaching.test_recording import DIAGRAMS
 from tests.runtime import models
+from tests.spiff.support import diagram, paths, script, users
 from tests.web.clients import mount
 from tests.web.pages.test_main_paths import BLUE, GREEN
 from tests.web.visitors import Visitor
@@ -187,6 +188,41 @@ def test_without_diagrams_attaching_routes_a_new_case(app):
     assert app.attachment.version == explained.version
     app.start("old", attached=False), app.step("enter", "old", attached=False), app.load("old")
     assert app.attachment.version is None
+
+
+def test_a_workflow_that_has_run_its_first_scripts_is_routed_by_its_unit(scratch):
+    app = Application(scratch, diagram(script("x", "n = 0"), users("a"), paths("s x a e")))
+    app.start("first")
+    scratch.ppis.define("p", "time", measure="duration", better="lower")
+    scratch.experiments.start("p", ["short", "long"], "time", unit="customer", seed=1)
+    given = set()
+    for key in range(12):
+        app.start(f"{key}", attached=False, customer=f"C{key % 6}"), app.load(f"{key}")
+        given.add((key % 6, app.attachment.version))
+    assert len(given) == 6 and {version for _, version in given} == {"short", "long"}
+
+
+def test_a_hook_chooses_the_version_and_its_variables_reach_the_workflow(app):
+    engine = app.engine
+    engine.deploy(("p.bpmn", STRICTER), label="A"), engine.deploy(("p.bpmn", REVIEW), label="B")
+    engine.ppis.define("p", "time", measure="duration", better="lower")
+    engine.experiments.start("p", ["A", "B"], "time", seed=1)
+    answers = {"K": Choice("B", [SetVariables({"fast": True})])}
+    engine.hooks.choose_version(lambda new: answers.get(new.key))
+    assert engine.experiments.route("p", "K") == "B"
+    app.start(fast=False), app.step("enter")
+    assert app.step("check").is_completed() and app.case().variables == {"fast": True}
+    assert engine.experiments.explain(app.case().id) is None
+    assert (
+        engine.experiments.route("p", "L") == engine.experiments.explain(app.case("L").id).version
+    )
+
+
+def test_after_the_failure_of_a_hook_the_active_version_is_given(app):
+    app.engine.deploy(("p.bpmn", REVIEW), label="A")
+    app.engine.hooks.choose_version(lambda new: "Z")
+    assert app.engine.experiments.route("p", "K") == "A"
+    assert [incident.source for incident in app.engine.incidents.list()] == ["hook"]
 
 
 def test_a_case_appears_on_its_diagram_whether_or_not_that_is_deployed(scratch):

@@ -6,7 +6,9 @@ import uuid
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
+import numpy as np
 import pytest
 from SpiffWorkflow import TaskState
 from SpiffWorkflow.bpmn import BpmnEvent, BpmnWorkflow
@@ -137,16 +139,62 @@ def test_caught_up_steps_keep_the_times_at_which_they_happened():
             assert (datetime.now(UTC) - moment).days == 1
 
 
-def test_a_business_rule_task_is_a_task_with_its_results(scratch):
-    table = """<definitions xmlns="https://www.omg.org/spec/DMN/20191111/MODEL/" id="d">
-        <decision id="fee"><decisionTable id="t"><input id="i"><inputExpression><text>n</text>
-        </inputExpression></input><output id="o" name="fee"/><rule id="r"><inputEntry id="a">
-        <text>1</text></inputEntry><outputEntry id="b"><text>25</text></outputEntry></rule>
-        </decisionTable></decision></definitions>"""
-    bpmn = diagram(node("businessRuleTask", "x", camunda__decisionRef="fee"), paths("s x e"))
+def decided(rules, policy="UNIQUE", output="fee"):
+    """A diagram whose table reads `n`, and that table. A rule is a test and a result."""
+    rows = "".join(
+        f"""<rule id="r{row}">{"<description>The  first</description>" * (row == 0)}
+        <inputEntry id="a{row}"><text>{test}</text></inputEntry>
+        <outputEntry id="b{row}"><text>{result}</text></outputEntry></rule>"""
+        for row, (test, result) in enumerate(rules)
+    )
+    table = f"""<definitions xmlns="https://www.omg.org/spec/DMN/20191111/MODEL/" id="d">
+        <decision id="fee"><decisionTable id="t" hitPolicy="{policy}"><input id="i">
+        <inputExpression><text>n</text></inputExpression></input><output id="o" name="{output}"/>
+        {rows}</decisionTable></decision></definitions>"""
+    task = node("businessRuleTask", "x", camunda__decisionRef="fee")
+    return diagram(task, users("a"), paths("s a x e")), table
+
+
+@pytest.mark.parametrize(
+    ("table", "fired"),
+    [
+        (decided([("1", 25), ("2", 25)]), ["The first"]),
+        (decided([("2", 5), ("&gt; 0", 6), ("1", 7)], "FIRST"), ["r1"]),
+        (decided([("1", 2), ("2", 2)], output="n"), ["The first"]),
+        (decided([("2", 5)]), []),
+        (decided([("1", n) for n in range(3)], "COLLECT"), ["The first", "r1", "r2"]),
+    ],
+    ids=["unique", "first", "its own input", "none", "collect"],
+)
+def test_the_rules_that_fired_are_recorded_as_in_the_engines_own_case(scratch, table, fired):
+    def decisions(case):
+        events = [e for e in scratch.history(case.id) if e.kind in ("rule", "decision")]
+        return [(e.activity, e.element, e.kind == "rule" and e.data) for e in events]
+
+    scratch.deploy(("p.bpmn", table[0]), ("fee.dmn", table[1].encode()))
+    own = scratch.complete(scratch.start("p").tasks[0].id, {"n": 1})
+    app = Application(scratch, table[0], "camunda", dmn=table[1])
+    for key, attached in [("live", True), ("late", False)]:
+        app.start(key, attached), app.step("a", key, attached, n=1), app.load(key)
+        assert decisions(app.case(key)) == decisions(own)
+        assert [event.activity for event in app.events(key, ["rule"])] == fired
+
+
+def test_all_rules_of_an_unsaved_decision_are_taken_back(scratch):
+    bpmn, table = decided([("1", n) for n in range(12)] + [("2", 99)], "COLLECT")
     app = Application(scratch, bpmn, "camunda", dmn=table)
-    app.start(n=1)
-    assert [(event.element, event.data) for event in app.events()] == [("x", {"fee": 25})]
+    app.start(), do(app.load(), "a", n=1), app.step("a", n=2)
+    assert [event.activity for event in app.events(kinds=["task", "rule"])] == ["a", "r12"]
+
+
+def test_a_table_that_answers_otherwise_when_asked_again_is_one_task(scratch):
+    bpmn, table = decided([("1", "draw()")])
+    app = Application(scratch, bpmn, "camunda", dmn=table)
+    workflow = app.start()
+    workflow.script_engine.environment.globals["draw"] = count().__next__
+    do(workflow, "a", n=1)
+    last = app.events(kinds=["task", "rule", "decision"])[-1]
+    assert (last.kind, last.element, last.data) == ("task", "x", {"fee": 0})
 
 
 def test_a_boundary_event_interrupts_and_its_gateway_is_steered(scratch):
@@ -204,6 +252,50 @@ def test_values_that_the_engine_cannot_store_are_converted_or_left_out(app):
     ident = uuid.uuid4()
     do(app.start(), "enter", id=ident, pair=(1, 2), thing=object(), scan="x" * 2**21, n=1)
     assert app.events()[0].data == {"id": str(ident), "pair": [1, 2], "n": 1}
+
+
+def test_numbers_from_numpy_are_recorded_and_nan_is_written_once(app):
+    do(app.start(), "enter", n=np.int64(3), share=np.float64(0.5), fast=np.True_, all=np.ones(2))
+    assert app.events()[0].data == {"n": 3, "share": 0.5, "fast": True}
+    app.start("L", gap=float("nan")), app.step("enter", "L", gaps=[float("nan")])
+    app.load("L"), app.step("check", "L", fast=True)
+    assert [list(event.data) for event in app.events("L")] == [["gaps"], ["fast"]]
+
+
+def test_what_a_task_writes_to_a_data_object_is_recorded(scratch):
+    stored = node("dataObject", "doc") + node("dataObjectReference", "ref", dataObjectRef="doc")
+    output = node("dataOutputAssociation", "out", "<targetRef>ref</targetRef>")
+    app = Application(scratch, diagram(stored, node("userTask", "a", output), paths("s a e")))
+    app.start(), app.step("a", doc=5, n=1)
+    assert app.events()[0].data == {"doc": 5, "n": 1}
+
+
+@pytest.mark.parametrize("attached", [True, False])
+def test_the_case_and_its_workflow_agree_on_a_variable_that_both_set(app, attached):
+    app.start(fast=False)
+    workflow = app.load(attached=attached)
+    app.engine.cases.set_variables(app.case().id, {"fast": True})
+    app.save(do(workflow, "enter", fast=None))
+    assert app.load() and app.case().variables == {"fast": True}
+    assert app.step("check").is_completed()
+
+
+def test_a_reset_into_a_subprocess_that_has_ended_is_heard_at_once(scratch):
+    app = Application(scratch, DIAGRAMS["subprocess"][0])
+    app.start(), app.step("inner")
+    workflow = app.load()
+    workflow.reset_from_task_id(workflow.get_next_task(spec_name="inner").id)
+    do(workflow, "inner")
+    assert app.done() == ["inner", "inner"]
+
+
+def test_the_applications_own_listeners_stay(app):
+    heard, event = [], app.specs[0].task_specs["enter"].completed_event
+    event.connect(lambda workflow, task: heard.append("before"))
+    workflow = app.start()
+    event.connect(lambda workflow, task: heard.append("after"))
+    do(workflow, "enter")
+    assert (heard, app.done()) == (["before", "after"], ["enter"])
 
 
 def test_a_reset_keeps_what_happened_and_counts_the_task_again(app):

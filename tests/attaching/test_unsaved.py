@@ -125,6 +125,16 @@ def test_a_start_that_is_tried_again_is_one_case_and_a_reused_key_is_another(app
     ]
 
 
+def test_a_key_that_is_used_again_leaves_an_ended_case_alone(app, clock):
+    app.start().cancel(), app.start()
+    assert [case.status for case in app.engine.cases.search()] == ["running", "cancelled"]
+    nightly = Application(app.engine, diagram(script("x", "y = 1"), paths("s x e")))
+    for _ in range(2):
+        nightly.start("N"), nightly.start("N")  # the second tries the first again
+        clock.advance(timedelta(days=1))
+    assert len(app.engine.cases.search(key="N")) == 2
+
+
 def test_a_case_that_was_posted_goes_on_without_doubles(app):
     app.engine.posting.post("p", "K", "enter", data={"fast": True})
     app.start(attached=False), app.step("enter", attached=False)

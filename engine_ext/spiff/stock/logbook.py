@@ -4,7 +4,7 @@ They lie in the tasks' `internal_data`, so the application saves or discards the
 steps themselves. A loaded workflow thus says exactly which steps it has behind it.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from hashlib import blake2b
 from operator import attrgetter
@@ -14,34 +14,38 @@ import msgspec
 from msgspec import Struct
 from SpiffWorkflow import TaskState
 from SpiffWorkflow.bpmn.specs.control import BoundaryEventJoin
-from SpiffWorkflow.bpmn.specs.mixins.multiinstance_task import ParallelMultiInstanceTask
 
+from engine_ext.core import values
+from engine_ext.spiff.stock.lineage import BRANCHING, branch_of, predecessors, written_by
 from engine_ext.spiff.stock.roles import (
-    FORKS,
     LOOP,
     PLACES,
+    TAGS,
     TASKS,
-    entered_by,
+    Task,
+    Workflow,
     id_of,
     name_of,
     tag_of,
 )
+from engine_ext.spiff.stock.rules import FiredRules, fired_rules
 from engine_ext.spiff.stock.variables import changes, is_same
 
-Workflow = Any
-Task = Any
 StepKind = Literal["start", "task", "event", "edit"]
+Ending = Literal["completed", "cancelled"]
 
 TOKEN_LENGTH = 8
 
 # Applications have stored these, so they must stay readable.
 _MARK = "engine_ext"  # of a task: "number time participant"; the root's number is -1
+_RULES = "engine_ext.rules"  # of a business rule task
 _STEPS = "engine_ext.steps"  # the rest are the root's
 _STEERED = "engine_ext.steered"
 _HEARD = "engine_ext.heard"
 
 _LIVE = TaskState.WAITING | TaskState.READY | TaskState.STARTED
 _COMPLETED = TaskState.COMPLETED
+_last_change = attrgetter("last_state_change")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -57,46 +61,59 @@ class Completion(Struct):
     branch: list[tuple[str, str]]  # each fork that it lies behind, and the element taken there
     is_manual: bool
     is_present: bool  # its token has not moved on
+    rules: FiredRules | None  # of a business rule task, if they are known
 
 
 class Progress(Struct):
     """How far a workflow has come."""
 
-    workflow: str  # the id of its root task, which no load changes
-    began: int
     steps: str  # a token for each, in order. A step that is repeated alike has the same token.
-    places: list[str]  # the elements at which it waits
-    ending: Literal["completed", "cancelled"] | None
+    places: str  # the elements at which it waits, with spaces between
+    ending: Ending | None
     ended: int  # 0 without an ending
+    heard: dict[str, int]  # for each source, the position that `steer` was last given
     completions: Callable[[int], list[Completion]]  # those from this number on
+
+
+def is_news(task: Task) -> bool:
+    """False for a completion that is no step, and does not change where the workflow waits."""
+    if _kind(task) or isinstance(task.task_spec, BoundaryEventJoin):  # that cancels an activity
+        return True
+    return any(tag_of(child.task_spec) in PLACES for child in task.children)
 
 
 class Logbook:
     """A workflow at one moment. `completing` is the task whose event is being handled."""
 
+    __slots__ = ("_completing", "_new", "_notes", "_tasks", "workflow")
+
     def __init__(self, workflow: Workflow, completing: Task | None = None) -> None:
-        self._workflow = workflow
+        self.workflow = workflow
         self._completing = completing
         self._notes: dict[str, Any] = workflow.task_tree.internal_data
+        self._new: list[Completion] = []
+        self._tasks: list[Task] = list(workflow.tasks.values())
+        for subprocess in workflow.subprocesses.values():
+            # A step needs no look at those that have ended, unless a reset has led into one.
+            if not (completing and subprocess.completed) or subprocess is completing.workflow:
+                self._tasks += subprocess.tasks.values()
 
-    def has_news(self) -> bool:
-        """False for a completion that is no step, and does not change where the workflow waits."""
-        if (task := self._completing) is None or _kind(task):
-            return True
-        cancels_an_activity = isinstance(task.task_spec, BoundaryEventJoin)
-        return cancels_an_activity or any(tag_of(c.task_spec) in PLACES for c in task.children)
+    @property
+    def began(self) -> int:
+        return _read_mark(self.workflow.task_tree)[1]
 
     def update(self, time_of: Callable[[float | None], int], by: str | None) -> Progress:
         """Numbers the steps that are new, those made while nobody listened included.
 
         `time_of` turns a `time.time()`, or None for the present, into the engine's time.
         """
-        root, notes, completing = self._workflow.task_tree, self._notes, self._completing
+        notes, completing = self._notes, self._completing
         if _MARK not in notes:
+            root = self.workflow.task_tree
             has_run = root.state == _COMPLETED
             notes[_MARK] = f"-1 {time_of(root.last_state_change if has_run else None)} "
         unmarked, waiting = [], []
-        for task in self._tasks(finished_too=completing is None):
+        for task in self._tasks:
             if _MARK in task.internal_data:
                 continue
             if (state := task.state) & _LIVE:
@@ -104,46 +121,36 @@ class Logbook:
             elif state == _COMPLETED and _kind(task):
                 unmarked.append(task)
         if completing:  # its children have yet to be told
-            waiting += [child for child in completing.children if child.state == TaskState.FUTURE]
-        new = [
-            self._mark(task, time_of(None), by)
-            if task is completing
-            else self._mark(task, time_of(task.last_state_change), None)
-            for task in sorted(unmarked, key=attrgetter("last_state_change"))
-        ]
-        specs = (task.task_spec for task in waiting)
-        ending = self._ending(is_idle=not waiting)
-        places = [] if ending else sorted({id_of(s) for s in specs if tag_of(s) in PLACES})
-
-        def completions(since: int) -> list[Completion]:
-            first_new = new[0].number if new else len(notes.get(_STEPS, "")) // TOKEN_LENGTH
-            earlier = self._completions(range(since, first_new)) if since < first_new else []
-            return earlier + [each for each in new if each.number >= since]
-
-        steps, began = notes.get(_STEPS, ""), _read_mark(root)[1]
-        ended = 0
-        if ending:
-            ended = time_of(max(task.last_state_change for task in self._workflow.tasks.values()))
-        return Progress(str(root.id), began, steps, places, ending, ended, completions)
+            for task in completing.children:
+                if task.state == TaskState.FUTURE:
+                    waiting.append(task)
+        unmarked.sort(key=_last_change)
+        for task in unmarked:
+            if task is completing:
+                self._mark(task, time_of(None), by)
+            else:
+                self._mark(task, time_of(task.last_state_change), None)
+        steps, heard = notes.get(_STEPS, ""), notes.get(_HEARD, {})
+        if self.workflow.completed and (ending := self._ending(is_idle=not waiting)):
+            ended = time_of(max(map(_last_change, self.workflow.tasks.values())))
+            return Progress(steps, "", ending, ended, heard, self._completions)
+        places = {id_of(t.task_spec) for t in waiting if TAGS[type(t.task_spec)] in PLACES}
+        return Progress(steps, " ".join(sorted(places)), None, 0, heard, self._completions)
 
     def first_variables(self) -> dict[str, Any]:
         """Wherever an application puts them: on the workflow, its root or its start event."""
-        root = self._workflow.task_tree
-        data = {} if self._workflow.completed else dict(self._workflow.data)
+        root = self.workflow.task_tree
+        data = {} if self.workflow.completed else dict(self.workflow.data)
         data.pop("data_objects", None)
         starts = (task for task in root.children if tag_of(task.task_spec) == "startEvent")
         for task in (root, *starts):
             data |= task.data
         return changes(data, self._notes.get(_STEERED, {}))
 
-    def heard_up_to(self, source: str) -> int:
-        """The position that `steer` was last given for this source."""
-        return int(self._notes.get(_HEARD, {}).get(source, 0))
-
     def steer(self, variables: Mapping[str, Any], source: str, position: int) -> None:
         """Sets the variables on every token, since each carries its own copy of the data."""
         holders = [self._completing] if self._completing else []
-        for task in self._tasks(finished_too=False):
+        for task in self._tasks:
             if task.state & _LIVE:
                 holders.append(task)
             if task.state == TaskState.WAITING:  # it copies its parent's data again when it wakes
@@ -153,40 +160,39 @@ class Logbook:
         self._notes[_STEERED] = self._notes.get(_STEERED, {}) | deepcopy(dict(variables))
         self._notes[_HEARD] = self._notes.get(_HEARD, {}) | {source: position}
 
-    def _tasks(self, *, finished_too: bool) -> list[Task]:
-        tasks = list(self._workflow.tasks.values())
-        for subprocess in self._workflow.subprocesses.values():
-            if finished_too or not subprocess.completed:
-                tasks += subprocess.tasks.values()
-        return tasks
-
-    def _ending(self, is_idle: bool) -> Literal["completed", "cancelled"] | None:
-        workflow = self._workflow
-        if not workflow.completed:
-            return None
+    def _ending(self, is_idle: bool) -> Ending | None:
+        workflow = self.workflow
         if workflow.success:
             return "completed" if is_idle else None  # a reset does not clear `completed`
         last = workflow.last_task
         return "completed" if last and last.task_spec.name == "End" and is_idle else "cancelled"
 
-    def _mark(self, task: Task, at: int, by: str | None) -> Completion:
+    def _mark(self, task: Task, at: int, by: str | None) -> None:
         steps = self._notes.get(_STEPS, "")
         who = by if by and task.task_spec.manual else ""
         number = len(steps) // TOKEN_LENGTH
-        done = self._completion(task, number, at, who)
+        if (
+            tag_of(task.task_spec) == "businessRuleTask"
+            and (rules := fired_rules(task)) is not None
+        ):
+            task.internal_data[_RULES] = values.dumps({"rules": list(map(list, rules))})
+        self._new.append(done := self._completion(task, number, at, who))
         task.internal_data[_MARK] = f"{number} {at} {who}"
         content = _canonical((done.element, done.data, who))
         self._notes[_STEPS] = steps + blake2b(content, digest_size=TOKEN_LENGTH // 2).hexdigest()
         if steered := self._notes.get(_STEERED):
             self._notes[_STEERED] = {k: v for k, v in steered.items() if k not in done.data}
-        return done
 
-    def _completions(self, numbers: range) -> list[Completion]:
+    def _completions(self, since: int) -> list[Completion]:
         """Without those that a reset has since removed from the workflow."""
-        marked = (task for task in self._tasks(finished_too=True) if _MARK in task.internal_data)
-        marks = ((task, _read_mark(task)) for task in marked)
-        found = [self._completion(task, *mark) for task, mark in marks if mark[0] in numbers]
-        return sorted(found, key=attrgetter("number"))
+        new = self._new
+        first_new = len(self._notes.get(_STEPS, "")) // TOKEN_LENGTH - len(new)
+        if since >= first_new:
+            return new[since - first_new :]
+        tasks = (task for task in Logbook(self.workflow)._tasks if _MARK in task.internal_data)
+        marks = ((task, _read_mark(task)) for task in tasks)
+        found = [self._completion(t, *mark) for t, mark in marks if since <= mark[0] < first_new]
+        return sorted(found, key=attrgetter("number")) + new
 
     def _completion(self, task: Task, number: int, at: int, who: str) -> Completion:
         spec, kind = task.task_spec, _kind(task)
@@ -194,11 +200,12 @@ class Logbook:
         if kind == "start":
             data = self.first_variables() | changes(task.data, {})
         else:
-            data = _written(task)
+            data = written_by(task)
         for name, value in self._notes.get(_STEERED, {}).items():
             if name in data and is_same(data[name], value):
                 del data[name]
         waits = kind == "task" and tag_of(spec) in PLACES
+        rules = task.internal_data.get(_RULES)
         return Completion(
             number,
             kind,
@@ -208,10 +215,17 @@ class Logbook:
             who or spec.lane or None,
             at,
             min(_opened_at(task), at) if waits else None,
-            _branch(task),
+            branch_of(task) if self._may_branch() else [],
             bool(spec.manual),
             task is self._completing,
+            rules and values.loads(rules)["rules"],
         )
+
+    def _may_branch(self) -> bool:
+        """Quicker than a walk back to the start."""
+        if self._completing is None or self.workflow.subprocesses:
+            return True
+        return not BRANCHING.isdisjoint([TAGS[type(task.task_spec)] for task in self._tasks])
 
 
 def _kind(task: Task) -> StepKind | None:
@@ -234,67 +248,9 @@ def _read_mark(task: Task) -> tuple[int, int, str]:
     return int(number), int(at), who
 
 
-def _way_back(task: Task) -> Iterator[tuple[Task, Task]]:
-    """Each task before it with the one that followed, through the subprocesses that it is in."""
-    while True:
-        if (before := task.parent) is None:
-            if (container := task.workflow.parent_task_id) is None:
-                return
-            before = task.workflow.top_workflow.get_task_from_id(container)
-        yield before, task
-        task = before
-
-
-def _written(task: Task) -> dict[str, Any]:
-    if not _is_round(task):
-        return changes(task.data, task.parent.data)
-    # The loop's own data changes with each round, so it does not say what this one was given.
-    loop, previous = task.parent.task_spec, _previous_round(task)
-    given = task.parent.parent.data
-    if previous and not getattr(loop, "output_item", None):
-        given = given | previous.data
-    handed_in = (getattr(loop, part, None) for part in ("input_item", "data_input", "data_output"))
-    names = {each.bpmn_id for each in handed_in if each}
-    return changes({name: value for name, value in task.data.items() if name not in names}, given)
-
-
 def _opened_at(task: Task) -> int:
     """When the step before it completed."""
-    for before, after in _way_back(task):
-        if _is_round(after):
-            before = _previous_round(after)
-        elif before.workflow is not after.workflow:
-            continue
-        if before and _MARK in before.internal_data:
+    for before in predecessors(task):
+        if _MARK in before.internal_data:
             return _read_mark(before)[1]
     raise AssertionError("the root is marked")
-
-
-def _is_round(task: Task) -> bool:
-    """Whether it is one round of a loop, or one item of a multi-instance activity."""
-    return bool(task.triggered and tag_of(task.parent.task_spec) == LOOP)
-
-
-def _previous_round(task: Task) -> Task | None:
-    """None for the first, and for items that run in parallel."""
-    if isinstance(task.parent.task_spec, ParallelMultiInstanceTask):
-        return None
-    rounds = [each for each in task.parent.children if each.triggered]
-    return rounds[place - 1] if (place := rounds.index(task)) else None
-
-
-def _branch(task: Task) -> list[tuple[str, str]]:
-    """Outermost first. A non-interrupting boundary event is a fork of its own."""
-    branch, joins = [], 0
-    for before, after in _way_back(task):
-        spec = before.task_spec
-        tag = tag_of(spec)
-        if tag in FORKS:
-            if len(spec.outputs) > 1 and joins:
-                joins -= 1
-            elif len(spec.outputs) > 1:
-                branch.append((id_of(spec), entered_by(after.task_spec)))
-            joins += len(spec.inputs) > 1
-        elif tag == "boundaryEvent" and not spec.cancel_activity:
-            branch.append((id_of(spec), id_of(spec)))
-    return branch[::-1]

@@ -7,13 +7,12 @@ from msgspec import Struct
 from SpiffWorkflow.bpmn.specs.control import BoundaryEventSplit
 
 from engine_ext.core.model import Element, Flow
-from engine_ext.spiff.stock.logbook import Workflow
-from engine_ext.spiff.stock.roles import LOOP, Spec, entered_by, id_of, name_of, tag_of
+from engine_ext.spiff.stock.roles import LOOP, Spec, Workflow, entered_by, id_of, name_of, tag_of
 
 _SYMBOLS = ("Timer", "Message", "Signal", "Error", "Escalation", "Terminate", "Conditional")
 
 
-class Outline(Struct, frozen=True):
+class Outline(Struct, frozen=True, eq=False):
     """A process with its embedded subprocesses. The ids of its flows are made up."""
 
     process: str

@@ -9,6 +9,8 @@ from SpiffWorkflow.bpmn.specs.mixins.multiinstance_task import LoopTask
 from SpiffWorkflow.dmn.specs.business_rule_task_mixin import BusinessRuleTaskMixin
 
 Spec = Any
+Task = Any
+Workflow = Any
 
 LOOP = "loop"  # repeats an activity, which has a spec of its own
 _TYPES = {
@@ -40,15 +42,19 @@ TASKS = frozenset(tag for tag in _TYPES.values() if tag.lower().endswith("task")
 PLACES = CONTAINERS | {LOOP, "intermediateCatchEvent", "eventBasedGateway"}
 PLACES |= TASKS - {"scriptTask", "businessRuleTask", "sendTask"}
 
-_tags: dict[type, str] = {}
+
+class _Tags(dict[type, str]):
+    def __missing__(self, spec_class: type) -> str:
+        fitting = (tag for base, tag in _TYPES.items() if issubclass(spec_class, base))
+        return self.setdefault(spec_class, next(fitting, ""))
+
+
+TAGS = _Tags()  # `tag_of` by a spec's class, for the loops that run at every step
 
 
 def tag_of(spec: Spec) -> str:
     """Its BPMN tag, or "" for the starts, splits and joins that SpiffWorkflow adds."""
-    if (tag := _tags.get(type(spec))) is None:
-        fitting = (tag for base, tag in _TYPES.items() if isinstance(spec, base))
-        tag = _tags[type(spec)] = next(fitting, "")
-    return tag
+    return TAGS[type(spec)]
 
 
 def id_of(spec: Spec) -> str:
