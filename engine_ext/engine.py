@@ -156,12 +156,22 @@ class Engine:
         ppis = self.ppis = Ppis(
             db, processes, versions, calendars, store, log, hooks, erasure, jobs, audit
         )
-        dispatcher = Dispatcher(db, clock, processes, store, cases, external, hooks)
+        dispatcher = Dispatcher(db, clock, processes, versions, store, cases, external, hooks)
         self.experiments = Experiments(
             db, clock, processes, versions, log, followers, erasure, jobs, audit, ppis, dispatcher
         )
         enrolment = Enrolment(
-            db, processes, versions, store, log, external, attached, erased, incidents, dispatcher
+            db,
+            clock,
+            processes,
+            versions,
+            store,
+            log,
+            external,
+            attached,
+            erased,
+            incidents,
+            dispatcher,
         )
         recorder = Recorder(db, versions, store, log, hooks, external, attached, followers)
         self.attachments = Attachments(clock, versions, attached, enrolment, recorder, incidents)

@@ -81,6 +81,10 @@ class Database(ABC):
         found: list[Row] = self._use(_fetch, self._translate(sql), params)
         return found
 
+    def recent_rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        """As `rows`, for a quick look at what this node is likely to have written."""
+        return self.rows(sql, params)
+
     def row(self, sql: str, params: Sequence[Any] = ()) -> tuple[Any, ...] | None:
         found = self.rows(sql, params)
         return found[0] if found else None

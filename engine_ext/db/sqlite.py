@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from engine_ext.core.errors import EngineError, InvalidInput, Unavailable
 from engine_ext.db.database import Database, Row
@@ -75,6 +75,17 @@ class SQLite(Database):
 
     def lock(self, name: str) -> None:
         """The transaction already excludes every other writer."""
+
+    def recent_rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        # Each commit empties the page cache of every connection but the one that made it.
+        if self._thread.connection is None and self._idle_writer:
+            with suppress(Exception):  # `rows` then waits longer, or explains it
+                connection = self._idle_writer.pop()
+                try:
+                    return connection.execute(_translate(sql), params).fetchall()
+                finally:
+                    self._put_away(connection, self._idle_writer)
+        return self.rows(sql, params)
 
     def settled_id(self, table: str) -> int:
         return self.value(f"SELECT MAX(id) FROM {table}") or 0

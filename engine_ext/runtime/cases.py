@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, get_args
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from engine_ext.core import values
 from engine_ext.core.clock import Clock
-from engine_ext.core.errors import Conflict, InvalidInput, NotFound, Unavailable
+from engine_ext.core.errors import Conflict, InvalidInput, NotFound
 from engine_ext.core.events import Status
 from engine_ext.core.model import Trigger, WaitKind
 from engine_ext.core.text import check_name
@@ -19,12 +20,13 @@ from engine_ext.db import Database, placeholders
 from engine_ext.db.queries import page_size, where
 from engine_ext.runtime.candidates import cases_seen_by
 from engine_ext.runtime.case_store import CaseStore
-from engine_ext.runtime.hooks import Choice, Hooks, NewCase, VersionHook
-from engine_ext.runtime.processes import Processes, ProcessSettings
+from engine_ext.runtime.hooks import Hooks, NewCase
+from engine_ext.runtime.processes import Processes
 from engine_ext.runtime.records import Case, check_case_id, no_such_case, split_task_id
 from engine_ext.runtime.search import matching_ids
 from engine_ext.runtime.step import require_runnable
 from engine_ext.runtime.teams import Teams
+from engine_ext.runtime.version_choice import HooksAnswer, ask_hooks
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff import Definition, Execution
 from engine_ext.work.incidents import Incident, Incidents
@@ -79,19 +81,19 @@ class Cases:
                     return self._started_before(known, variables)
                 uses = "SELECT MAX(key_use) FROM cases WHERE key = ? AND process = ?"
                 key_use = self._db.value(uses, (key, process)) + 1
-            failures: list[tuple[VersionHook, Exception]] = []
-            if version is None:
-                choice = self._choose(process, key, variables, settings, failures)
-            else:
-                choice = Choice(version)
-            definition = self._versions.definition(process, choice.version, settings.stamp)
+            label, answer = version, None
+            if label is None:
+                new = NewCase(process, key, variables, self._clock.now(), settings)
+                answer = self._ask_hooks(new)
+                label = answer.choice.version if answer.choice else str(settings.active)
+            definition = self._versions.definition(process, label, settings.stamp)
             require_runnable(definition)
             for event in definition.spec.bpmn_start_events:
                 if name := event.element.properties.get("initiator"):
                     variables[name] = by or variables.get(name)
             with self._store.first_step(
                 process,
-                choice.version,
+                label,
                 variables,
                 key=key,
                 stamp=settings.stamp,
@@ -102,12 +104,8 @@ class Cases:
                     return self.start(
                         process, variables, key=key, version=version, by=by, trigger=trigger
                     )
-                if version is None:
-                    step.report_missing_hooks("choose_version")
-                for hook, error in failures:
-                    step.report_failure(hook, error)
-                if choice.commands:
-                    variables |= step.run_hook(lambda: choice.commands)
+                if answer:
+                    variables |= answer.carry_out(step)
                 step.variables, step.row.started_by = variables, by and fold(by)
                 start = _start_event(definition, trigger)
                 step.use(definition)
@@ -255,31 +253,11 @@ class Cases:
                 )
         return case
 
-    def _choose(
-        self,
-        process: str,
-        key: str | None,
-        variables: dict[str, Any],
-        settings: ProcessSettings,
-        failures: list[tuple[VersionHook, Exception]],
-    ) -> Choice:
-        if settings.active is None:
-            raise Conflict(f"{process!r} has a history but no diagram. Deploy one first.")
-        now = self._clock.now()
-        for hook in self._hooks.version_hooks:
-            try:
-                with self._db.transaction():
-                    answer = hook(NewCase(process, key, own_copy(variables), now, settings))
-                    if answer is not None:
-                        choice = Choice(answer) if isinstance(answer, str) else answer
-                        self._versions.definition(process, choice.version, settings.stamp)
-                        return choice
-            except Unavailable:
-                raise
-            except Exception as error:
-                failures.append((hook, error))
-                break
-        return Choice(settings.active)
+    def _ask_hooks(self, case: NewCase) -> HooksAnswer:
+        if case.settings.active is None:
+            raise Conflict(f"{case.process!r} has a history but no diagram. Deploy one first.")
+        check = partial(self._versions.definition, case.process, stamp=case.settings.stamp)
+        return ask_hooks(self._db, self._hooks, case, check)
 
     def _retry(self, incident: Incident, variables: Mapping[str, Any], by: str | None) -> None:
         case_id, token, _ = split_task_id(incident.subject)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from engine_ext.core.clock import Clock
@@ -19,6 +20,8 @@ from engine_ext.runtime.cases import Cases
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.hooks import Choice, Hooks, NewCase, Record
 from engine_ext.runtime.processes import Processes
+from engine_ext.runtime.version_choice import ask_hooks
+from engine_ext.runtime.versions import Versions
 
 _DECISIONS = "experiment_decisions"
 
@@ -28,6 +31,7 @@ class Dispatcher:
     _db: Database
     _clock: Clock
     _processes: Processes
+    _versions: Versions
     _store: CaseStore
     _cases: Cases
     _external: ExternalCases
@@ -50,21 +54,19 @@ class Dispatcher:
         check_name("The key", "" if key is None else key)
         variables = own_copy(context)
         with self._db.transaction():
-            experiment = self._processes.setting(process, EXPERIMENT)
-            decision = None
-            if experiment and experiment.status == "running":
-                decision = self._decide(experiment, variables, self._clock.now())
-                version = experiment.plan.versions[decision.version]
-            else:
-                version = self._usual_version(process)
+            settings = self._processes.settings(process)
+            new = NewCase(process, key, variables, self._clock.now(), settings)
+            answer = ask_hooks(self._db, self._hooks, new, partial(self._check_label, new))
+            if not (answer.choice or answer.failure):
+                answer.choice = self._choose(new, outside_too=True)
+            version = answer.choice.version if answer.choice else self._usual_version(process)
             with self._store.first_step(
                 process, version, variables, key=key, origin="posted", by=by
             ) as step:
                 if step is None:
                     return self._cases.by_key(process, key).version or self._usual_version(process)
                 self._external.heard_of(process, [step.row.id])
-                if decision:
-                    self._db.insert(_DECISIONS, {"case_id": step.row.id, **decision.as_row()})
+                step.variables.update(answer.carry_out(step))
         return version
 
     def finish(
@@ -100,9 +102,19 @@ class Dispatcher:
             return ()
         return experiment.plan.versions
 
-    def _choose(self, case: NewCase) -> Choice | None:
+    def _check_label(self, case: NewCase, label: str) -> None:
+        """Without diagrams, any label may mean something to the other system."""
         experiment = case.settings.get(EXPERIMENT)
-        if experiment is None or experiment.status != "running" or experiment.outside:
+        if case.settings.active is None or (experiment and experiment.outside):
+            check_name("A label", label or "")
+        else:
+            self._versions.definition(case.process, label, case.settings.stamp)
+
+    def _choose(self, case: NewCase, outside_too: bool = False) -> Choice | None:
+        experiment = case.settings.get(EXPERIMENT)
+        if experiment is None or experiment.status != "running":
+            return None
+        if experiment.outside and not outside_too:
             return None
         decision = self._decide(experiment, case.variables, case.now)
         version = experiment.plan.versions[decision.version]
