@@ -160,7 +160,7 @@ class ScoredCases:
         """The cheapest policy of a kind. "threshold" may also come out as never or always.
 
         Where the rate swings, one calm period does not show that alarms never pay. The paper's
-        rule is then taken if it would pay at the usual rate: its votes know all periods.
+        rule is then taken if it would pay halfway back to the usual rate.
         """
         violated = self.per_event(self.violated)
         candidates = self._candidates(kind)
@@ -177,8 +177,8 @@ class ScoredCases:
         if usual is None or not 0 < rate < usual or self.cost(best, costs) < idle * _NEARLY:
             return None
         papers = self.tune(costs, "reliability")
-        violated = self.per_event(self.violated)
-        weights = np.where(violated, usual / rate, (1 - usual) / (1 - rate))
+        violated, coming = self.per_event(self.violated), (rate + usual) / 2
+        weights = np.where(violated, coming / rate, (1 - coming) / (1 - rate))
         saved = (weights * self._savings(violated, costs))[self.alarms(papers)].sum()
         return papers if saved > 0 else None
 

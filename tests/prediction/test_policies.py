@@ -81,8 +81,8 @@ def test_tuning_comes_out_as_never_always_or_a_threshold_as_the_costs_demand():
 def test_one_calm_period_among_swings_does_not_switch_alarms_off():
     # An alarm saves 0.9 times the rate, so at a cost of 0.4 it pays from 44% on.
     calm = scored(*[(n < 40, [1.0, None, None]) for n in range(100)])
-    assert calm.tune(Costs(0.4)) == replace(calm, usual_rate=0.43).tune(Costs(0.4)) == Never()
-    assert isinstance(replace(calm, usual_rate=0.46).tune(Costs(0.4)), Reliability)
+    assert calm.tune(Costs(0.4)) == replace(calm, usual_rate=0.47).tune(Costs(0.4)) == Never()
+    assert isinstance(replace(calm, usual_rate=0.5).tune(Costs(0.4)), Reliability)
 
 
 rows = st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=5)

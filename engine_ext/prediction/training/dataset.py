@@ -18,7 +18,7 @@ from engine_ext.prediction.storage import Inputs
 from engine_ext.prediction.training import cases
 from engine_ext.prediction.training.leaks import find_leaks
 from engine_ext.prediction.training.periods import Swings, measure_swings
-from engine_ext.prediction.training.plain_rate import fill_in, learn_long_waits, learn_timescale
+from engine_ext.prediction.training.plain_rate import fill_in, learn_times_after, learn_timescale
 from engine_ext.prediction.training.schema import learn_schema
 from engine_ext.prediction.training.settings import Settings, matches
 from engine_ext.prediction.truth import (
@@ -108,7 +108,7 @@ def prepare(
         filled = fill_in(truth, outcomes, scale, present)
         outcomes = np.where([is_open(trace) for trace in usable], filled, outcomes)
         scale = learn_timescale(truth, outcomes, present, has_deadlines)
-    scale = replace(scale, long_waits=learn_long_waits(Encoder(schema), sample, scale.unit))
+    scale = replace(scale, after=learn_times_after(Encoder(schema), sample, scale.unit))
     split = round(len(examples) * (1 - VALIDATION_SHARE))
     return Dataset(
         violation,

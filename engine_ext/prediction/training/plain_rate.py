@@ -7,12 +7,14 @@ import numpy as np
 
 from engine_ext.core.events import Trace
 from engine_ext.prediction.encoding import Encoder
-from engine_ext.prediction.habits import START, waits
+from engine_ext.prediction.habits import waits
 from engine_ext.prediction.policies import Numbers
-from engine_ext.prediction.timescale import Timescale
-from engine_ext.prediction.truth import Truth
+from engine_ext.prediction.timescale import AfterActivity, Timescale
+from engine_ext.prediction.truth import Truth, finished
+from engine_ext.prediction.values import as_seconds
 
 _AGES = 40
+_REST_SHARES = (np.arange(16) + 0.5) / 16
 _PRIOR_CASES = 4  # the rate at the age before counts as so many
 _SILENCE_SHARES = (0.02, 0.08, 0.16, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93, 0.99)
 
@@ -53,15 +55,25 @@ def _ages_in_doubt(truth: Truth, scale: Timescale, now: float) -> Numbers:
     return scale.relative_age(age.clip(0), truth.last_deadline - truth.started)
 
 
-def learn_long_waits(encoder: Encoder, sample: Sequence[Trace], unit: float) -> list[float]:
-    """For `Timescale.long_waits`. A case's start and an unknown activity share a token."""
-    seconds = defaultdict(list)
-    for trace in sample:
+def learn_times_after(
+    encoder: Encoder, sample: Sequence[Trace], unit: float
+) -> list[AfterActivity]:
+    """For `Timescale.after`, from finished cases. The start counts as an unknown activity."""
+    times = defaultdict(list)
+    for trace in filter(finished, sample):
+        left = as_seconds(trace.ended) - as_seconds(trace.started)
         for previous, _, wait in waits(trace):
-            if wait >= 0 and previous != START:
-                seconds[encoder.activity_token(previous)].append(wait)
+            if wait >= 0 and left == left:
+                times[encoder.activity_token(previous)].append((wait, left, left - wait))
+            left -= wait
+
+    def summary(token: int) -> AfterActivity:
+        wait, *rests = np.transpose(times[token] or [(unit, unit, 0)])
+        quantiles = (np.quantile(rest, _REST_SHARES).round(3).tolist() for rest in rests)
+        return AfterActivity(float(np.quantile(wait, 0.9)), *quantiles)
+
     tokens = range(max(map(encoder.activity_token, encoder.schema.activities)) + 1)
-    return [float(np.quantile(seconds[token] or [unit], 0.9)) for token in tokens]
+    return [summary(token) for token in tokens]
 
 
 def _silences(truth: Truth, unit: float) -> list[float]:
