@@ -55,7 +55,6 @@ class Timescale(Struct, frozen=True, dict=True):
 
     def inputs(self, silence: Numbers, age: Numbers, limit: Numbers, activity: Tokens) -> Floats:
         """With one more axis, for the `TIME_INPUTS`. `activity` is the token of the last one."""
-        rate = self.plain_rate(age, limit).clip(1 - _SUREST, _SUREST)
         spans = np.stack(np.broadcast_arrays(silence, limit - age, age), -1) / self.unit
         spans = _or_zero(spans).clip(-1e3, 1e3).astype(np.float32)
         long_wait, to_end, from_next = (table.take(activity, 0) for table in self._tables)
@@ -63,14 +62,14 @@ class Timescale(Struct, frozen=True, dict=True):
         overlong = np.log((silence + least) / (long_wait + least))[..., None]
         too_slow = _longer(to_end, left + silence) / _longer(to_end, silence)
         columns = (
-            np.log(rate / (1 - rate))[..., None],
+            _logit(self.plain_rate(age, limit))[..., None],
             self.relative_age(age, limit).clip(0, 2)[..., None],
             np.arcsinh(spans),
             np.arcsinh(spans[..., :2] * _FINE) / 2,
             overlong.clip(-4, 4) / 2,
             2 * np.tanh(2 * overlong),
-            4 * too_slow[..., None] - 2,
-            4 * _longer(from_next, left)[..., None] - 2,
+            _logit(too_slow)[..., None],
+            _logit(_longer(from_next, left))[..., None],
         )
         return np.concatenate(columns, -1, dtype=np.float32)
 
@@ -86,6 +85,11 @@ def _longer(quantiles: Floats, seconds: Numbers) -> Numbers:
     count = np.count_nonzero(quantiles > seconds.astype(np.float32)[..., None], axis=-1)
     shares: Numbers = (count + 0.1) / quantiles.shape[-1]
     return shares
+
+
+def _logit(shares: Numbers) -> Numbers:
+    shares = shares.clip(1 - _SUREST, _SUREST)
+    return np.log(shares / (1 - shares))
 
 
 def _or_zero(values: Any) -> Numbers:
