@@ -101,7 +101,9 @@ def _ranked(
         without = other.at(now - timedelta(seconds=earlier)).probability if other else risk
         if risk - without >= _LEAST_EFFECT and _odds(risk) - _odds(without) >= _LEAST_LOG_ODDS:
             found.append(replace(reason, effect=round(risk - without, 4)))
-    return sorted(found, key=lambda reason: -reason.effect)
+    found.sort(key=lambda reason: reason.effect)
+    strongest = {(reason.kind, reason.subject): reason for reason in found}
+    return sorted(strongest.values(), key=lambda reason: -reason.effect)
 
 
 def _silence(

@@ -118,8 +118,9 @@ def test_open_cases_count_as_kaplan_and_meier_count_them():
 def test_swings_between_periods_are_told_from_chance_and_from_a_lasting_change():
     draws = np.random.default_rng(0).random(4000)
     steady, changed, swinging = [0.3] * 20, [0.2] * 12 + [0.7] * 8, [0.2, 0.5] * 10
-    found = [measure_swings(draws < np.repeat(r, 200)) for r in (steady, changed, swinging)]
-    assert [each.are_large for each in found] == [False, False, True]
+    queues = ([0.0] * 5 + [0.4, 0.3] + [0.0] * 3) * 2
+    found = [measure_swings(draws < np.repeat(r, 200)) for r in (steady, changed, swinging, queues)]
+    assert [each.are_large for each in found] == [False, False, True, True]
 
 
 def test_adapted_cases_are_left_out():

@@ -11,7 +11,8 @@ import numpy as np
 from engine_ext.prediction.policies import Flags
 
 _PERIODS = 20
-_MEDIAN_SQUARE = 0.455  # of a standard normal variable
+_JUMPS = 2  # one lasting change may fall within a period, and so show twice
+_TRIMMED_SQUARE = 0.65  # what leaving those out leaves of a standard normal variable's mean square
 _CLEAR_EFFECT = 3
 _LARGE_SHARE = 0.03
 
@@ -30,9 +31,9 @@ class Swings(NamedTuple):
 
 
 def measure_swings(violated: Flags) -> Swings:
-    """Of cases in order of start. By the median, a trend or one lasting change is no swing."""
+    """Of cases in order of start. A trend or one lasting change is no swing."""
     rates = [period.mean() for period in np.array_split(violated, _PERIODS)]
-    variance = float(np.median(np.square(np.diff(rates)))) / 2 / _MEDIAN_SQUARE
+    variance = float(np.sort(np.square(np.diff(rates)))[:-_JUMPS].mean()) / 2 / _TRIMMED_SQUARE
     size = len(violated) / _PERIODS
     effect = max(variance * size / float(violated.var()), 1)
     return Swings(effect, (effect - 1) / size)
