@@ -1,9 +1,7 @@
 """`engine.import_jobs`: imports that the worker carries out."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +10,8 @@ from engine_ext.core.errors import Conflict
 from engine_ext.core.text import check_name, counted
 from engine_ext.history.import_records import Imported
 from engine_ext.history.imports import Imports
-from engine_ext.logs import LogOptions
+from engine_ext.logs import LogFile, LogOptions, Upload
+from engine_ext.logs.source import log_file
 from engine_ext.work.bulk import BulkJobs, BulkRun
 from engine_ext.work.bulk_store import BulkJob
 
@@ -39,7 +38,7 @@ class ImportJobs:
     def request(
         self,
         process: str,
-        log: str | os.PathLike[str],
+        log: LogFile,
         options: LogOptions | None = None,
         *,
         version: str | None = None,
@@ -58,7 +57,7 @@ class ImportJobs:
         check_name("A version", version)
         ends = [end_activities] if isinstance(end_activities, str) else end_activities
         request = ImportRequest(
-            Path(log).name,
+            log_file(log).name,
             options or LogOptions(),
             version,
             None if ends is None else list(ends),
@@ -68,7 +67,7 @@ class ImportJobs:
             self._imports.in_force(process),
         )
         return self._bulk.request(
-            "import", process, request, file=Path(log), dry_run=dry_run, by=by
+            "import", process, request, file=log_file(log), dry_run=dry_run, by=by
         )
 
     def _run(self, run: BulkRun) -> None:
@@ -78,10 +77,10 @@ class ImportJobs:
             counts = f"{counted(result.cases, 'new case')} and {counted(result.events, 'event')}"
             run.finish(f"{'It would import' if job.dry_run else 'Imported'} {counts}.", result)
 
-        with run.file(request.file) as path:
+        with run.file() as file:
             result = self._imports.add(
                 job.process,
-                path,
+                Upload(request.file, file),
                 request.options,
                 version=request.version,
                 end_activities=request.end_activities,

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
@@ -32,8 +31,9 @@ from engine_ext.history.import_records import (
 )
 from engine_ext.history.import_undo import Undoing, Undone
 from engine_ext.history.log import History
-from engine_ext.logs import ActivityNames, LogOptions, read_log
+from engine_ext.logs import ActivityNames, LogFile, LogOptions, Upload, read_log
 from engine_ext.logs.names import fold
+from engine_ext.logs.source import log_file
 from engine_ext.runtime.erased_keys import ErasedKeys
 from engine_ext.runtime.external_cases import Ending, ExternalCases
 from engine_ext.runtime.processes import Processes
@@ -41,6 +41,7 @@ from engine_ext.runtime.versions import Versions
 from engine_ext.work.audit import Audit
 from engine_ext.work.worker import Stop
 
+_FILE = (str, os.PathLike, Upload)
 _READING_SHARE = 0.6
 _AUDITED = ("cases", "events", "extended", "unchanged", "corrected", "erased")
 
@@ -64,7 +65,7 @@ class Imports:
     def add(
         self,
         process: str,
-        log: str | os.PathLike[str] | Iterable[Trace],
+        log: LogFile | Iterable[Trace],
         options: LogOptions | None = None,
         *,
         version: str | None = None,
@@ -111,7 +112,7 @@ class Imports:
             result = tally((change for batch in matched() for change in batch), result)
             check_corrections(result.corrected)
             return result
-        file = printable(Path(log).name) if isinstance(log, str | os.PathLike) else None
+        file = printable(log_file(log).name) if isinstance(log, _FILE) else None
         with self._alone():
             return self._store(
                 result,
@@ -213,15 +214,15 @@ class Imports:
 
     def _read(
         self,
-        log: str | os.PathLike[str] | Iterable[Trace],
+        log: LogFile | Iterable[Trace],
         version: str | None,
         known: list[str],
         result: Imported,
         progress: Callable[[float], None],
     ) -> PackedLog:
         settings, names = result.settings, ActivityNames(known)
-        is_file = isinstance(log, str | os.PathLike)
-        if isinstance(log, str | os.PathLike):
+        is_file = isinstance(log, _FILE)
+        if isinstance(log, _FILE):
             log = read_log(log, settings.options, progress=progress, names=names)
         ends, prefix = result.end_activities, settings.key_prefix
         packed = PackedLog(result.process, version, ends, prefix, is_file)

@@ -5,15 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
-from os import PathLike
-from pathlib import Path
 from typing import Literal
 
 from engine_ext.core.events import Trace
 from engine_ext.core.text import located
 from engine_ext.logs.names import ActivityNames, describe_merged
 from engine_ext.logs.options import LogOptions
-from engine_ext.logs.source import read_blocks, read_whole
+from engine_ext.logs.source import LogFile, log_file, read_blocks, read_whole
 from engine_ext.logs.table_reader import TableReader
 from engine_ext.logs.tables import Table, read_csv
 from engine_ext.logs.xes_reader import read_xes
@@ -27,7 +25,7 @@ _XML = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*<")
 
 
 def read_log(
-    path: str | PathLike[str],
+    path: LogFile,
     options: LogOptions | None = None,
     *,
     progress: Callable[[float], None] | None = None,
@@ -39,21 +37,21 @@ def read_log(
     merged: `names.merged` tells which, or else a warning is logged at the end.
     """
     options, spellings = options or LogOptions(), ActivityNames() if names is None else names
-    with open_log(Path(path), progress) as (kind, blocks):
+    with open_log(path, progress) as (kind, blocks):
         if kind == "xes":
             yield from read_xes(blocks, options, spellings)
         else:
             yield from TableReader(read_table(kind, blocks, options), options, spellings).traces()
     if names is None and (merged := spellings.merged):
-        logger.warning("%s: %s", Path(path).name, describe_merged(merged))
+        logger.warning("%s: %s", log_file(path).name, describe_merged(merged))
 
 
 @contextmanager
 def open_log(
-    path: Path, progress: Callable[[float], None] | None = None
+    path: LogFile, progress: Callable[[float], None] | None = None
 ) -> Iterator[tuple[Format, Iterator[bytes]]]:
     """The format and the content. Errors raised inside get the file's name."""
-    with located(path.name), closing(read_blocks(path, progress)) as blocks:
+    with located(log_file(path).name), closing(read_blocks(path, progress)) as blocks:
         first = next(blocks, b"")
         kind: Format = "xlsx" if first[:4] == b"PK\3\4" else "xes" if _XML.match(first) else "csv"
         yield kind, chain([first], blocks)

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from msgspec import Struct
 
@@ -44,17 +44,20 @@ class Table(Struct):
         return _place(self.numbers[row], self.separator)
 
 
-def read_csv(content: bytes, options: LogOptions) -> Table:
-    text = _decode(content, options.encoding)
+def read_csv(content: bytes, options: LogOptions, *, is_whole: bool = True) -> Table:
+    """Unless `is_whole`, the content stops anywhere, and its last row is left out."""
+    text = _decode(content, options.encoding, is_whole)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     top = text[: 2**18]
     headers = {each: find_header(_top_rows(top, each), options) for each in _SEPARATORS}
     separator = max(headers, key=headers.__getitem__)
-    rows = _csv_rows(text, separator)
+    rows = _csv_rows(text, separator, strict=is_whole)
+    if not is_whole:
+        return make_table((row for row, _ in pairwise(rows)), headers[separator].index, separator)
     return make_table(rows, headers[separator].index, separator, text.endswith(("\n", "\r")))
 
 
-def _decode(content: bytes, encoding: str | None) -> str:
+def _decode(content: bytes, encoding: str | None, is_whole: bool) -> str:
     from chardet import detect
 
     found = (
@@ -62,12 +65,13 @@ def _decode(content: bytes, encoding: str | None) -> str:
         or detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
     )
     try:
-        return content.decode(found or "utf-8").removeprefix("\ufeff")
+        text = content.decode(found or "utf-8", "strict" if is_whole else "replace")
     except (LookupError, ValueError):
         raise InvalidInput(
             f"It is not text in {encoding or 'a usual encoding'}, nor XES or xlsx. "
             "If it is CSV, name its encoding with --encoding."
         ) from None
+    return text.removeprefix("\ufeff")
 
 
 def _top_rows(text: str, separator: str) -> list[list[str]]:
@@ -75,9 +79,9 @@ def _top_rows(text: str, separator: str) -> list[list[str]]:
     return list(islice(reader, _HEADER_SEARCH_ROWS))
 
 
-def _csv_rows(text: str, separator: str) -> Iterator[Row]:
+def _csv_rows(text: str, separator: str, *, strict: bool) -> Iterator[Row]:
     lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:

@@ -1,12 +1,9 @@
 """Uploaded files, as the engine takes them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from werkzeug.datastructures import FileStorage
 from werkzeug.utils import secure_filename
+
+from engine_ext.logs import Upload
 
 Files = list[tuple[str, bytes]]  # names and contents
 
@@ -15,10 +12,6 @@ def contents(uploads: list[FileStorage]) -> Files:
     return [(file.filename or f"file {n}", file.read()) for n, file in enumerate(uploads, 1)]
 
 
-@contextmanager
-def saved(upload: FileStorage) -> Iterator[Path]:
+def as_log(upload: FileStorage) -> Upload:
     """The file keeps its name, made harmless, because error messages cite it."""
-    with TemporaryDirectory(prefix="engine-ext-") as folder:
-        path = Path(folder, secure_filename(upload.filename or "")[-100:] or "upload")
-        upload.save(path)
-        yield path
+    return Upload(secure_filename(upload.filename or "")[-100:] or "upload", upload.stream)

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ from engine_ext.core.clock import Clock, to_micros
 from engine_ext.core.errors import Conflict, EngineError, NotFound, Unavailable
 from engine_ext.core.text import check_name
 from engine_ext.db import Database
+from engine_ext.logs import Upload
 from engine_ext.work.audit import Audit
 from engine_ext.work.bulk_store import BulkJob, BulkStore
 from engine_ext.work.incidents import describe
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 LONGEST_WAIT = timedelta(days=1)  # for a worker or for confirmation, as its file is personal data
 SHELF_LIFE = timedelta(days=30)  # of a result
 MAX_ATTEMPTS = 3
-_RUN, _TIDY = "bulk job", "clear a bulk job away"
+_RUN, _TIDY, _DELETE = "bulk job", "clear a bulk job away", "delete a failed bulk job"
 _LEASE = timedelta(minutes=5)  # renewed with every report of progress
 _REPORT_SECONDS = 0.5
 
@@ -75,11 +76,12 @@ class BulkRun:
                 self._store.end(self.job.id, "done", message)
 
     @contextmanager
-    def file(self, name: str) -> Iterator[Path]:
-        with TemporaryDirectory(prefix="engine-ext-") as folder:
-            self._store.copy_file(self.job.id, path := Path(folder, name))
+    def file(self) -> Iterator[IO[bytes]]:
+        """A copy without a path, which therefore goes even if the process is killed."""
+        with TemporaryFile() as file:
+            self._store.copy_file(self.job.id, file)
             self.save(progress=0)  # it was not cancelled meanwhile, so the copy is whole
-            yield path
+            yield file
 
 
 class _Kind(Struct):
@@ -100,6 +102,7 @@ class BulkJobs:
         self._kinds: dict[str, _Kind] = {}
         self._jobs.register(_RUN, self._run, lease=_LEASE)
         self._jobs.register(_TIDY, self._tidy)
+        self._jobs.register(_DELETE, lambda lease: self._store.delete(lease.payload["job"]))
 
     def register(
         self, kind: str, run: Callable[[BulkRun], object], confirmed: Callable[[BulkJob], Struct]
@@ -116,7 +119,7 @@ class BulkJobs:
         process: str,
         request: Struct,
         *,
-        file: Path | None = None,
+        file: Path | Upload | None = None,
         dry_run: bool = False,
         by: str | None = None,
     ) -> BulkJob:
@@ -169,9 +172,15 @@ class BulkJobs:
             return self._store.get(process, job.id)
 
     def forget(self, process: str, requested: bool) -> None:
-        """After an erasure on request. A file or a message may hold what was erased."""
-        for number in self._store.at_rest(process) if requested else ():
-            self._store.delete(number)
+        """After an erasure. A file, or the cause of a failure, may hold what was erased.
+
+        Retention erases every hour, so it leaves a cause for as long as a file may wait.
+        """
+        for job in self._store.at_rest(process):
+            if requested:
+                self._store.delete(job.id)
+            elif job.status == "failed" and job.ended_at:
+                self._schedule(_DELETE, process, job.id, job.ended_at + LONGEST_WAIT)
 
     def _schedule(self, kind: str, process: str, number: int, due: datetime | None = None) -> None:
         self._jobs.schedule(kind, {"job": number}, due=due, key=f"{kind}:{number}", process=process)

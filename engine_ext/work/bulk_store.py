@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.core.stored import Format
 from engine_ext.db import Database, placeholders
 from engine_ext.db.queries import page_size, where
+from engine_ext.logs import Upload
 
 # "tried" is a dry run that has ended, and waits to be confirmed.
 BulkStatus = Literal["queued", "running", "tried", "done", "failed", "cancelled"]
@@ -75,30 +76,30 @@ class BulkStore:
         self._db.execute("DELETE FROM bulk_uploads WHERE job = ?", (number,))
         return ended
 
-    def at_rest(self, process: str) -> list[int]:
-        sql = "SELECT id FROM bulk_jobs WHERE process = ? AND status NOT IN ('queued', 'running')"
-        return self._db.column(sql, (process,))
+    def at_rest(self, process: str) -> list[BulkJob]:
+        sql = f"""SELECT {_COLUMNS} FROM bulk_jobs
+                  WHERE process = ? AND status NOT IN ('queued', 'running')"""
+        return list(map(_job, self._db.rows(sql, (process,))))
 
     def delete(self, number: int) -> None:
         with self._db.transaction():
             self._db.execute("DELETE FROM bulk_jobs WHERE id = ?", (number,))
             self._db.execute("DELETE FROM bulk_uploads WHERE job = ?", (number,))
 
-    def put_file(self, process: str, number: int, path: Path) -> None:
+    def put_file(self, process: str, number: int, path: Path | Upload) -> None:
         try:
             with path.open("rb") as file:
                 for place, part in enumerate(iter(lambda: file.read(_PART), b"")):
                     row = {"job": number, "part": place, "process": process}
                     self._db.insert("bulk_uploads", row | {"content": zlib.compress(part, 1)})
         except OSError as error:
-            raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+            raise InvalidInput(f"{path.name} cannot be read: {error.strerror}.") from None
 
-    def copy_file(self, number: int, path: Path) -> None:
+    def copy_file(self, number: int, file: IO[bytes]) -> None:
         sql, place = "SELECT content FROM bulk_uploads WHERE job = ? AND part = ?", 0
-        with path.open("wb") as file:
-            while (part := self._db.value(sql, (number, place))) is not None:
-                file.write(zlib.decompress(part))
-                place += 1
+        while (part := self._db.value(sql, (number, place))) is not None:
+            file.write(zlib.decompress(part))
+            place += 1
 
     def _now(self) -> int:
         return to_micros(self._clock.now())

@@ -1,7 +1,6 @@
 """Routes for processes, versions and event logs."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -14,7 +13,7 @@ from engine_ext.engine import Engine
 from engine_ext.history.erasure import Erasure
 from engine_ext.history.exports import Exports
 from engine_ext.history.imports import Imports
-from engine_ext.logs import LogOptions, LogPreview, log_text, preview_log
+from engine_ext.logs import LogOptions, LogPreview, Upload, log_text, preview_log
 from engine_ext.runtime.cases import CaseCount
 from engine_ext.runtime.external_cases import ExternalCases
 from engine_ext.runtime.migration import CaseMigration
@@ -113,7 +112,7 @@ def remove_process(erasure: Erasure, process: str, by: str | None = None) -> Non
     erasure.remove_process(process, by=by)
 
 
-def preview(engine: Engine, log: Path, options: LogOptions | None = None) -> LogPreview:
+def preview(engine: Engine, log: Upload, options: LogOptions | None = None) -> LogPreview:
     """The file's columns, with examples and the role that each would get."""
     return preview_log(log, options)
 

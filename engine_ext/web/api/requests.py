@@ -1,6 +1,5 @@
 """Reads a call's arguments from its request. Nothing that was sent is ignored."""
 
-from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -12,13 +11,13 @@ from werkzeug.datastructures import MultiDict
 from engine_ext.core.errors import InvalidInput
 from engine_ext.web.api.routes import Route
 from engine_ext.web.api.variables import from_wire
-from engine_ext.web.uploads import contents, saved
+from engine_ext.web.uploads import as_log, contents
 
 
-def read_arguments(route: Route, cleanup: ExitStack) -> dict[str, Any]:
+def read_arguments(route: Route) -> dict[str, Any]:
     if request.args and not route.in_query:
         raise InvalidInput(f"Send {next(iter(request.args))!r} in the body, not in the address.")
-    files = {route.upload: _read_upload(route.upload, cleanup)} if route.upload else {}
+    files = {route.upload: _read_upload(route.upload)} if route.upload else {}
     try:
         if route.in_query or route.upload:
             fields = _read_texts(request.form if files else request.args, route.request_type)
@@ -78,7 +77,7 @@ def _read_texts(texts: MultiDict[str, str], fields: type[msgspec.Struct]) -> msg
     return msgspec.convert(given, fields, strict=False)
 
 
-def _read_upload(name: str, cleanup: ExitStack) -> object:
+def _read_upload(name: str) -> object:
     if request.mimetype != "multipart/form-data":
         abort(415, "Send the files as multipart/form-data.")
     if unknown := request.files.keys() - {name}:
@@ -88,4 +87,4 @@ def _read_upload(name: str, cleanup: ExitStack) -> object:
         return contents(sent)
     if len(sent) != 1:
         raise InvalidInput(f"Send one file as {name!r}.")
-    return cleanup.enter_context(saved(sent[0]))
+    return as_log(sent[0])

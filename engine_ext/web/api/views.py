@@ -1,7 +1,6 @@
 """Answers a route's requests by calling its function."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -30,16 +29,15 @@ def services_of(site: Site) -> dict[type, object]:
 def view_of(route: Route, service: object) -> Callable[..., Response]:
     @requires(route.role, takes_log=route.upload == "log")
     def view(**path: Any) -> Response:
-        with ExitStack() as cleanup:
-            arguments = path | read_arguments(route, cleanup)
-            if "by" in route.parameters:
-                arguments["by"] = user_name()
-            if route.takes_caller:
-                arguments["user"] = caller()
-            visibility.require_listed_cases(caller(), arguments)
-            if route.paging:
-                return _json(_page(route, service, arguments))
-            result = route.function(service, **arguments)
+        arguments = path | read_arguments(route)
+        if "by" in route.parameters:
+            arguments["by"] = user_name()
+        if route.takes_caller:
+            arguments["user"] = caller()
+        visibility.require_listed_cases(caller(), arguments)
+        if route.paging:
+            return _json(_page(route, service, arguments))
+        result = route.function(service, **arguments)
         if route.sends:
             return _download(route.sends.format(**arguments), result)
         if result is None and route.missing:

@@ -5,25 +5,25 @@ node can answer either request, and a file that is only previewed is never store
 """
 
 import hashlib
-from pathlib import Path
 
-from flask import g, redirect, render_template, request, url_for
+from flask import g, make_response, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.text import counted
 from engine_ext.history.import_records import Imported
-from engine_ext.logs import LogPreview, preview_log
+from engine_ext.logs import LogPreview, Upload, preview_log
+from engine_ext.logs.source import is_longer
 from engine_ext.web.access import can, can_remove, require_right_to_remove
 from engine_ext.web.context import engine, user_name
 from engine_ext.web.pages import forms, guards, import_form, layout, wording
 from engine_ext.web.pages.forms import Pages
 from engine_ext.web.pages.layout import PAGE, PROCESS, process_page
-from engine_ext.web.uploads import saved
+from engine_ext.web.uploads import as_log
 
 pages = Pages("logs", __name__)
 
-_TRIED_AT_ONCE = 2**20  # bytes; a larger file's dry run is a job too
+_TRIED_AT_ONCE = 2**20  # bytes, unpacked, that a request reads; the rest is left to a job
 _LATEST_JOBS = 10
 
 
@@ -51,18 +51,18 @@ def read() -> Response:
     if not (file := request.files.get("log")):
         raise InvalidInput("Choose the log file.")
     process, fresh = forms.text("process") or "", "fresh" in request.form
-    with saved(file) as path:
-        is_small = path.stat().st_size <= _TRIED_AT_ONCE
-        if "import" in request.form and not is_small:
-            return _request(process, path, dry_run=process in layout.process_names())
-        reading = engine.imports.options_for(process, import_form.options(), fresh=fresh)
-        preview = preview_log(path, reading)
-        if "import" not in request.form and (preview.problem or not (process and is_small)):
-            return Response(upload(preview), mimetype="text/html")
-        try:
-            return _try_or_request(process, path, preview)
-        except forms.REFUSALS as error:
-            raise forms.Refused(error, preview=preview) from None
+    log, is_import = as_log(file), "import" in request.form
+    is_large = is_longer(log, _TRIED_AT_ONCE)
+    if is_import and is_large:
+        return _request(process, log, dry_run=process in layout.process_names())
+    reading = engine.imports.options_for(process, import_form.options(), fresh=fresh)
+    preview = preview_log(log, reading, first_bytes=_TRIED_AT_ONCE)
+    if not is_import and (preview.problem or is_large or not process):
+        return make_response(upload(preview))
+    try:
+        return _try_or_request(process, log, preview)
+    except forms.REFUSALS as error:
+        raise forms.Refused(error, preview=preview) from None
 
 
 @pages.show(f"{PROCESS}/data", "viewer")
@@ -109,29 +109,30 @@ def set_retention(process: str) -> str | Response:
     erasure, period = engine.erasure, forms.text("period")
     if period and request.form.get("confirmed") != period:
         g.expiring = len(erasure.expired(process, period))
-        return Response(data(process), mimetype="text/html")
+        return make_response(data(process))
     with guards.as_shown(process, lambda: erasure.retention_period(process), "The period"):
         erasure.set_retention(process, period, by=user_name())
     return f"Cases are erased {period} after their end." if period else "Cases are kept for good."
 
 
-def _try_or_request(process: str, path: Path, preview: LogPreview) -> Response:
+def _try_or_request(process: str, log: Upload, preview: LogPreview) -> Response:
     if preview.problem:
         raise InvalidInput(preview.problem)
     options, settings = import_form.options(), import_form.settings()
-    content, earlier = hashlib.sha256(path.read_bytes()).digest(), engine.imports.in_force(process)
+    with log.open("rb") as file:
+        content, earlier = hashlib.sha256(file.read()).digest(), engine.imports.in_force(process)
     tried = guards.fingerprint([content, process, options, settings, earlier])
     asked = request.form.get("import")
     if asked == tried or (asked is not None and process not in layout.process_names()):
-        return _request(process, path, dry_run=False)
-    outcome = engine.imports.add(_checked(process), path, options, dry_run=True, **settings)
-    return Response(upload(preview, outcome, tried), mimetype="text/html")
+        return _request(process, log, dry_run=False)
+    outcome = engine.imports.add(_checked(process), log, options, dry_run=True, **settings)
+    return make_response(upload(preview, outcome, tried))
 
 
-def _request(process: str, path: Path, *, dry_run: bool) -> Response:
+def _request(process: str, log: Upload, *, dry_run: bool) -> Response:
     options, settings = import_form.options(), import_form.settings()
     job = engine.import_jobs.request(
-        _checked(process), path, options, dry_run=dry_run, by=user_name(), **settings
+        _checked(process), log, options, dry_run=dry_run, by=user_name(), **settings
     )
     return redirect(url_for("jobs.show", process=process, job_id=job.id))
 

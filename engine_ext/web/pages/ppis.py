@@ -6,7 +6,7 @@ from datetime import UTC, datetime, time
 from statistics import fmean
 from typing import Any
 
-from flask import request
+from flask import make_response, request
 from markupsafe import Markup
 from msgspec.structs import asdict
 from werkzeug import Response
@@ -99,8 +99,7 @@ def define(process: str) -> Response:
     if not settings["better"] and measure in ("variable", "expression", "reported"):
         raise InvalidInput("Choose whether a lower or a higher value is better.")
     if "preview" in request.form:
-        page = form(process, ppis.preview(process, name, **settings))
-        return Response(page, mimetype="text/html")
+        return make_response(form(process, ppis.preview(process, name, **settings)))
     with guards.as_shown(process, lambda: _find(process, edited), "The PPI"):
         if not edited and _find(process, name):
             raise Conflict(

@@ -1,6 +1,6 @@
 """An owner's page for one case: its deadlines, the step that it is at, and its timers."""
 
-from flask import request
+from flask import make_response, request
 from werkzeug import Response
 
 from engine_ext.core.errors import InvalidInput
@@ -91,5 +91,5 @@ def _is_dry_run(field: str) -> bool:
 
 def _answer(report: RepairReport, done: str) -> Response:
     if report.dry_run:
-        return Response(show(report.case_id, report), mimetype="text/html")
+        return make_response(show(report.case_id, report))
     return forms.done(done, "cases.show", case_id=report.case_id)

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from flask import g, render_template, request
+from flask import g, make_response, render_template, request
 from werkzeug import Response
 
 from engine_ext.core.errors import Conflict, NotFound
@@ -48,7 +48,7 @@ def show(task: str) -> str | Response:
     try:
         found = engine.tasks.get(task)
     except NotFound:
-        return Response(_ended(task), 404, mimetype="text/html")
+        return make_response(_ended(task), 404)
     if isinstance(g.get("problem"), Conflict):
         g.problem = type(g.problem)(_by_name(g.problem, found))
     case, obstacle = engine.instance(found.case_id), engine.teams.why_not(found, caller())

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from flask import flash, redirect, render_template, request, url_for
+from flask import flash, make_response, redirect, render_template, request, url_for
 from markupsafe import Markup
 from werkzeug import Response
 
@@ -42,7 +42,7 @@ def deploy() -> Response:
     except InvalidModel as error:
         raise forms.Refused(error, **_marked(files, error.problems)) from None
     main = [(checked.diagram, checked.files[checked.diagram])]
-    return Response(upload(checked=checked, **_marked(main, checked.notes)), mimetype="text/html")
+    return make_response(upload(checked=checked, **_marked(main, checked.notes)))
 
 
 @pages.show(f"{PROCESS}/versions", "viewer")

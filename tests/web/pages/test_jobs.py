@@ -1,11 +1,13 @@
 """Imports and moves run as jobs, do what their dry run showed, and leave no file behind."""
 
+import tempfile
 from datetime import timedelta
 
 import pytest
 
 from engine_ext import Conflict, Engine, InvalidInput
 from engine_ext.history.imports import Imports
+from engine_ext.logs import preview_log
 from engine_ext.runtime.migration import CaseMigration
 from tests.runtime.models import ENDS, chain, model, tasks
 from tests.web.clients import PREFIX, Api, mount, upload
@@ -105,6 +107,45 @@ def test_a_file_that_waits_is_cleared_away(scratch_engine, log, end):
     }[end]()
     engine.run_due()
     assert files(engine) == 0
+
+
+def test_a_kill_at_any_moment_would_leave_no_copy_of_the_file(
+    kim, scratch_engine, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    copies, read = [], Imports._read
+    monkeypatch.setattr(
+        Imports, "_read", lambda *given: copies.append([*folder.iterdir()]) or read(*given)
+    )
+    form = send(kim.open("/import?process=p"), "Preview", LOG)
+    assert "Imported 1 new case" in send(form, "Import", LOG).after_the_work(scratch_engine).text
+    assert copies == [[], []]  # in the request, and in the job
+
+
+def test_retention_takes_the_cause_of_a_failure_which_may_quote_a_cell(scratch_engine, log):
+    engine = scratch_engine
+    engine.imports.add("p", log)
+    log.write_bytes(MORE + b"3,Ask,Mrs Jansen\n")
+    job = engine.import_jobs.request("p", log)
+    engine.erasure.set_retention("p", "P1D")
+    engine.run_due()
+    assert engine.cases.search() == [] and "Mrs Jansen" in engine.bulk.get("p", job.id).message
+    engine.clock.advance(timedelta(days=1))
+    engine.run_due()
+    assert engine.bulk.list() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_preview_reads_only_the_first_rows_wherever_they_stop(log, encoding, monkeypatch):
+    rows = "".join(f'{n};"Prüfung\nfür Zoë";2029-01-01\n' for n in range(40))
+    log.write_text(f"case;activity;timestamp\n{rows}41;a;never\n", encoding)
+    assert "never" in preview_log(log).problem
+    for size in range(600, 670):
+        monkeypatch.setattr("engine_ext.logs.source.BLOCK_BYTES", size)
+        preview = preview_log(log, first_bytes=1)
+        assert (preview.problem, preview.is_partial) == (None, True)
+        assert preview.columns[1].examples == ["Prüfung\nfür Zoë"]
 
 
 def test_an_import_that_is_cancelled_at_the_last_moment_adds_nothing(engine, log, monkeypatch):
