@@ -31,6 +31,7 @@ Bars = Mapping[str, Sequence[float | None]]
 _INK, _MUTED, _RULE = "#1f2937", "#5b6472", "#e5e7eb"
 _STYLE = Style(label_font_size=12, major_label_font_size=12, legend_font_size=13)
 _MOST_DOTS = 40
+_ON_A_PHONE = 4 / 3  # how much larger the pages make a chart's letters there
 _FRAME = 110  # the width of the margins and the vertical axis
 
 # (tag, a class of the element or of one that holds it, attributes); later rules win.
@@ -84,7 +85,7 @@ def bar_chart(labels: Sequence[str], series: Bars, **frame: Any) -> str:
     """Stacked bars. Each series has one value for each label."""
     settings = _settings(list(series), **frame)
     chart = pygal.StackedBar(**settings | {"truncate_label": 32})
-    needed = sum(text_width(label[:32]) + 14 for label in labels)
+    needed = sum(_ON_A_PHONE * text_width(label[:32]) + 14 for label in labels)
     every = math.ceil(needed / max(settings["width"] - _FRAME, 1))
     chart.x_labels = ["" if at % every else printable(label) for at, label in enumerate(labels)]
     for name, values in series.items():

@@ -178,6 +178,12 @@ class Cases:
         )
         return dict(rows)
 
+    def open_elsewhere(self, process: str, version: str) -> int:
+        """How many of the version's open cases run in another system, and so have no waits."""
+        sql = """SELECT COUNT(*) FROM cases
+                 WHERE process = ? AND status = 'running' AND version = ? AND origin <> 'engine'"""
+        return int(self._db.value(sql, (process, version)))
+
     def keys(self, case_ids: Sequence[int]) -> dict[int, str | None]:
         """Of those that have not been erased."""
         sql = f"SELECT id, key FROM cases WHERE id IN ({placeholders(case_ids)})"

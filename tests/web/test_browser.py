@@ -228,9 +228,24 @@ def test_a_chosen_file_outlives_the_login(site):
     site.see("Version spring is deployed")
 
 
+def test_typing_outlives_another_form_of_its_page_and_is_not_left_unasked(site):
+    site.engine.deploy(chain("a"))
+    task, asked = site.engine.start("p").tasks[0].id, []
+    site.log_in()
+    site.page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
+    site.page.goto(f"{site.url}/tasks/{task}")
+    site.fill("Variables to set, if any", "amount = 5")
+    site.press("Take this task")
+    site.see("The task is yours")
+    site.page.get_by_role("link", name="Case 1").click(no_wait_after=True)
+    site.press("Complete the task")
+    site.see("is completed")
+    assert (site.engine.instance(1).variables, asked) == ({"amount": 5}, ["beforeunload"])
+
+
 def test_long_names_widen_no_page_and_a_long_diagram_stays_legible(site):
     long = "Vergunningsaanvraag" * 5
-    site.engine.deploy(chain(*"abcdefghijklmnop"), label=long)
+    site.engine.deploy(chain(long, *"bcdefghijklmnop"), label=long)
     site.engine.deploy(chain("a"), label="B")
     site.engine.tasks.assign(
         site.engine.start("p", {long: long}, key=long).tasks[0].id, long, by=long
@@ -241,9 +256,10 @@ def test_long_names_widen_no_page_and_a_long_diagram_stays_legible(site):
         .filter(each => each.scrollWidth > each.clientWidth + 1).length"""
     letters = """Math.min(...[...document.querySelectorAll(".canvas text")]
         .map(each => each.getScreenCTM().a * parseFloat(getComputedStyle(each).fontSize)))"""
+    lists = "/cases", "/tasks"
     for width in (1280, 360):
         site.page.set_viewport_size({"width": width, "height": 700})
-        for path in ("/", "/users", "/audit", "/cases/1", "/process/p/versions?other=B"):
+        for path in ("/", "/users", "/audit", "/cases/1", "/process/p/versions?other=B", *lists):
             site.page.goto(site.url + path)
             assert site.page.evaluate(beyond) == 0, (width, path)
             assert site.page.evaluate(letters) > 8.9, (width, path)

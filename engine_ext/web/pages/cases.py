@@ -45,7 +45,7 @@ def show(case_id: int) -> str:
     case, history = engine.instance(case_id), engine.history(case_id)
     if case.origin != "engine":  # other systems' events can arrive late
         history.sort(key=lambda event: event.time or case.started_at)
-    labels, drawn, names = layout.labels_of(case.process), None, {}
+    labels, drawn, names, places = layout.labels_of(case.process), None, {}, []
     if case.origin == "engine" and case.version and not case.damage:
         definition = engine.versions.definition(case.process, case.version)
         overlays = overlays_of(case, history, definition)
@@ -53,7 +53,8 @@ def show(case_id: int) -> str:
         names = layout.step_names(definition)
     elif drawing := engine.attachments.drawing(case):
         overlays = overlays_of(replace(case, waits=drawing.waits), history, drawing)
-        drawn = layout.diagram(drawing.bpmn, overlays)
+        drawn, names = layout.diagram(drawing.bpmn, overlays), layout.step_names(drawing)
+        places = _places(case)
     shown = history if "all" in request.args else history[-_LATEST_EVENTS:]
     return process_page(
         "case.html",
@@ -63,6 +64,7 @@ def show(case_id: int) -> str:
         earlier=len(history) - len(shown),
         drawn=drawn,
         names=names,
+        places=places,
         labels=labels,
         now=engine.clock.now(),
         routing=engine.experiments.explain(case_id),
@@ -175,8 +177,8 @@ def _matching(process: str | None) -> list[Case]:
 def _places(case: Case) -> list[str]:
     """Where it stands: at its tasks, or else at what it waits for."""
     if not case.ended_at and (drawing := engine.attachments.drawing(case)):
-        places = (drawing.elements.get(wait.element) for wait in drawing.waits)
-        return [element.name for element in places if element]
+        names = layout.step_names(drawing)
+        return [names[wait.element] for wait in drawing.waits if wait.element in names]
     if case.tasks or case.damage or not (case.waits and case.version):
         return list(dict.fromkeys(task.name for task in case.tasks))
     names = layout.step_names(engine.versions.definition(case.process, case.version))

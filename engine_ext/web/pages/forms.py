@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import math
 import re
 import secrets
@@ -51,6 +52,9 @@ class Form:
         )
         self.is_outdated = self.sent and isinstance(g.get("problem"), guards.Outdated)
         self.labels: dict[str, str] = {}
+        # The same each time that the page is drawn, so that the script can carry typing over.
+        self.id = f"form-{guards.fingerprint([action.partition('?')[0], hidden])[:10]}"
+        self._fields = itertools.count(1)
 
     def label(self, name: str, label: str) -> str:
         """Notes a field's label, by which a refusal or a copy of the form calls it."""
@@ -75,8 +79,7 @@ class Form:
         return request.form.getlist(name) if self.sent else list(default)
 
     def new_id(self) -> str:
-        g.fields = g.get("fields", 0) + 1
-        return f"field-{g.fields}"
+        return f"{self.id}-{next(self._fields)}"
 
     def take_problem(self) -> object:
         """One that no form takes is shown at the top of the page."""

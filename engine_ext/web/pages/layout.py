@@ -8,7 +8,9 @@ from urllib.parse import quote, urlencode
 
 from flask import g, render_template, request, url_for
 from markupsafe import Markup
+from msgspec.structs import replace
 
+from engine_ext.attaching.diagrams import Drawing
 from engine_ext.core.errors import EngineError, InvalidInput
 from engine_ext.core.model import Element
 from engine_ext.core.text import time_unit
@@ -30,16 +32,18 @@ def menu() -> tuple[list[Process], int]:
     """The processes and the number of open incidents. An error page needs it too."""
     if "menu" not in g:
         try:
-            g.menu = (
-                sorted(
-                    without_other_processes(caller(), engine.processes.list()),
-                    key=lambda each: each.name.casefold(),
-                ),
-                engine.incidents.count(among=seen_incidents()),
-            )
+            processes = _told_apart(without_other_processes(caller(), engine.processes.list()))
+            g.menu = processes, engine.incidents.count(among=seen_incidents())
         except EngineError:
             g.menu = [], 0
     return cast(tuple[list[Process], int], g.menu)
+
+
+def _told_apart(processes: list[Process]) -> list[Process]:
+    """In order of name. Those that share one, as copies of a diagram do, get their id with it."""
+    uses = Counter(each.name for each in processes)
+    named = (replace(p, name=f"{p.id}: {p.name}") if uses[p.name] > 1 else p for p in processes)
+    return sorted(named, key=lambda each: each.name.casefold())
 
 
 def seen_incidents() -> Condition:
@@ -51,7 +55,8 @@ def process_names() -> dict[str, str]:
 
 
 def process_page(template: str, process: str, **shown: Any) -> str:
-    return render_template(template, process=engine.processes.get(process), **shown)
+    own = next((each for each in menu()[0] if each.id == process), None)
+    return render_template(template, process=own or engine.processes.get(process), **shown)
 
 
 def page_path() -> str:
@@ -88,7 +93,7 @@ def elements_of(process: str) -> list[Element]:
     return [element for each in definitions for element in each.elements.values()]
 
 
-def step_names(definition: Definition) -> dict[str, str]:
+def step_names(definition: Definition | Drawing) -> dict[str, str]:
     """By id. One that the diagram leaves unnamed is called after its kind and what it follows."""
     elements = definition.elements
     before = {flow.target: flow.source for flow in definition.flows}

@@ -38,6 +38,7 @@ def migration(process: str) -> str:
         source=source,
         target=target,
         tokens=tokens,
+        elsewhere=engine.cases.open_elsewhere(process, source),
         kept=new.elements,
         offers={
             key: counterparts(old, key, new, has_incident=key in failed)

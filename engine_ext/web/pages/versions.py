@@ -1,4 +1,4 @@
-"""Deploying diagrams, looking at versions, activating one and moving cases to it."""
+"""Deploying diagrams, looking at versions, and activating one."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -71,6 +71,7 @@ def show(process: str) -> str:
         view=view,
         comparison=comparison,
         drawn=[(each, _picture(process, each, view, marks[each])) for each in shown],
+        elsewhere={each: engine.cases.open_elsewhere(process, each) for each in shown},
         experiment=latest_report(process),
     )
 

@@ -15,6 +15,7 @@ def test_a_case_shows_its_condition_and_then_the_handler_that_it_waits_for(host,
     scratch_engine.cases.set_variables(case.id, {"fee": -1})
     page = owner.open(f"/cases/{case.id}")
     assert ("una" in page.text, "The condition" in page.text) == (True, False)
+    assert "Boundary event" in page.text
 
 
 def test_conditions_start_cases_over_rest(host, api, scratch_engine):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from engine_ext.runtime.posting import PostedEvent
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.wording import worded
 from tests.runtime.models import ENDS, chain, model, tasks
@@ -128,6 +129,25 @@ def test_every_count_is_that_of_the_list_that_it_leads_to(kim, engine):
     for link in links:
         rows = kim.open(link.get("href").removeprefix(PREFIX)).root.xpath("//tbody/tr")
         assert len(rows) == int(link.text)
+
+
+def test_processes_of_one_name_are_told_apart_where_rights_are_given(kim, engine):
+    for process in ("north", "south"):
+        name, content = chain("a", process=process)
+        engine.deploy((name, content.replace(b"isExecutable", b'name="Permit" isExecutable')))
+    assert "north: Permit south: Permit" in kim.open("/users").text
+    assert kim.open("/process/south/data").root.findtext(".//h1") == "south: Permit"
+
+
+def test_no_page_claims_to_place_move_or_stop_another_systems_case(kim, engine):
+    engine.deploy(chain("a"), label="A")
+    engine.deploy(chain("b"), label="B")
+    engine.posting.post_many("p", [PostedEvent("APP-1", "Task a", version="A")])
+    assert "without the 1 that another system runs" in kim.open("/process/p/versions").text
+    assert "Another system runs 1 open case of A" in kim.open("/process/p/migration?source=A").text
+    case = kim.open("/cases/1")
+    assert "is not told" in case.form("Cancel the case")[1].get("data-confirm")
+    assert "priority" not in case.text
 
 
 def test_a_search_finds_text_that_looks_like_another_value(kim, engine):

@@ -14,6 +14,7 @@ function enhance() {
 
 // A picture that would be too small to read opens larger, at its start or where the case waits.
 const LEAST_LETTERS = 9; // pixels
+const MARKED = "[data-element]:is([stroke='#1d4ed8'], [stroke='#c81e1e'])"; // waiting, or failed
 function keepLegible(canvas) {
   const texts = [...canvas.querySelectorAll("text")];
   if (!texts[0]?.getBoundingClientRect().height) return;
@@ -21,7 +22,7 @@ function keepLegible(canvas) {
   const letters = texts[0].getScreenCTM().a * Math.min(...sizes);
   if (letters >= LEAST_LETTERS) return;
   zoom(canvas, LEAST_LETTERS / letters);
-  const first = canvas.querySelector("[data-element][stroke='#1d4ed8']") ?? canvas.querySelector(".node, [data-element]") ?? texts[0];
+  const first = canvas.querySelector(MARKED) ?? canvas.querySelector(".node, [data-element]") ?? texts[0];
   const [at, frame] = [first, canvas].map((each) => each.getBoundingClientRect());
   canvas.scrollBy(at.left - frame.left - frame.width / 2, at.top - frame.top - frame.height / 2);
 }
@@ -52,6 +53,19 @@ function complain(place, message) {
   return alert;
 }
 
+// Forms with typing that is not saved yet, other than the one that is being sent.
+const typedForms = () => [...document.querySelectorAll(".inside main form.typed[method=post]:not([aria-busy])")];
+
+// They take their twins' places on the next page. Each still acts on what it first showed.
+function carryTyping(page) {
+  for (const form of typedForms()) {
+    const twin = page.getElementById(form.getAttribute("id"));
+    if (twin?.getAttribute("action") !== form.getAttribute("action")) continue;
+    twin.closest("details")?.setAttribute("open", "");
+    twin.replaceWith(form);
+  }
+}
+
 // A filter applies at once, and keeps the keyboard's focus and the place on the page.
 let latestFilter;
 async function applyFilter(form) {
@@ -63,13 +77,14 @@ async function applyFilter(form) {
   if (latestFilter !== address) return;
   if (!answer?.response.ok || answer.response.redirected) return location.assign(address);
   const focused = document.activeElement.id;
+  carryTyping(answer.page);
   main().replaceWith(answer.page.querySelector("main"));
   history.replaceState(null, "", address);
   document.getElementById(focused)?.focus({ preventScroll: true });
   enhance();
 }
 
-// The page stays, as it alone holds the chosen files.
+// The page stays, as it alone holds the chosen files and the other forms' typing.
 function askToLogIn(form) {
   form.ariaBusy = null;
   const link = document.createElement("a");
@@ -78,8 +93,8 @@ function askToLogIn(form) {
   link.focus();
 }
 
-// A browser forgets chosen files when it leaves a page, so these forms are sent from within it.
-async function sendKeepingFiles(form, button, isRepeat) {
+// A browser forgets chosen files and typing when it leaves a page, so this sends from within it.
+async function sendInPlace(form, button, isRepeat) {
   const inputs = [...form.querySelectorAll("[type=file]")];
   const body = new FormData(form, button);
   try {
@@ -88,12 +103,13 @@ async function sendKeepingFiles(form, button, isRepeat) {
     const unsaved = page.getElementById("unsaved");
     if (unsaved && form.elements.csrf_token.value !== unsaved.elements.csrf_token.value && !isRepeat) {
       form.elements.csrf_token.value = unsaved.elements.csrf_token.value; // of the new login
-      return sendKeepingFiles(form, button, true);
+      return sendInPlace(form, button, true);
     }
     for (const input of inputs) {
       const twin = page.querySelector(`[type=file][name="${CSS.escape(input.name)}"]`);
       if (twin) twin.files = input.files;
     }
+    carryTyping(page);
     document.body.replaceWith(page.body);
     document.title = page.title;
     if (response.redirected) {
@@ -105,6 +121,7 @@ async function sendKeepingFiles(form, button, isRepeat) {
     enhance();
   } catch (error) {
     form.ariaBusy = null;
+    if (!inputs.length) return complain(form, `No answer came (${error.message}). The server may be out of reach.`);
     for (const input of inputs) input.value = "";
     complain(form, `The file was not sent (${error.message}). It may have changed since you chose it, or the server is out of reach. Choose it again.`);
   }
@@ -178,10 +195,14 @@ document.addEventListener("submit", async (event) => {
   }
   agreed = null;
   form.ariaBusy = "true";
-  if ("keepFiles" in form.dataset) {
+  if ("keepFiles" in form.dataset || (main().contains(form) && typedForms().length)) {
     event.preventDefault();
-    sendKeepingFiles(form, button);
+    sendInPlace(form, button);
   }
+});
+
+addEventListener("beforeunload", (event) => {
+  if (typedForms().length) event.preventDefault();
 });
 
 addEventListener("pageshow", () => {
@@ -200,6 +221,7 @@ function zoom(canvas, factor) {
   svg.style.width = factor ? `${svg.getBoundingClientRect().width * factor}px` : "";
   canvas.classList.add("fitted");
   canvas.classList.toggle("zoomed", Boolean(factor));
+  canvas.classList.toggle("cut", canvas.scrollWidth > canvas.clientWidth || canvas.scrollHeight > canvas.clientHeight);
   if (factor) canvas.scrollTo((left + width / 2) * factor - width / 2, (top + height / 2) * factor - height / 2);
 }
 
@@ -231,7 +253,7 @@ async function refresh() {
   if (answer?.response.ok && part.isConnected) {
     const fresh = answer.page.getElementById(part.id);
     if (fresh) part.replaceWith(fresh);
-    else if (document.querySelector("form.typed[method=post]")) return offerReload(part);
+    else if (typedForms().length) return offerReload(part);
     else return location.replace(part.dataset.refresh);
   }
   setTimeout(refresh, 1500);
