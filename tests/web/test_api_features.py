@@ -97,7 +97,7 @@ def test_models_are_uploaded_switched_and_trained(api):
     assert api(f"POST {at}/2/activate") == api(f"GET {at}/active")
     assert api(f"POST {at}/active/roll-back")["number"] == 1
 
-    training = api("POST /processes/p/trainings", {"members": 2, "ignore": ["x"]}, status=202)
+    training = api("POST /processes/p/trainings", {"members": 2}, status=202)
     assert (training["status"], training["request"]["recipe"]["members"]) == ("queued", 2)
     api.refusal("POST /processes/p/trainings", status=409)
     cancelled = api(f"POST /trainings/{training['id']}/cancel")

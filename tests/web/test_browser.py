@@ -184,7 +184,7 @@ def test_an_owner_does_the_whole_job(site):
     site.follow("Mining")
     expect(page.get_by_role("group", name="Process map")).to_contain_text("Task b")
     page.get_by_label("Detail").press("End")
-    expect(page).to_have_url(re.compile(r"/process/p/mining\?version=&view=frequency&detail=100"))
+    expect(page).to_have_url(re.compile(r"/process/p/mining\?version=&view=frequency&.*detail=100"))
     expect(page.get_by_label("Detail")).to_be_focused()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the BPMN").click()

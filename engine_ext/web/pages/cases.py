@@ -143,9 +143,11 @@ def report(case_id: int) -> str:
 @pages.change(f"{CASE}/alarm/<any(approve, decline):verb>", "owner", show)
 def answer(case_id: int, verb: str) -> str:
     alarm = getattr(engine.adaptations, verb)(case_id, by=user_name())
-    return (
-        f"The case is adapted: {alarm.actions}." if verb == "approve" else "The alarm is declined."
-    )
+    return {
+        "adapted": f"The case is adapted: {alarm.actions}.",
+        "too_late": "The case is past the point where this changes its path.",
+        "declined": "The alarm is declined.",
+    }[alarm.status]
 
 
 @pages.change(f"{CASE}/erase", "administrator", show)

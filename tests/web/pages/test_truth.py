@@ -1,11 +1,14 @@
 """What a page says is true, and what it holds can be found."""
 
+from datetime import timedelta
+
 import pytest
 
+from engine_ext.core.resources import data_folder
 from engine_ext.runtime.posting import PostedEvent
 from engine_ext.web.pages.comparison import compare
 from engine_ext.web.pages.wording import worded
-from tests.runtime.models import ENDS, chain, model, tasks
+from tests.runtime.models import ENDS, chain, flow, model, tasks
 from tests.web.clients import PREFIX, upload
 from tests.web.visitors import Visitor
 
@@ -148,6 +151,19 @@ def test_no_page_claims_to_place_move_or_stop_another_systems_case(kim, engine):
     case = kim.open("/cases/1")
     assert "is not told" in case.form("Cancel the case")[1].get("data-confirm")
     assert "priority" not in case.text
+
+
+def test_an_approval_that_comes_too_late_does_not_say_adapted(kim, engine):
+    which = '<exclusiveGateway id="or" default="or_slow"/>', flow("or", "end", "urgent")
+    engine.deploy(model(ENDS, tasks("a", "b", "slow"), *which, "start > a > b > or > slow > end"))
+    engine.models.add("p", data_folder("models") / "permit")
+    engine.adaptations.configure("p", variables={"urgent": True}, policy="always", untreated=0)
+    case = engine.start("p", {"urgent": False, "deadline": engine.clock.now() + timedelta(days=9)})
+    case = engine.complete(case.tasks[0].id)
+    page = kim.open(f"/cases/{case.id}")
+    engine.complete(case.tasks[0].id)
+    page = page.submit("Approve")
+    assert ("past the point" in page.text, "is adapted" in page.text) == (True, False)
 
 
 def test_a_search_finds_text_that_looks_like_another_value(kim, engine):
