@@ -157,7 +157,9 @@ def test_an_approval_that_comes_too_late_does_not_say_adapted(kim, engine):
     which = '<exclusiveGateway id="or" default="or_slow"/>', flow("or", "end", "urgent")
     engine.deploy(model(ENDS, tasks("a", "b", "slow"), *which, "start > a > b > or > slow > end"))
     engine.models.add("p", data_folder("models") / "permit")
-    engine.adaptations.configure("p", variables={"urgent": True}, policy="always", untreated=0)
+    engine.adaptations.configure(
+        "p", variables={"urgent": True}, policy="always", untreated=0, checkpoints=["a"]
+    )
     case = engine.start("p", {"urgent": False, "deadline": engine.clock.now() + timedelta(days=9)})
     case = engine.complete(case.tasks[0].id)
     page = kim.open(f"/cases/{case.id}")
