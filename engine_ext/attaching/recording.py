@@ -57,20 +57,24 @@ class Recorder:
     _attached: AttachedCases
     _followers: Followers
 
-    def record(self, case_id: int, progress: Progress, *, is_final: bool = False) -> AttachedRow:
-        """With `is_final`, a workflow that is merely behind its case takes the rest back too."""
-        with self._store.step(case_id) as step:
-            row = self._row(case_id)
+    def record(self, known: AttachedRow, progress: Progress, is_final: bool = False) -> AttachedRow:
+        """With `is_final`, a workflow that is merely behind its case takes the rest back too.
+
+        Raises NotFound if the case has been erased, or has become another workflow's.
+        """
+        with self._store.step(known.case_id) as step:
+            row = self._read_again(known)
             if step.row.ended_at is None and progress.steps.startswith(row.steps):
                 self._add(step, row, progress)
                 return row
-        with self._db.transaction(queue=case_id):
-            self._store.lock(case_id)
-            return self._mend(self._row(case_id), progress, is_final)
+        with self._db.transaction(queue=known.case_id):
+            self._store.lock(known.case_id)
+            return self._mend(self._read_again(known), progress, is_final)
 
-    def _row(self, case_id: int) -> AttachedRow:
-        if (row := self._attached.find(case_id)) is None:
-            raise no_such_case(case_id)
+    def _read_again(self, known: AttachedRow) -> AttachedRow:
+        row = self._attached.find(known.case_id)
+        if row is None or row.workflow != known.workflow:
+            raise no_such_case(known.case_id)
         return row
 
     def _mend(self, row: AttachedRow, progress: Progress, is_final: bool) -> AttachedRow:

@@ -23,9 +23,10 @@ from engine_ext.attaching.enrolling import (
 from engine_ext.attaching.recording import Recorder, shared_steps
 from engine_ext.core.clock import Clock, SystemClock, to_micros
 from engine_ext.core.errors import Conflict, NotFound, Unavailable
+from engine_ext.core.events import Status
 from engine_ext.core.model import Wait
 from engine_ext.core.text import check_name
-from engine_ext.runtime.attached_cases import AttachedCases, AttachedRow, KnownCase
+from engine_ext.runtime.attached_cases import AttachedCases, AttachedRow
 from engine_ext.runtime.records import Case
 from engine_ext.runtime.versions import Versions
 from engine_ext.spiff.stock import (
@@ -133,8 +134,8 @@ class Attachments:
             address, progress, introduction = entry
             try:
                 case = self._enrolment.case_of(address, progress, introduction)
-                if case and _adds_to(case, progress):
-                    self._recorder.record(case.id, progress)
+                if case and case.attached and _adds_to(case.attached, case.status, progress):
+                    self._recorder.record(case.attached, progress)
                 self._resting_until = float("-inf")
                 done += 1
             except Unavailable:
@@ -172,13 +173,9 @@ class Attachments:
                 self._backlog.keep(link.address, progress, partial(_beginning, logbook))
 
     def _tell(
-        self,
-        link: _Link,
-        logbook: Logbook,
-        progress: Progress,
-        is_loading: bool,
-        is_final: bool,
+        self, link: _Link, logbook: Logbook, progress: Progress, is_loading: bool, is_final: bool
     ) -> None:
+        """Brings the case up to date with the workflow, and then the workflow with the case."""
         row = link.row
         has_moved = link.told is None or link.told[:2] != (progress.steps, progress.ending)
         if row is None:
@@ -194,9 +191,12 @@ class Attachments:
         places = progress.places
         if has_moved or (link.has_ended and not is_loading):
             try:
-                row = self._recorder.record(row.case_id, progress, is_final=is_final)
+                row = self._recorder.record(row, progress, is_final)
             except NotFound:
-                link.is_erased = True
+                if link.row is None:
+                    raise
+                link.row = link.told = None  # to look for its case anew
+                self._tell(link, logbook, progress, is_loading, is_final)
                 return
         elif places != row.places and progress.steps == row.steps and not link.has_ended:
             self._attached.save_places(row.case_id, row.steps, places)
@@ -248,8 +248,7 @@ def _beginning(logbook: Logbook) -> Beginning:
     return Beginning(outline_of(logbook.workflow), logbook.first_variables(), logbook.began)
 
 
-def _adds_to(case: KnownCase, progress: Progress) -> bool:
+def _adds_to(row: AttachedRow, status: Status, progress: Progress) -> bool:
     """Otherwise the case has moved on since, and knows better."""
-    recorded = case.attached.steps if case.attached else ""
-    is_further = progress.steps != recorded and case.status == "running"
-    return progress.steps.startswith(recorded) and (is_further or progress.ending is not None)
+    is_further = progress.steps != row.steps and status == "running"
+    return progress.steps.startswith(row.steps) and (is_further or progress.ending is not None)

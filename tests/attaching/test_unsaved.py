@@ -125,6 +125,14 @@ def test_a_start_that_is_tried_again_is_one_case_and_a_reused_key_is_another(app
     ]
 
 
+def test_a_workflow_in_memory_takes_its_case_back_from_a_second_start_that_was_dropped(app):
+    kept = app.start(n=1)
+    app.attach(app.new(n=2)).do_engine_steps()
+    app.save(do(kept, "enter")), app.step("check", fast=True)
+    [case] = app.engine.cases.search()
+    assert (app.done(), case.variables) == (["enter", "check"], {"n": 1, "fast": True})
+
+
 def test_a_key_that_is_used_again_leaves_an_ended_case_alone(app, clock):
     app.start().cancel(), app.start()
     assert [case.status for case in app.engine.cases.search()] == ["running", "cancelled"]
@@ -147,6 +155,10 @@ def test_an_erased_case_does_not_come_back(app):
     app.engine.erasure.erase(app.case().id)
     app.load()
     assert (app.attachment.case_id, app.engine.cases.search()) == (None, [])
+    in_memory = app.start("L")
+    app.engine.erasure.erase(app.engine.cases.cancel(app.case("L").id).id)
+    do(do(in_memory, "enter"), "check", fast=True)
+    assert app.engine.cases.search() == []
 
 
 def test_an_idle_case_is_closed_and_reopened_by_its_next_step(app, clock):
