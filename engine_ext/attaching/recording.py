@@ -122,12 +122,12 @@ class Recorder:
         elif completions and is_watched_for_silence(step.settings):
             self._external.heard_of(case.process, [case.id])
         counts = ["0"] * (len(progress.steps) // TOKEN_LENGTH - recorded)
+        row.has_manual_steps |= any(done.is_manual for done in completions)
         if case.activity_count and not recorded:
-            completions = self._not_told_before(step, row, completions)
+            completions = self._not_told_before(step, completions)
         tasks = [done for done in completions if done.kind == "task"]
         steering: dict[str, Any] = {}
         for done in completions:
-            row.has_manual_steps |= done.is_manual
             events = self._write(step, row, done)
             if tasks and done is tasks[-1]:  # at the earlier ones, the case has moved on
                 if not done.is_present:  # so that an alarm can tell whether it comes too late
@@ -143,9 +143,7 @@ class Recorder:
         if progress.ending:
             step.close(progress.ending, from_micros(max(progress.ended, case.started_at)))
 
-    def _not_told_before(
-        self, step: Step, row: AttachedRow, completions: list[Completion]
-    ) -> list[Completion]:
+    def _not_told_before(self, step: Step, completions: list[Completion]) -> list[Completion]:
         """Without the tasks that were imported or posted before the workflow was attached."""
         history = self._log.events_of(step.row.id)
         told = Counter(event.activity for event in history if event.kind in ACTIVITY_KINDS)
@@ -154,7 +152,6 @@ class Recorder:
             names = [done.name, *(label for label, _ in done.rules or ())]
             if done.kind == "task" and (known := [name for name in names if told[name] > 0]):
                 told.subtract(known)
-                row.has_manual_steps |= done.is_manual
             else:
                 untold.append(done)
         return untold

@@ -62,10 +62,11 @@ class AttachedCases:
 
     def with_key(self, process: str, key: str) -> list[KnownCase]:
         """The cases of any origin that have it."""
-        return [
-            KnownCase(*row[:6], None if row[6] is None else AttachedRow(*row[6:]))  # type: ignore[call-arg]
-            for row in self._db.recent_rows(_BY_KEY, (key, process))
-        ]
+        cases = []
+        for row in self._db.recent_rows(_BY_KEY, (key, process)):
+            cases.append(case := KnownCase(*row[:6]))
+            case.attached = None if row[6] is None else AttachedRow(*row[6:])
+        return cases
 
     def find(self, case_id: int) -> AttachedRow | None:
         row = self._db.row(_BY_ID, (case_id,))
