@@ -236,4 +236,4 @@ def test_a_case_appears_on_its_diagram_whether_or_not_that_is_deployed(scratch):
         page = visitor.open(f"/cases/{app.case(name).id}")
         assert page.marked(BLUE) == here
         assert {"s", element} <= page.marked(GREEN)
-    assert "b, c" in visitor.open("/cases").text
+    assert "user task b, user task c" in visitor.open("/cases").text
