@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import inspect as kinds
 
 from engine_ext.core.durations import parse_moment
 from engine_ext.core.errors import InvalidInput
@@ -17,7 +18,16 @@ NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?")
 _NUMBER_WITH_COMMA = re.compile(r"-?[\d.]+,[\d.,]*\d")
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
-_Settings = TypeVar("_Settings")
+_KINDS = {
+    kinds.FloatType: "a number such as 0.5",
+    kinds.IntType: "a whole number",
+    kinds.BoolType: "true or false",
+    kinds.StrType: "text",
+    kinds.TimeDeltaType: "a duration such as P2D",
+    kinds.TupleType: "a pair of numbers",
+    kinds.DictType: "names with values",
+}
+_Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
 
 def check_name(what: str, text: object) -> None:
@@ -68,10 +78,25 @@ def filled_in(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_settings(what: str, given: Mapping[str, Any], kind: type[_Settings]) -> _Settings:
     """Takes values as they are, or as the text of a form or a diagram."""
+    for field in msgspec.structs.fields(kind):
+        try:
+            if field.name in given:
+                msgspec.convert(given[field.name], field.type, strict=False)
+        except msgspec.ValidationError:
+            wanted, value = _described(kinds.type_info(field.type)), given[field.name]
+            raise InvalidInput(f"`{field.name}` must be {wanted}, not {value!r:.60}.") from None
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"{what} is wrong: {error}.".replace("$.", "")) from None
+        raise InvalidInput(f"{what} is wrong: {error}.") from None
+
+
+def _described(kind: kinds.Type) -> str:
+    if isinstance(kind, kinds.UnionType):
+        return _described(kind.types[0])  # the other is None
+    if isinstance(kind, kinds.LiteralType):
+        return " or ".join(map(repr, kind.values))
+    return _KINDS.get(type(kind), "a list")
 
 
 def literal(typed: str) -> Any:
