@@ -137,7 +137,7 @@ def _router(setup: Setup, versions: tuple[str, ...]) -> AnyRouter:
 
 
 def _patience(given: str | timedelta) -> float:
-    with located("The patience"):
+    with located("`patience`"):
         return _positive("It", amount(given, is_time=True), most=math.inf)
 
 

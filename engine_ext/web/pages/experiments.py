@@ -92,10 +92,11 @@ def start(process: str) -> Response:
     ppi, router = request.form["ppi"], forms.text("router")
     mix = _weights("mix", (each.name for each in engine.ppis.list(process)))
     ends = [forms.text("low"), forms.text("high")]
+    guards.require_shown(engine.processes.get(process).active, "The active version")
     engine.experiments.start(
         process,
         versions,
-        {ppi: 1.0} | mix,
+        {ppi: 1.0} | {name: weight for name, weight in mix.items() if weight or name == ppi},
         router=router,
         goal=forms.text("goal"),
         context=forms.names("context"),
@@ -154,7 +155,7 @@ def _cap() -> float | None:
 
 def _weights(field: str, names: Iterable[str]) -> dict[str, float]:
     typed = {name: forms.number(f"{field}:{name}", f"The weight of {name}") for name in names}
-    return {name: weight for name, weight in typed.items() if weight}
+    return {name: weight for name, weight in typed.items() if weight is not None}
 
 
 def _scale(report: Report) -> tuple[float, float]:

@@ -124,12 +124,26 @@ def test_the_form_takes_what_is_typed_and_refuses_in_its_own_words(engine, kim):
         ({"alpha": "60"}, "from 0.01 to 50%, not 60%"),
         ({"cap": "0"}, "from 0.01 to 100%, not 0%"),
         ({"versions": ["B", "C"], "cap": "10"}, "so A must take part"),
+        ({"ppi": "cycle_time", "mix:cycle_time": "0", "mix:fee": "1"}, "weight of 'cycle_time'"),
+        ({"router": "split", "weight:C": "0"}, "weight of 'C'"),
+        ({"patience": "soon"}, "“A case counts as stuck after”: 'soon'"),
     ]:
         assert refusal in form.submit("Start the experiment", **typed).text
     weights = {"mix:cycle_time": "3", "mix:fee": "1"}
     form.submit("Start the experiment", ppi="cycle_time", unit="customer", **weights)
     report = engine.experiments.report("permit")
     assert (report.ppis, report.unit) == ({"cycle_time": 0.75, "fee": 0.25}, "customer")
+
+
+def test_the_active_version_is_left_out_only_knowingly_and_the_overview_says_so(engine, kim):
+    engine.deploy(diagram("Review C"), label="C")
+    form = kim.open("/process/permit/experiment/new")
+    engine.activate("permit", "B")
+    form = form.submit("Start the experiment")
+    assert "The active version has changed" in form.text
+    form.submit("Start the experiment")
+    overview = kim.open("/").text
+    assert ("New cases go to A or C" in overview, "is active" in overview) == (True, False)
 
 
 def test_a_program_reads_and_accepts_a_difference(scratch_engine):
