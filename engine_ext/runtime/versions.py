@@ -137,7 +137,13 @@ class Versions:
         process, they are refused with `OtherProcess`, where they would else make a new one.
         """
         check_name("A label", label)
-        draft = self._draft(read_sources(sources), process, base, expect, by)
+        files = read_sources(sources)
+        try:
+            draft = self._draft(files, process, base, expect, by)
+        except InvalidModel:
+            if not (earlier := self._made_by_earlier_release(files, process or expect, label, by)):
+                raise
+            label, draft = earlier
         definition, process = draft.definition, draft.definition.process
         digest = digest_of(definition.files)
         with self._db.transaction():
@@ -149,7 +155,7 @@ class Versions:
                     "SELECT label, digest FROM versions WHERE process = ? ORDER BY id", (process,)
                 )
             )
-            label = label or self._label_for(definition, digest, digests, before.active)
+            label = label or _label_for(digest, digests, before.active)
             compared = digest_of if draft.base else own_digest_of
             if label not in digests:
                 self._store(definition, label, digest, by)
@@ -291,6 +297,18 @@ class Versions:
         definition = dataclasses.replace(definition, notes=definition.notes + notes)
         return Draft(definition, base, [each.process for each in others])
 
+    def _made_by_earlier_release(
+        self, files: dict[str, bytes], process: str | None, label: str | None, by: str | None
+    ) -> tuple[str, Draft] | None:
+        """A program may deploy its files at each start, also those that would now be refused."""
+        sql = "SELECT label FROM versions WHERE process = ? AND edition < ? ORDER BY id DESC"
+        for name in [process] if process else sorted(process_ids(files)):
+            for known in self._db.column(sql, (name, EDITION)) if _may_know(by, name) else ():
+                is_same = own_digest_of(self._files(name, known)) == own_digest_of(files)
+                if is_same and label in (None, known):
+                    return known, Draft(self.definition(name, known), None, [])
+        return None
+
     def _routing(self, process: str) -> Routing:
         shared = [label for experiment in self._experiments for label in experiment(process)]
         return Routing(process, self._processes.settings(process).active, shared)
@@ -331,19 +349,6 @@ class Versions:
     def _forget(self, process: str) -> None:
         for key in [key for key in list(self._definitions) if key[0] == process]:
             self._definitions.pop(key, None)
-
-    def _label_for(
-        self, new: Definition, digest: str, digests: Mapping[str, str], active: str | None
-    ) -> str:
-        """That of the version that these files made, if they still mean the same."""
-        same = [label for label, known in digests.items() if known == digest]
-        earlier = {label: self.definition(new.process, label) for label in same}
-        if same := [label for label, old in earlier.items() if _by_same_rules(old, new)]:
-            return active if active in same else same[0]
-        number = len(digests) + 1
-        while f"v{number}" in digests:
-            number += 1
-        return f"v{number}"
 
     def _parse(
         self, files: Mapping[str, bytes], process: str | None, edition: int, by: str | None
@@ -444,8 +449,14 @@ class _Catalogue:
         return self._versions._files(process, label)
 
 
-def _by_same_rules(old: Definition, new: Definition) -> bool:
-    return old.edition == new.edition or not (old.outdated or new.outdated)
+def _label_for(digest: str, digests: Mapping[str, str], active: str | None) -> str:
+    """That of the version that these files made, or else a new one."""
+    if same := [label for label, known in digests.items() if known == digest]:
+        return active if active in same else same[0]
+    number = len(digests) + 1
+    while f"v{number}" in digests:
+        number += 1
+    return f"v{number}"
 
 
 def _may_know(by: str | None, process: str) -> bool:
