@@ -203,6 +203,7 @@ CLOCK_FUNCTIONS: dict[str, Function] = {
 }
 CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("UTC", "timezone.utc", "datetime.UTC", "datetime.timezone.utc"), UTC),
+    **dict.fromkeys(("pytz.utc", "pytz.UTC"), UTC),
     "math.pi": math.pi,
     "math.inf": math.inf,
     "true": True,

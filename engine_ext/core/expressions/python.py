@@ -141,6 +141,8 @@ class _Restrictor(ast.NodeTransformer):
             self._refuse(f"the attribute {node.attr!r} is not allowed")
         if (name := dotted_name(node)) in functions.CONSTANTS:
             return ast.Constant(functions.CONSTANTS[name])
+        if node.attr == "hex" and ast.unparse(node.value) == "uuid.uuid4()":
+            return Apply(lambda text: text.replace("-", ""), self.visit(node.value))
         if isinstance(node.ctx, ast.Load):
             return ast.Attribute(self.visit(node.value), node.attr, node.ctx)
         return ast.Subscript(self._place(node.value), ast.Constant(node.attr), node.ctx)
@@ -236,6 +238,9 @@ class _Restrictor(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = dotted_name(node.func)
+        if name == "time.strftime" and len(node.args) == 1:  # of the module, or of a variable
+            own = ast.IfExp(IsSet("time", ast.Load()), ast.Name("time", ast.Load()), Now())
+            return Apply(functions.method("strftime"), own, self.visit(node.args[0]))
         if name not in functions.FUNCTIONS and name not in functions.CLOCK_FUNCTIONS:
             name = re.sub(r"^(datetime|decimal|math|zoneinfo)\.", "", name)
         if name in functions.CLOCK_FUNCTIONS:
