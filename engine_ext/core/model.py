@@ -88,3 +88,4 @@ class Wait(Struct, frozen=True):
     name: str | None = None  # of a task whose name is an expression
     item: str | None = None  # of a multi-instance activity, such as "2 of 3: Fire brigade"
     paused: bool = False  # it has no `due` while the deadline that it follows is not running
+    listener: str | None = None  # its event, if this is a listener's work and not the element's

@@ -19,6 +19,7 @@ from engine_ext.work.incidents import Incidents
 
 KEEP_EXPIRED = timedelta(days=90)  # for an owner to look at, and perhaps release
 COPY = "The case has already received a message with this name and these variables."
+_MESSAGE = "message of the error"  # its key among the variables of one that is kept
 
 
 @dataclass
@@ -86,7 +87,12 @@ class Mailbox:
             self.store.delete(message)
 
     def keep_result(
-        self, step: Step, token: int, variables: dict[str, Any], error: str | None = None
+        self,
+        step: Step,
+        token: int,
+        variables: dict[str, Any],
+        error: str | None = None,
+        error_message: str | None = None,
     ) -> bool:
         """Keeps what a leased service task reports while its case is suspended, for the resume."""
         row, wait = step.row, step.stored_waits[token]
@@ -105,7 +111,9 @@ class Mailbox:
             sent_by=step.by,
             sent_at=now,
             expires_at=now,
-            variables=values.dumps(variables),
+            variables=values.dumps(
+                variables | {_MESSAGE: error_message} if error_message else variables
+            ),
         )
         self.store.add(result)
         step.add("note", "Result kept until resumed", participant=step.by, element=wait.element)
@@ -201,7 +209,9 @@ class Mailbox:
     ) -> None:
         if message.kind != "error":
             step.running().complete(token, variables)
-        elif not step.running().throw_error(token, message.name, variables):
+            return
+        error_message = variables.pop(_MESSAGE, None)
+        if not step.running().throw_error(token, message.name, variables, error_message):
             # Its lease runs out, so it is tried again, and then fails in the usual way.
             step.add("note", "Nothing catches the service's error", {"error": message.name})
 

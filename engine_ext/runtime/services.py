@@ -61,8 +61,9 @@ class Services:
 
     def __post_init__(self) -> None:
         self._topics: dict[str, _Registration] = {}
+        # A cancelled case may still have work for its listeners.
         self._running = f"""FROM waits JOIN cases ON id = case_id
-            WHERE kind = 'service' AND status = 'running' AND {self._versions.runnable}"""
+            WHERE kind = 'service' AND status <> 'suspended' AND {self._versions.runnable}"""
         by_key = "case_id = ? AND token = ?"
         self._leases = Leases(self._db, self._clock, "waits", by_key, self._give_up)
         self._watchdog.watch(self._overdue)
@@ -139,7 +140,9 @@ class Services:
                 result = error
             with suppress(Conflict, NotFound):  # the case has moved on
                 if isinstance(result, BusinessError):
-                    self._tasks.throw_error(task, result.code, result.variables)
+                    self._tasks.throw_error(
+                        task, result.code, result.variables, message=result.message
+                    )
                 else:
                     self._tasks.complete(task, result)
         except Unavailable:

@@ -102,7 +102,8 @@ class Step(StepHistory):
     def use(self, definition: Definition) -> None:
         """Comes before an execution on this definition is started, loaded or migrated."""
         self.definition = definition
-        self.clocks = clock_rules(definition, self.settings.get(OWNERS_CLOCKS))
+        if self.row.ended_at is None:
+            self.clocks = clock_rules(definition, self.settings.get(OWNERS_CLOCKS))
         if self.clocks:
             self.now = self.clocks.calendar.local(self.now)
 
@@ -133,10 +134,18 @@ class Step(StepHistory):
             raise Conflict(
                 f"Case {row.id} cannot be read, so it can only be cancelled. {self.damage}"
             )
-        if self.execution is None or (row.status == "suspended" and not or_suspended):
+        allowed = ("running", "suspended") if or_suspended else ("running",)
+        if self.execution is None or row.status not in allowed:
             raise Conflict(f"Case {row.id} is {row.status}.")
         require_runnable(self.execution.definition)
         return self.execution
+
+    def listening(self) -> Execution:
+        """Like `running`, but also of a cancelled case whose listeners have work left."""
+        if self.execution and self.row.status == "cancelled":
+            require_runnable(self.execution.definition)
+            return self.execution
+        return self.running()
 
     @property
     def can_move(self) -> bool:
@@ -160,6 +169,18 @@ class Step(StepHistory):
             raise Conflict(_UNTRUSTED)  # the change would pass its conditions by
         else:
             self.variables.update(variables)
+
+    def cancel(self) -> None:
+        """Ends the case at once. What its listeners leave for workers stays open."""
+        execution = self.execution
+        if execution and execution.definition.runs_here == "never":
+            if any(spec.is_listener for spec in execution.definition.specs.values()):
+                self.add("note", "Cancelled without its listeners", {"cause": _UNTRUSTED})
+            execution = None
+        if execution:
+            execution.cancel()
+        self.close("cancelled")
+        self.execution = execution
 
     def close(self, status: Literal["completed", "cancelled"], at: datetime | None = None) -> None:
         """Ends the case and runs the end hooks."""
@@ -187,7 +208,9 @@ class Step(StepHistory):
         """Stores the waits that `new_waits` has last seen."""
         row, db = self.row, self._context.db
         if self.execution and self.execution.ended:
-            self.close("completed")
+            self.execution = None
+            if row.ended_at is None:
+                self.close("completed")
         if self.damage and row.ended_at is not None:
             row.state = None
         elif not self.damage:

@@ -59,7 +59,7 @@ class Tasks:
             self.require_right_to_finish(step, token)
             variables = _to_write(step, token, variables)
             if not self._mailbox.keep_result(step, token, variables):
-                step.running().complete(token, variables, choice)
+                step.listening().complete(token, variables, choice)
         return step.case()
 
     def throw_error(
@@ -68,15 +68,21 @@ class Tasks:
         code: str,
         variables: Mapping[str, Any] | FormAnswers | None = None,
         *,
+        message: str | None = None,
         by: str | None = None,
     ) -> Case:
-        """Ends the task by the diagram's error path for this code."""
+        """Ends the task by the diagram's error path for this code.
+
+        The `message` goes to the variable that the catching event names for it, if any.
+        """
         check_name("An error's code", code or None)
+        if not isinstance(message, str | None):
+            raise InvalidInput("An error's message must be text.")
         with self.open(task, by) as (step, token):
             self.require_right_to_finish(step, token)
             variables = _to_write(step, token, variables)
-            kept = self._mailbox.keep_result(step, token, variables, error=code)
-            if not kept and not step.running().throw_error(token, code, variables):
+            kept = self._mailbox.keep_result(step, token, variables, code, message)
+            if not kept and not step.running().throw_error(token, code, variables, message):
                 raise InvalidInput(f"Nothing in the diagram catches the error {code!r} here.")
         return step.case()
 

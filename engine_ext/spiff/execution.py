@@ -21,6 +21,7 @@ from engine_ext.spiff.deadlines import DeadlineKeeper, release_unruled
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.events import BEGAN_CASE
+from engine_ext.spiff.specs.listeners import cancel_case
 from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Host, Workflow
 
@@ -112,6 +113,12 @@ class Execution:
         found.ended_wait = token
         self._workflow.do_engine_steps()
 
+    def cancel(self) -> None:
+        """Runs the listeners that tell of it. It has ended unless some of those still wait."""
+        self._workflow.renew_allowance()
+        with _as_invalid_input():
+            cancel_case(self._workflow.task_tree)
+
     def has_listeners(self, token: int) -> bool:
         found = self._workflow.tasks.get(token)
         return bool(found and found.task_spec.listeners)
@@ -123,11 +130,14 @@ class Execution:
         found.task_spec.reassign(found, assignee)
         self._workflow.do_engine_steps()
 
-    def throw_error(self, token: int, code: str, variables: Mapping[str, Any]) -> bool:
+    def throw_error(
+        self, token: int, code: str, variables: Mapping[str, Any], message: str | None = None
+    ) -> bool:
         """Fails a task with a business error. False, with nothing changed, if none catches it."""
         found = self._waiting(token)
         self._workflow.renew_allowance()
-        event = BpmnEvent(ErrorEventDefinition(code, code), dict(variables), target=found)
+        error = ErrorEventDefinition(code, code, description=message)
+        event = BpmnEvent(error, dict(variables), target=found)
         catcher = self._workflow.nearest_catcher(event)
         if catcher is None:
             return False

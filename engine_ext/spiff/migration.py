@@ -15,6 +15,7 @@ from engine_ext.spiff.specs.compensation import COMPLETED, PENDING, Completion, 
 from engine_ext.spiff.specs.conditions import HELD_TRUE, UNCHECKED
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
+from engine_ext.spiff.specs.moments import HEARD
 from engine_ext.spiff.specs.scopes import Scope
 from engine_ext.spiff.tokens import Failure, Token
 from engine_ext.spiff.workflow import Workflow
@@ -48,10 +49,15 @@ def migrate(
             _check_parallel_paths(token, old)
     deadlines = {*stored_accounts(old), *(new.host.clocks.deadlines if new.host.clocks else ())}
     for token in holders:
-        _await_anew(token, old.tasks[token.id].task_spec)
-        _correlate_anew(token, old.tasks[token.id].task_spec)
-        _time_anew(token, old.tasks[token.id].task_spec, deadlines)
-        _arm_new_events(token, old.tasks[token.id].task_spec, mapping)
+        was = old.tasks[token.id].task_spec
+        try:
+            _await_anew(token, was)
+            _correlate_anew(token, was)
+            _time_anew(token, was, deadlines)
+        except Failure as failure:
+            raise Conflict(f"At {token.task_spec.name!r}: {failure}") from None
+        _pass_over_listeners(token)
+        _arm_new_events(token, was, mapping)
     new.do_engine_steps()
     return new
 
@@ -172,7 +178,9 @@ def _on_same_branch(source: Node, join: Node) -> list[Flow]:
 
 def _check_parallel_paths(scope: Token, old: Workflow) -> None:
     """Refuses a move after which a join would wait for ever, or a path would run twice."""
-    tokens = [token for token in scope.held.values() if not token.listening]
+    tokens = [
+        token for token in scope.children if not (token.listening or token.task_spec.is_listener)
+    ]
     before: dict[tuple[str, ...], Node] = {}
     for token in tokens:
         was = old.tasks[token.id].task_spec
@@ -200,11 +208,8 @@ def _await_anew(token: Token, was: Node) -> None:
         token.workflow.watch(token)
     if repr(spec.naming) != repr(was.naming):
         memory.pop("name", None)
-        try:
-            if spec.naming:
-                memory["name"] = spec.work_out_name(token, spec.naming)
-        except Failure as failure:
-            raise Conflict(f"At {spec.name!r}: {failure}") from None
+        if spec.naming:
+            memory["name"] = spec.work_out_name(token, spec.naming)
 
 
 def _correlate_anew(token: Token, was: Node) -> None:
@@ -215,12 +220,7 @@ def _correlate_anew(token: Token, was: Node) -> None:
         and token.state == TaskState.WAITING
         and bool(spec.correlation) != bool(was.correlation)
     ):
-        try:
-            token.internal_data["correlation"] = spec.correlation and spec.correlation.of_wait(
-                token
-            )
-        except Failure as failure:
-            raise Conflict(f"At {spec.name!r}: {failure}") from None
+        token.internal_data["correlation"] = spec.correlation and spec.correlation.of_wait(token)
 
 
 def _time_anew(token: Token, was: Node, deadlines: set[str]) -> None:
@@ -229,10 +229,15 @@ def _time_anew(token: Token, was: Node, deadlines: set[str]) -> None:
     if spec.wait_kind == "timer" and token.state == TaskState.WAITING:
         old, new = was.event_definition, spec.event_definition
         if old.source != new.source and deadlines & (old.reads | new.reads):
-            try:
-                new.reset(token)
-            except Failure as failure:
-                raise Conflict(f"At {spec.name!r}: {failure}") from None
+            new.reset(token)
+
+
+def _pass_over_listeners(token: Token) -> None:
+    """An element that has begun does not run the start listeners that the target gives it."""
+    has_begun = token.incident.done if token.incident else token.state != TaskState.FUTURE
+    if token.task_spec.listeners and has_begun and not token.listening:
+        heard = token.internal_data.setdefault(HEARD, [])
+        heard += [moment for moment in ("process", "start") if moment not in heard]
 
 
 def _listeners(holder: Node) -> list[Node]:

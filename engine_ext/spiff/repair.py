@@ -6,7 +6,7 @@ from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.compensation import hand_back
 from engine_ext.spiff.specs.gateways import EventGateway, ParallelGateway, starved_join
-from engine_ext.spiff.specs.scopes import EventSubprocess, Scope
+from engine_ext.spiff.specs.scopes import ENDING, EventSubprocess, Scope
 from engine_ext.spiff.tokens import Token
 from engine_ext.spiff.workflow import Workflow
 
@@ -37,6 +37,7 @@ def send_to(workflow: Workflow, definition: Definition, element: str) -> None:
     if was_interrupted:  # which has disarmed the scope's events
         for handler in scope.task_spec.content.handlers:
             workflow.listen(handler, scope)
+    scope.internal_data.pop(ENDING, None)
     workflow.spawn(target, scope)
     if flow := _empty_path(scope, target):
         source = definition.specs[flow.source].element.name

@@ -87,6 +87,8 @@ class Token(Task):
         """Variables are looked up in the enclosing scopes, never copied from them."""
 
     def cancel(self) -> None:
+        if self.task_spec.is_listener and self.task_spec.survives(self):
+            return
         state = self._state
         self._set_state(TaskState.CANCELLED)
         self.workflow._remove_task(self.id)
@@ -147,6 +149,8 @@ class Token(Task):
             data = {**self.data, **variables}
             self.data_text = self.to_text(data)
             self.data = data
+            if self.workflow.conditions:
+                self.workflow.conditions.local_names.update(variables)
 
     def write(self, variables: Variables) -> None:
         """Sets each variable in the scope that it belongs to, and notes it for the event log."""

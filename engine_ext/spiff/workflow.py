@@ -125,6 +125,7 @@ class Workflow(BpmnWorkflow):
     steps = output = 0
     cpu_limit = 0.0
     runaway: str | None = None
+    remembered = 0  # at least what it keeps for compensation, once that has been counted
     suspended = False  # conditional events then wait, whatever is written
 
     def __init__(self, spec: Any, variables: Variables, host: Host) -> None:

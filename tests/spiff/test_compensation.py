@@ -10,6 +10,7 @@ from tests.spiff.support import (
     each,
     event,
     extended,
+    flow,
     node,
     paths,
     problems,
@@ -275,3 +276,20 @@ def test_what_cannot_be_compensated_as_drawn_is_refused():
     }
     assert found.keys() == expected.keys()
     assert all(words in found[element] for element, words in expected.items())
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_case_remembers_no_more_than_the_limit(monkeypatch, nested):
+    monkeypatch.setattr("engine_ext.spiff.specs.compensation.MAX_REMEMBERED", 4)
+    work = node("subProcess", "w", undoable("a")) if nested else undoable("w")
+    case = run(work, paths("s w w")).do("a a" if nested else "w w w w")
+    assert not case.incidents
+    assert "limit" in "".join(case.do("a" if nested else "w").incidents.values())
+
+
+def test_what_has_been_undone_makes_room(monkeypatch):
+    monkeypatch.setattr("engine_ext.spiff.specs.compensation.MAX_REMEMBERED", 2)
+    work = script("a", "n += 1"), undone_by("a", script("una", "m += 1")), undo()
+    again = node("exclusiveGateway", "g"), flow("g", "a", "n < 9")
+    case = run(*work, *again, paths("s a undo g e"), n=0, m=0)
+    assert (case.ended, case.variables) == (True, {"n": 9, "m": 9})

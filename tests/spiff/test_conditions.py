@@ -5,6 +5,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from engine_ext.core.errors import Conflict
+from engine_ext.spiff.specs.conditions import Watch
 from tests.spiff.support import (
     Case,
     boundary,
@@ -163,3 +164,18 @@ def test_an_event_with_only_a_label_waits_for_a_message_and_a_wrong_filter_is_re
     assert run(drawn, paths("s c")).wait("c").subject == "Stock is low"
     wrong = catch("c", when("x", camunda__variableEvents="change"))
     assert "'change'" in problems(wrong, paths("s c"))["c"]
+
+
+@pytest.mark.parametrize(
+    ("write", "condition", "waiting"),
+    [("n += 1", "n >= 200", 0), ("own = loopCounter", "own > 150", 150)],
+)
+def test_items_do_not_each_check_all_the_others(monkeypatch, write, condition, waiting):
+    looks, is_waiting = [], Watch._is_waiting
+    monkeypatch.setattr(Watch, "_is_waiting", lambda *args: looks.append(1) or is_waiting(*args))
+    inner = script("add", write), catch("c", when(condition)), paths("add c")
+    marker = node(
+        "multiInstanceLoopCharacteristics", "mi", "<loopCardinality>200</loopCardinality>"
+    )
+    case = run(node("subProcess", "sub", marker, *inner), paths("s sub e"), n=0)
+    assert (case.open, len(looks) < 5 * 200) == (["c"] * waiting, True)

@@ -265,7 +265,9 @@ def test_an_error_path_that_would_never_be_taken_is_refused():
 
 def test_settings_without_effect_are_noted():
     field = '<camunda:formField id="ok" type="colour"/>'
-    caught = '<errorEventDefinition camunda:errorMessageVariable="why"/>'
+    caught = '<errorEventDefinition flowable:errorVariableName="why" {}/>'.format(
+        'flowable:errorVariableTransient="true"'
+    )
     definition = define(
         node("userTask", "a", extended(f"<camunda:formData>{field}</camunda:formData>")),
         node("boundaryEvent", "b", caught, attachedToRef="a"),

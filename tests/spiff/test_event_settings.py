@@ -160,3 +160,24 @@ def test_each_event_of_an_instantiating_gateway_starts_a_case():
     body = gateway, catch("m", PAID), catch("x", ALARM), users("a b"), paths("g m a", "g x b")
     definition = parse({"p.bpmn": document(node("process", "p", *body))})
     assert [Case(definition, each.element).open for each in definition.triggers] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_kept_message_whose_name_is_worked_out_goes_with_its_process(engine, removed):
+    def deploy(process, name):
+        waits = node("receiveTask", "r", messageRef="m")
+        engine.deploy(
+            (process, document(node("message", "m", name=name), node("process", process, waits)))
+        )
+
+    deploy("p", "order-${id}")
+    deploy("q", "paid")
+    for name in ("order-7", "paid"):
+        engine.messages.submit(name, {"who": "Kim"}, key="K")
+    engine.clock.advance(timedelta(days=10))
+    engine.run_due()
+    if removed:
+        engine.erasure.remove_process("p")
+    else:
+        engine.erasure.erase_expired("p", "P7D")
+    assert [message.name for message in engine.messages.list()] == ["paid"]

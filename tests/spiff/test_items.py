@@ -136,3 +136,10 @@ def test_a_behavior_can_interrupt_the_other_items():
 def test_a_behavior_without_an_event_is_refused(attributes):
     task = node("userTask", "a", items(THREE, behavior="One", **attributes))
     assert "behavior" in problems(task, paths("s a e"))["a"]
+
+
+# BPMN 2.0, 10.4.1: a data object is seen by all that its parent contains.
+def test_items_share_a_data_object_that_was_not_set_before():
+    sub = node("subProcess", "sub", PLAIN, *ASKING, flow("g", "yes", "stop"))
+    case = run(node("dataObject", "d", name="stop"), sub, paths("s sub e"), xs=[1, 2])
+    assert case.do("ask", stop=False).do("ask", stop=True).do("wait").wait("yes").inputs["x"] == 1

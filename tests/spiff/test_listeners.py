@@ -189,8 +189,8 @@ def test_scripts_fields_and_built_in_names():
         (listener("timeout", "task", class_="x"), "non-interrupting timer"),
         (listener("create", "task", expression="${task.setPriority(5)}"), "setPriority"),
         (
-            listener("end", expression="${execution.setVariable('t', execution.tenantId)}"),
-            "tenantId",
+            listener("end", expression="${execution.setVariable('t', execution.parentId)}"),
+            "parentId",
         ),
         (
             node(

@@ -9,7 +9,10 @@ import pytest
 
 from engine_ext import Engine, ManualClock
 from engine_ext.core.errors import InvalidModel
+from engine_ext.spiff.parser.dialects import dialect_of
+from engine_ext.spiff.parser.xml import normalise, read_xml
 from tests.spiff.support import (
+    NAMESPACES,
     START,
     Case,
     define,
@@ -36,6 +39,8 @@ def one(tag, *settings, **attributes):
         (one("userTask", "<zeebe:ioMapping><zeebe:brandNew/></zeebe:ioMapping>"), "brandNew"),
         (one("userTask", spiffworkflow__brandNew="1"), "brandNew"),
         (one("serviceTask", flowable__triggerable="true"), "triggerable"),
+        (one("userTask", flowable__taskIdVariableName="id"), "taskIdVariableName"),
+        (one("userTask", "<flowable:variableAggregation/>"), "variableAggregation"),
         (one("serviceTask", "<flowable:mapException/>"), "BusinessError"),
         (one("callActivity", camunda__caseRef="claim"), "CMMN"),
         (one("callActivity", camunda__variableMappingClass="org.Map"), "in and out"),
@@ -171,7 +176,64 @@ def test_a_version_of_an_earlier_release_finishes_and_can_be_deployed_anew(engin
     assert "earlier release" in engine.deploy(file(), label="old").outlook
     form = "review.form", b'{"id": "review", "type": "default", "components": []}'
     assert result(engine.deploy(form, base="odd").label) == {"x": 1}
-    anew = engine.deploy(file())
+    assert engine.deploy(file()).label == "old"
+    for label in ("odd", None):
+        assert engine.deploy(*refused.items(), label=label).label == "odd"
+    anew = engine.deploy(file(), label="new")
     assert (result(anew.label), "changelog" in anew.outlook) == ({}, True)
     with pytest.raises(InvalidModel, match="brandNew"):
-        engine.deploy(*refused.items())
+        engine.deploy(*refused.items(), label="newer")
+
+
+@pytest.mark.parametrize(
+    ("task", "noted"),
+    [
+        (one("userTask", "<flowable:task-candidates-type>all</flowable:task-candidates-type>"), ""),
+        (one("userTask", "<flowable:buttons><flowable:button/></flowable:buttons>"), "buttons"),
+        (one("userTask", flowable__dataType="USERS"), "dataType"),
+        (one("serviceTask", "<zeebe:linkedResources/>"), "linkedResources"),
+    ],
+)
+def test_what_modelers_keep_for_themselves_does_not_refuse_a_file(task, noted):
+    assert [noted in note.message for note in define(*task).notes] == [True] * bool(noted)
+
+
+def test_flowable_names_an_error_by_its_code_alone():
+    def coded(code):
+        return node("errorEventDefinition", f"d{code}", flowable__errorCode=code)
+
+    catchers = [node("boundaryEvent", code, coded(code), attachedToRef="a") for code in "XY"]
+    sub = node("subProcess", "a", node("endEvent", "fail", coded("Y")))
+    assert run(sub, *catchers, paths("s a e")).done == ["fail", "Y"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "dialect"),
+    [
+        ({"camunda__async": "true"}, "spiff"),
+        ({"camunda__calledElementBinding": "latest"}, "camunda7"),
+        ({"flowable__async": "true"}, "flowable"),
+        ({"zeebe__modelerTemplate": "x", "camunda__async": "true"}, "camunda8"),
+    ],
+)
+def test_a_file_that_declares_every_namespace_goes_by_the_settings_that_it_uses(setting, dialect):
+    mention = f"<!-- {': '.join(NAMESPACES)}: -->"
+    normalise(root := read_xml(diagram(mention, node("userTask", "a", **setting))))
+    assert dialect_of(root) == dialect
+
+
+@pytest.mark.parametrize(
+    ("binding", "x"), [({}, 2), ({"camunda__calledElementBinding": "latest"}, 1)]
+)
+def test_python_without_a_format_means_spiffworkflow_unless_only_camunda_could_run_it(binding, x):
+    call = node("callActivity", "a", calledElement="q", camunda__async="true", **binding)
+    child = node("process", "q", script("b", "x = 2"))
+    assert run(call, paths("s a e"), beside=child, x=1).variables == {"x": x}
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_what_spiff_arenas_scripts_write_does_not_fail_after_it_has_deployed(trusted):
+    source = "y = time.strftime('%Y')\nn = len(uuid.uuid4().hex)\nh = datetime.now(pytz.utc).hour"
+    definition = define(script("a", source), paths("s a e"), trusted=trusted)
+    assert Case(definition).variables == {"y": "2030", "n": 32, "h": 0}
+    assert Case(definition, time=START.replace(year=2031)).variables["y"] == "2031"

@@ -3,7 +3,7 @@
 from engine_ext.core.text import listed
 from engine_ext.spiff.parser.activities import UserTaskParser
 from engine_ext.spiff.parser.bindings import call_binding, called_id, is_expression
-from engine_ext.spiff.parser.dialects import dialect_of
+from engine_ext.spiff.parser.dialects import CAMUNDA_7_FAMILY, dialect_of
 from engine_ext.spiff.parser.extensions import passed, read_data_handling
 from engine_ext.spiff.parser.xml import (
     BPMN,
@@ -133,7 +133,7 @@ class CallParser(UserTaskParser):
         node, callee = self.node, self.place.context.bundle.processes[name].node
         says_so = any(extension(node, CAMUNDA + each) is not None for each in ("in", "out"))
         says_so = says_so or node.get(CAMUNDA + "inheritVariables") is not None
-        by_file = dialect_of(node) == "camunda7" and not uses(callee, SPIFF)
+        by_file = dialect_of(node) in CAMUNDA_7_FAMILY and dialect_of(callee) != "spiff"
         is_zeebe = extension(node, ZEEBE + "calledElement") is not None
         return (says_so or by_file) and not is_zeebe and not self.place.keeps_first_edition()
 

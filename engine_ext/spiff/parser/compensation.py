@@ -5,17 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import (
-    BPMN,
-    CAMUNDA,
-    SPIFF,
-    ZEEBE,
-    Xml,
-    flag,
-    tag,
-    uses,
-    uses_camunda_7,
-)
+from engine_ext.spiff.parser.dialects import dialect_of
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, flag, tag
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.compensation import CancelEnd, Compensate, Undo
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
@@ -34,8 +25,7 @@ class Wiring:
     @cached_property
     def _is_vendors(self) -> bool:
         """Camunda and Flowable start all handlers at once. BPMN runs one after another."""
-        node = self._scope.node
-        return (uses_camunda_7(node) or uses(node, ZEEBE)) and not uses(node, SPIFF)
+        return dialect_of(self._scope.node) not in ("plain", "spiff")
 
     def connect(self) -> set[Node]:
         """Returns the elements that run by compensation, and not by a flow."""
@@ -119,7 +109,8 @@ class Wiring:
         return [self._specs[each] for each in found]
 
     def _give_handler(self, place: Place, spec: Node, boundary: Node, handler: Xml) -> None:
-        once = isinstance(spec, MultiInstance) and uses(handler, ZEEBE)  # else for each item
+        is_camunda_8 = dialect_of(handler) == "camunda8"
+        once = isinstance(spec, MultiInstance) and is_camunda_8  # else for each item
         undo = self._undo_of(spec if once else _activity_of(spec))
         if undo.handler:
             place.refuse("Its activity has another compensation handler already.")
@@ -127,7 +118,7 @@ class Wiring:
         undo.descends = self._is_vendors
         # A Java delegate returns before the next handler starts, though here it is a wait.
         is_delegate = isinstance(_activity_of(undo.handler), ServiceTask) and not (
-            uses(handler, ZEEBE) or handler.get(CAMUNDA + "topic")
+            is_camunda_8 or handler.get(CAMUNDA + "topic")
         )
         for each in (undo, self._undo_of(spec)):
             each.element = undo.handler.element

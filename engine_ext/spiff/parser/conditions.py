@@ -1,20 +1,8 @@
 """Reads a conditional event's condition, and the changes at which it is checked."""
 
-import re
-
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.xml import (
-    BPMN,
-    CAMUNDA,
-    SPIFF,
-    ZEEBE,
-    Xml,
-    flag,
-    setting,
-    uses,
-    uses_camunda_7,
-    uses_flowable,
-)
+from engine_ext.spiff.parser.dialects import dialect_of
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, ZEEBE, Xml, flag, setting
 from engine_ext.spiff.specs.conditions import Condition
 
 _FILTER = ZEEBE + "conditionalFilter"
@@ -27,13 +15,9 @@ def read_condition(place: Place, definition: Xml) -> Condition:
     condition = Condition(expression)
     names = _listed(definition.get(CAMUNDA + "variableName"))
     kinds = _listed(definition.get(CAMUNDA + "variableEvents"))
-    is_others = uses_flowable(definition) or uses(definition, SPIFF)
-    is_camunda_7 = bool(names or kinds) or (uses_camunda_7(definition) and not is_others)
-    if is_camunda_8 := uses(definition, ZEEBE):
-        read = expression.names
-        if "[" in expression.text:  # a filter hides which of its names are variables
-            read |= set(re.findall(r"\w+", expression.text))
-        names |= _listed(setting(definition, _FILTER, "variableNames")) or read
+    is_camunda_7 = bool(names or kinds) or dialect_of(definition) == "camunda7"
+    if is_camunda_8 := dialect_of(definition) == "camunda8":
+        names |= _listed(setting(definition, _FILTER, "variableNames")) or condition.reads
         kinds |= _listed(setting(definition, _FILTER, "variableEvents"))
     if unknown := kinds - {"create", "update", "delete"}:
         place.refuse(f"variableEvents takes create, update and delete, not {min(unknown)!r:.40}.")

@@ -25,9 +25,9 @@ _OTHER_LANGUAGES = ("groovy", "javascript", "ecmascript", "ruby", "java", "mvel"
 _BUILT_INS = {
     "execution": (
         *("businessKey", "processBusinessKey", "processInstanceId", "eventName"),
-        *("activityId", "currentActivityId", "currentActivityName"),
+        *("id", "activityId", "currentActivityId", "currentActivityName", "tenantId"),
     ),
-    "task": ("assignee", "eventName", "name", "taskDefinitionKey"),
+    "task": ("id", "assignee", "eventName", "name", "taskDefinitionKey"),
 }
 
 # Of the rules by which files are read. A stored version keeps the one that it was deployed under.

@@ -3,16 +3,41 @@
 from functools import lru_cache
 from typing import Literal
 
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, text, uses_camunda_7
+from engine_ext.spiff.parser.xml import (
+    BPMN,
+    CAMUNDA,
+    FLOWABLE,
+    OPERATON,
+    SPIFF,
+    ZEEBE,
+    Xml,
+    text,
+    uses,
+)
 
-Dialect = Literal["camunda7", "camunda8", "spiff", "plain"]
+Dialect = Literal["camunda7", "flowable", "camunda8", "spiff", "plain"]
+
+CAMUNDA_7_FAMILY: tuple[Dialect, ...] = ("camunda7", "flowable")
 
 _PLATFORM = "{http://camunda.org/schema/modeler/1.0}executionPlatform"
-_NAMESPACES: dict[Dialect, str] = {"spiff": SPIFF, "camunda8": ZEEBE, "camunda7": CAMUNDA}
+_NAMESPACES: dict[Dialect, tuple[str, ...]] = {
+    "spiff": (SPIFF,),
+    "camunda8": (ZEEBE,),
+    "flowable": FLOWABLE,
+    "camunda7": (CAMUNDA, OPERATON),
+}
+# SpiffWorkflow reads some of Camunda 7's settings, but none of these.
+_ONLY_CAMUNDA_7 = {
+    CAMUNDA + name
+    for name in (
+        *("in", "out", "calledElementBinding", "executionListener", "taskListener"),
+        *("variableName", "variableEvents"),
+    )
+}
 
 
 def dialect_of(node: Xml) -> Dialect:
-    """Flowable, Activiti and Operaton count as Camunda 7."""
+    """Activiti counts as Flowable, and Operaton as Camunda 7."""
     return _dialect(node.getroottree().getroot())
 
 
@@ -20,16 +45,26 @@ def dialect_of(node: Xml) -> Dialect:
 def _dialect(root: Xml) -> Dialect:
     """By the settings that the file holds; failing those, by the namespaces that it declares."""
     names = {str(name) for node in root.iter("{*}*") for name in (node.tag, *node.attrib)}
-    used = [key for key, url in _NAMESPACES.items() if any(n.startswith(url) for n in names)]
-    platform = root.get(_PLATFORM, "")
-    if "spiff" in used or (used in ([], ["camunda7"]) and _has_bare_python(root)):
-        return "spiff"  # many of its users draw in Camunda's modeler
+    names.discard(CAMUNDA + "diagramRelationId")  # the web modeler's, for any engine
+    used, platform = _among(names), root.get(_PLATFORM, "")
+    if used in ([], ["camunda7"]) and _is_drawn_for_spiff(root, names):
+        return "spiff"
     if used or platform:
         return used[0] if used else "camunda8" if "Cloud" in platform else "camunda7"
-    declared = [key for key, url in _NAMESPACES.items() if url[1:-1] in root.nsmap.values()]
-    if uses_camunda_7(root) and "camunda7" not in declared:
-        declared.append("camunda7")
+    declared = _among({f"{{{url}}}" for url in root.nsmap.values()})
     return declared[0] if len(declared) == 1 else "plain"
+
+
+def _among(names: set[str]) -> list[Dialect]:
+    return [key for key, urls in _NAMESPACES.items() if any(n.startswith(urls) for n in names)]
+
+
+def _is_drawn_for_spiff(root: Xml, names: set[str]) -> bool:
+    """Many of its users draw in Camunda's modeler."""
+    in_juel = any(text(each).startswith(("${", "#{")) for each in root.iter(BPMN + "condition"))
+    if in_juel or names & _ONLY_CAMUNDA_7:
+        return False
+    return uses(root, SPIFF) or _has_bare_python(root)
 
 
 def _has_bare_python(root: Xml) -> bool:

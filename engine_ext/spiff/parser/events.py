@@ -142,6 +142,7 @@ class EventParser(ElementParser):
         if (declared := self.declaration()) is not None:
             name = label(declared) or declared.get("id", "")
             code = declared.get(f"{self.kind}Code", "").strip()
+        code = self.vendor_setting(self.detail, "errorCode") or code
         if naming := self._expression_in(code):
             if issubclass(self.spec_class, Throw):
                 self.naming = naming
@@ -235,9 +236,7 @@ class CatchParser(EventParser):
             spec.code_variable = name
             if any(flag(self.detail, f"{CAMUNDA}errorVariable{n}") for n in _SHORT_LIVED):
                 self.place.note(f"{name} stays set, as any other variable does.")
-        if name := self.vendor_setting(self.detail, "errorMessageVariable"):
-            spec.message_variable = name
-            self.place.note(f"A handler or worker must pass {name} among its error's variables.")
+        spec.message_variable = self.vendor_setting(self.detail, "errorMessageVariable") or None
         name = self.spiff_setting("messageVariable", "variableName")
         spec.result_variable = name or self.detail.get(CAMUNDA + "resultVariable")
         self.read_addressing(spec)

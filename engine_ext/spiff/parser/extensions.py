@@ -34,8 +34,8 @@ from engine_ext.spiff.specs.tasks import ServiceTask
 Targets = tuple[tuple[tuple[str, ...], Value], ...]
 
 _SET_VARIABLE = re.compile(
-    r"""[$#]\{\s*(?:execution|task|task\.execution)\.setVariable"""
-    r"""\(\s*(["'])(\w+)\1\s*,(.+)\)\s*\}""",
+    r"""[$#]\{\s*(?:execution|task|task\.execution|task\.getExecution\(\))\.setVariable"""
+    r"""\(\s*(["'])([\w.-]+)\1\s*,(.+)\)\s*\}""",
     re.S,
 )
 _SKIPPING_IS_ON = " || ".join(

@@ -7,6 +7,7 @@ from typing import cast
 
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.spiff.parser.context import Place
+from engine_ext.spiff.parser.dialects import dialect_of
 from engine_ext.spiff.parser.extensions import computation, fields, topic_of
 from engine_ext.spiff.parser.retries import counted
 from engine_ext.spiff.parser.xml import (
@@ -17,7 +18,6 @@ from engine_ext.spiff.parser.xml import (
     extensions,
     tag,
     text,
-    uses_flowable,
 )
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.events import End
@@ -56,7 +56,8 @@ _MOMENTS: dict[str, dict[str, tuple[str, ...]]] = {
 # Camunda 8.7 and earlier spelt the events of its task listeners as Camunda 7 does.
 _RENAMED = {"create": "creating", "assignment": "assigning", "complete": "completing"}
 _SET_ASSIGNEE = re.compile(r"[$#]\{\s*task\.setAssignee\((.+)\)\s*\}", re.S)
-_ENGINE_CALL = re.compile(r"[$#]\{\s*(?:execution|task)\.(\w+)\(")
+_SET_LOCAL = re.compile(r"(?<=\.setVariable)Local(?=\()")
+_ENGINE_CALL = re.compile(r"[$#]\{\s*(?:execution|task)\.(?!setVariable\()(\w+)\(")
 
 
 def read_listeners(place: Place, spec: Node, loop: Node | None, marker: Xml | None) -> None:
@@ -89,7 +90,7 @@ def read_flow_listeners(place: Place, flow: str, source: Node) -> None:
 
 
 def read_process_listeners(place: Place, process: ProcessSpec) -> None:
-    """They run with its start event, and when its last token has ended."""
+    """They run with its start event, and when its last token has ended or it is cancelled."""
     node, starts = place.node, [*process.bpmn_start_events, *process.entries[:1]]
     ends = [each for each in process.task_specs.values() if isinstance(each, End)]
     if not starts:
@@ -98,11 +99,11 @@ def read_process_listeners(place: Place, process: ProcessSpec) -> None:
     if defaults := _data_values(place):
         for start in dict.fromkeys(starts):
             _add(place, start, "process", partial(_inline, partial(_preset, defaults), "start"))
-    for entry, event, _ in _declared(place, node):
-        holders = dict.fromkeys(starts) if event == "start" else [process.start] * (event == "end")
-        for holder in holders:
-            listener = _add(place, holder, "process", _listener(place, entry, event))
-            listener.writes_to = "element"
+    for entry, event, moments in _declared(place, node):
+        for moment in moments:
+            for holder in dict.fromkeys(starts) if moment == "start" else [process.start]:
+                when = moment if moment == "cancel" else "process"
+                _add(place, holder, when, _listener(place, entry, event)).writes_to = "element"
 
 
 def _data_values(place: Place) -> Variables:
@@ -142,7 +143,7 @@ def _declared(place: Place, node: Xml) -> Iterator[tuple[Xml, str, tuple[str, ..
         for entry in extensions(node, path):
             event = (entry.get("event") or entry.get("eventType") or "").strip()
             event = _RENAMED.get(event, event) if kind.startswith(ZEEBE) else event
-            is_flowable = uses_flowable(entry) and tag(entry) == "taskListener"
+            is_flowable = dialect_of(entry) == "flowable" and tag(entry) == "taskListener"
             for each in [e for e in events if e != "update"] if event == "all" else [event]:
                 if each not in events:
                     hint = " Draw a non-interrupting timer." * (each == "timeout")
@@ -235,9 +236,10 @@ def _step(place: Place, source: str, event: str) -> Action | None:
     if event == "create" and (setter := _SET_ASSIGNEE.fullmatch(source)):
         place.check_built_ins(name := place.expression(f"${{{setter[1]}}}"), in_listener=True)
         return partial(_appoint, name)
-    if found := computation(source, or_plain=True):
+    plain, is_local = _SET_LOCAL.subn("", source, count=1)
+    if found := computation(plain, or_plain=True):
         place.check_built_ins(found[0], in_listener=True)
-        return partial(_set, found[1], found[0])
+        return partial(_set_locally if is_local else _set, found[1], found[0])
     if call := _ENGINE_CALL.match(source):  # no worker could do it either
         place.refuse(f"A listener cannot call {call[1]}() like this.", "unsupported")
     return None
@@ -256,6 +258,18 @@ def _run(script: Script, token: Token) -> Variables:
 def _set(name: str, expression: Expression, token: Token) -> Variables:
     value = token.workflow.script_engine.evaluate(token, expression)
     return {name: value} if name else {}
+
+
+def _set_locally(name: str, expression: Expression, token: Token) -> Variables:
+    """It lasts as long as the element; for an event, a gateway or a flow, as its scope."""
+    holder, variables = token.parent, token.storable(_set(name, expression, token))
+    if (
+        token.task_spec.element.type.endswith(("Event", "Gateway"))
+        or token.task_spec.event == "take"
+    ):
+        return variables
+    (token if "detached" in token.internal_data else holder).keep(variables)
+    return {}
 
 
 def _appoint(expression: Expression, token: Token) -> Variables:

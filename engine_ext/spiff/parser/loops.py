@@ -12,7 +12,7 @@ from SpiffWorkflow.bpmn.specs.event_definitions.message import MessageEventDefin
 
 from engine_ext.spiff.parser.bindings import is_expression
 from engine_ext.spiff.parser.context import Place
-from engine_ext.spiff.parser.dialects import dialect_of
+from engine_ext.spiff.parser.dialects import CAMUNDA_7_FAMILY, dialect_of
 from engine_ext.spiff.parser.xml import (
     BPMN,
     CAMUNDA,
@@ -25,7 +25,6 @@ from engine_ext.spiff.parser.xml import (
     tag,
     text,
     uses,
-    uses_camunda_7,
 )
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.items import ItemRule
@@ -97,7 +96,8 @@ def _multi_instance(place: Place, marker: Xml, activity: Node) -> Loop:
     given = frozenset(filter(None, (COUNTER, loop.item_variable, loop.index_variable)))
     own = _own_variables(place, marker)
     collects = bool(loop.results_variable) and own != "none"
-    activity.item_rule = ItemRule(given, given | private, collects, own)
+    declared = _data_objects_around(marker) if own == "new" else frozenset()
+    activity.item_rule = ItemRule(given, given | private, collects, own, declared)
     return loop
 
 
@@ -108,7 +108,16 @@ def _own_variables(place: Place, marker: Xml) -> Literal["none", "new", "all"]:
     if extension(marker, ZEEBE + "loopCharacteristics") is not None:
         return "none"
     collects = text(marker.find(BPMN + "loopDataOutputRef"))
-    return "none" if dialect_of(marker) == "camunda7" and not collects else "new"
+    in_juel = "{" in marker.get(CAMUNDA + "collection", "")
+    return "none" if (in_juel or dialect_of(marker) in CAMUNDA_7_FAMILY) and not collects else "new"
+
+
+def _data_objects_around(marker: Xml) -> frozenset[str]:
+    """SpiffWorkflow's editor keeps a variable's name in the id."""
+    scopes = list(marker.iterancestors())[1:]
+    kinds = (BPMN + "dataObject", BPMN + "dataObjectReference")
+    found = [each for scope in scopes for each in scope.iterchildren(*kinds)]
+    return frozenset(name for each in found for name in (each.get("id", ""), label(each)))
 
 
 def _items_read_counts(activity: Xml, marker: Xml) -> bool:
@@ -181,8 +190,7 @@ def _read_standard_items(place: Place, marker: Xml, loop: MultiInstance) -> froz
         loop.collection = place.expression(source) if "{" in source else Variable(source)
     elif name := text(marker.find(BPMN + "loopDataInputRef")):
         loop.collection = Variable(name)
-    if uses_camunda_7(marker) and not uses(marker, SPIFF):
-        loop.first_count = int(not uses(marker, CAMUNDA) and place.keeps_first_edition())
+    loop.first_count = _first_count(place, marker)
     loop.index_variable = marker.get(CAMUNDA + "elementIndexVariable")
     loop.item_variable = marker.get(CAMUNDA + "elementVariable") or _item(marker, "inputDataItem")
     loop.results_variable = text(marker.find(BPMN + "loopDataOutputRef")) or None
@@ -190,6 +198,12 @@ def _read_standard_items(place: Place, marker: Xml, loop: MultiInstance) -> froz
         loop.result = Variable(result, required=False)
         return frozenset({result})
     return frozenset()
+
+
+def _first_count(place: Place, marker: Xml) -> int:
+    if uses(marker, CAMUNDA) and not uses(marker, SPIFF):
+        return 0  # also in a file that was drawn there for SpiffWorkflow
+    return int(dialect_of(marker) not in CAMUNDA_7_FAMILY or place.keeps_first_edition())
 
 
 def _item(marker: Xml, part: str) -> str | None:

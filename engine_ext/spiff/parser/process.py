@@ -325,4 +325,6 @@ def parse_processes(context: ParseContext, main: Process) -> scopes.ProcessSpec:
     spec = spec_of(main)
     for call in context.calls:  # which grows as the called processes are read
         call.content = spec_of(context.bundle.processes[call.spec])
+        if cancelling := call.content.start.listeners.get("cancel"):
+            call.listeners = {"cancel": cancelling}
     return spec

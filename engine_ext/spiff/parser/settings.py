@@ -1,4 +1,7 @@
-"""Every vendor setting that the engine knows, and what becomes of it. Any other is refused.
+"""Every vendor setting that the engine knows, and what becomes of it.
+
+Any other is refused, except in Flowable's files. That engine lets modelers and applications keep
+data of their own in its namespace, so its settings that would matter are all listed here.
 
 A name with `@` is an attribute of one of BPMN's own elements. A name without is an extension
 element, followed in brackets by its attributes, or by `*` if its own reader judges all that it
@@ -10,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from engine_ext.spiff.parser.context import Cause, Place
+from engine_ext.spiff.parser.dialects import dialect_of
 from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, SPIFF, ZEEBE, Xml, tag
 
 _HONOURED = {
@@ -21,7 +25,7 @@ _HONOURED = {
         @calledElementBinding @calledElementVersion @calledElementVersionTag @versionTag
         @inheritVariables @useLocalScopeForOutParameters @calledElementType
         @collection @elementVariable @elementIndexVariable
-        @errorCodeVariable @errorMessageVariable @errorMessage @escalationCodeVariable
+        @errorCode @errorCodeVariable @errorMessageVariable @errorMessage @escalationCodeVariable
         @errorVariableName @errorVariableLocalScope @errorVariableTransient
         @variableName @variableEvents @scope @terminateAll @terminateMultiInstance @endDate
         @messageExpression @signalExpression
@@ -64,9 +68,12 @@ _HARMLESS = {
         @modelerTemplate @modelerTemplateVersion @modelerTemplateIcon @extensionId
         @formRefBinding @formFieldValidation
         @autoStoreVariables @sameDeployment @fallbackToDefaultTenant
-        @inheritBusinessKey @processInstanceName @processCategory
-        historyLevel localization(*) documentation includeInHistory""",
-    ZEEBE: "@modelerTemplate @modelerTemplateVersion @modelerTemplateIcon jobPriorityDefinition(*)",
+        @inheritBusinessKey @processInstanceName @processCategory @parallelInSameTransaction
+        historyLevel localization(*) translation(*) documentation includeInHistory property(*)
+        task-candidates-type static-form-key static-process-key work-form-field-validation""",
+    ZEEBE: """
+        @modelerTemplate @modelerTemplateVersion @modelerTemplateIcon @retryCounter
+        jobPriorityDefinition(*)""",
     SPIFF: """
         @isOutputSynced @isMatchingCorrelation
         unitTests(*) signalButtonLabel guestConfirmation category""",
@@ -77,11 +84,21 @@ _WITHOUT_EFFECT = {
         @candidateStarterUsers @candidateStarterGroups @businessKey @formHandlerClass
         @calledElementTenantId @decisionRefTenantId @formRefVersion @storeResultVariableAsTransient
         potentialStarter(*) customResource(*)""",
+    ZEEBE: "linkedResources(*)",
     SPIFF: "allowGuest",
 }
 # They would change what a case does, so each is refused unless it is switched off.
-_UNLESS_FALSE = {
-    CAMUNDA: "@triggerable @useLocalScopeForResultVariable @doNotIncludeVariables @exclude"
+_REFUSED = {
+    CAMUNDA: """
+        @triggerable @useLocalScopeForResultVariable @doNotIncludeVariables @exclude @rules
+        @ruleVariablesInput @businessCalendarName @caseDefinitionKey @caseRef @collectionString
+        @idVariableName @taskIdVariableName @activeTaskIdVariableName @taskCompleterVariableName
+        @variableMappingClass @variableMappingDelegateExpression
+        mapException eventListener errorEventDefinition variableListenerEventDefinition
+        variableAggregation variableMapping collection httpRequestHandler httpResponseHandler
+        externalWorkerInParameter externalWorkerOutParameter eventInParameter eventOutParameter
+        eventType triggerEventType eventCorrelationParameter triggerEventCorrelationParameter
+        startEventCorrelationConfiguration"""
 }
 _ADVICE: dict[str, tuple[str, Cause]] = {
     "errorEventDefinition": ("Throw it in the handler.", "unsupported"),
@@ -110,9 +127,9 @@ class _Setting:
 
 _KNOWN = {
     (namespace + name, bool(at)): _Setting(table, frozenset(attributes.split()))
-    for table in (_HONOURED, _HARMLESS, _WITHOUT_EFFECT, _UNLESS_FALSE)
+    for table in (_HONOURED, _HARMLESS, _WITHOUT_EFFECT, _REFUSED)
     for namespace, names in table.items()
-    for at, name, attributes in re.findall(r"(@?)(\w+)(?:\(([^)]*)\))?", names)
+    for at, name, attributes in re.findall(r"(@?)([\w-]+)(?:\(([^)]*)\))?", names)
 }
 _VENDORS = (CAMUNDA, ZEEBE, SPIFF)
 _DECLARATIONS = ("message", "signal", "error", "escalation")
@@ -148,7 +165,9 @@ def _owner(place: Place, node: Xml) -> Place:
 
 def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
     name, setting = key.partition("}")[2], _KNOWN.get((key, True))
-    if setting is None or (setting.table is _UNLESS_FALSE and value.lower() != "false"):
+    if setting is None:
+        _judge_unknown(place, key)
+    elif setting.table is _REFUSED and value.lower() != "false":
         _refuse(place, name, name)
     elif name in _ONLY and not _ONLY[name](node, value):
         _refuse(place, name, f"{name}={value!r:.60}")
@@ -161,6 +180,9 @@ def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
 def _check_element(place: Place, node: Xml) -> None:
     name, setting = tag(node), _KNOWN.get((node.tag, False))
     if setting is None:
+        _judge_unknown(place, node.tag)
+        return
+    if setting.table is _REFUSED:
         _refuse(place, name, name)
         return
     if tag(place.node) == "dataObject" and name == "value" and not _is_in_process(place.node):
@@ -176,6 +198,14 @@ def _check_element(place: Place, node: Xml) -> None:
                 _refuse(place, attribute, f"{attribute} of {name}")
         for child in node.iterchildren(*(f"{each}*" for each in _VENDORS)):
             _check_element(place, child)
+
+
+def _judge_unknown(place: Place, key: str) -> None:
+    name = key.partition("}")[2]
+    if key.startswith(CAMUNDA) and dialect_of(place.node) == "flowable":
+        place.note(f"The setting {name} is unknown, and has no effect.")
+    else:
+        _refuse(place, name, name)
 
 
 def _is_in_process(node: Xml) -> bool:

@@ -7,8 +7,9 @@ from engine_ext.core.durations import UNTIL, parse_moment
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.terms import is_working_term
 from engine_ext.spiff.parser.context import Place
+from engine_ext.spiff.parser.dialects import dialect_of
 from engine_ext.spiff.parser.extensions import read_properties
-from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, ZEEBE, Xml, label, text, uses
+from engine_ext.spiff.parser.xml import BPMN, CAMUNDA, Xml, label, text
 from engine_ext.spiff.specs.timers import Timer
 
 _CYCLES = {"hourly": "R/PT1H", "daily": "R/P1D", "weekly": "R/P1W", "monthly": "R/P1M"}
@@ -17,7 +18,7 @@ _UNITS = {"second": "TS", "minute": "TM", "hour": "TH", "day": "D", "week": "W",
 
 def read_timer(place: Place, definition: Xml, key: str, starts_cases: bool) -> Timer:
     timer = _read_time(place, definition, key, starts_cases)
-    timer.reads_spring = uses(definition, ZEEBE)
+    timer.reads_spring = dialect_of(definition) == "camunda8"
     cycle = definition.find(BPMN + "timeCycle")
     end = "" if cycle is None else cycle.get(CAMUNDA + "endDate", "").strip()
     if not end or place.keeps_first_edition():
@@ -62,7 +63,7 @@ def _read_time(place: Place, definition: Xml, key: str, starts_cases: bool) -> T
 
 def _in_its_spelling(place: Place, cron: str) -> str:
     """Camunda 8 reads Spring's, in which the weekdays have other numbers than in Quartz's."""
-    if uses(place.node, ZEEBE):
+    if dialect_of(place.node) == "camunda8":
         return as_spring(cron)
     fields = cron.split()
     if len(fields) > 5 and re.search(r"(?<!#)\d", fields[5]):

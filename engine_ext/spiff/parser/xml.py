@@ -17,8 +17,9 @@ CAMUNDA = "{http://camunda.org/schema/1.0/bpmn}"
 ZEEBE = "{http://camunda.org/schema/zeebe/1.0}"
 SPIFF = "{http://spiffworkflow.org/bpmn/schema/1.0/core}"
 # Engines that share Camunda 7's ancestry, and its extension attributes.
-_FLOWABLE = ("{http://activiti.org/bpmn}", "{http://flowable.org/bpmn}")
-_CAMUNDA_KIN = (*_FLOWABLE, "{http://operaton.org/schema/1.0/bpmn}")
+FLOWABLE = ("{http://activiti.org/bpmn}", "{http://flowable.org/bpmn}")
+OPERATON = "{http://operaton.org/schema/1.0/bpmn}"
+_CAMUNDA_KIN = (*FLOWABLE, OPERATON)
 _IDS = frozenset({"id", "sourceRef", "targetRef", "default"})
 _QUALIFIED_IDS = frozenset(
     {"attachedToRef", "calledElement", "processRef", "operationRef"}
@@ -46,6 +47,7 @@ def read_xml(content: bytes) -> Xml:
 def normalise(root: Xml) -> None:
     for node in root.iter("{*}*"):
         if node.tag.startswith(_CAMUNDA_KIN):
+            node.set(node.tag, "")  # it stays known whose extension this was
             node.tag = CAMUNDA + tag(node)
         elif node.tag.startswith(BPMN):
             _normalise_attributes(node)
@@ -103,12 +105,3 @@ def setting(node: Xml, name: str, attribute: str) -> str:
 def uses(node: Xml, namespace: str) -> bool:
     """Whether the file declares a modeler's namespace."""
     return namespace[1:-1] in node.nsmap.values()
-
-
-def uses_flowable(node: Xml) -> bool:
-    """Or Activiti, from which it descends."""
-    return any(uses(node, namespace) for namespace in _FLOWABLE)
-
-
-def uses_camunda_7(node: Xml) -> bool:
-    return any(uses(node, namespace) for namespace in (CAMUNDA, *_CAMUNDA_KIN))

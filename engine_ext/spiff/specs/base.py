@@ -164,11 +164,14 @@ class Node(BpmnSpecMixin):
 
     def execution_of(self, token: Token) -> Variables:
         host, element = token.workflow.host, self.element
+        number = token.internal_data.get("of", token.id)  # a listener goes by its element's
         execution = dict.fromkeys(("businessKey", "processBusinessKey"), host.key)
         execution |= dict.fromkeys(("currentActivityId", "activityId"), element.id)
         return execution | {
             "currentActivityName": element.name,
             "processInstanceId": str(host.case_id),
+            "id": f"{host.case_id}-{number}",
+            "tenantId": None,
         }
 
     # Listeners.
@@ -176,6 +179,10 @@ class Node(BpmnSpecMixin):
     def assignee_of(self, token: Token) -> str | None:
         """Who holds the task, as its listeners are told."""
         return None
+
+    def survives(self, token: Token) -> bool:
+        """Asked of a listener's token before it is cancelled."""
+        return False
 
     def interrupted(self, token: Token, state: int) -> None:
         """The token was cancelled in this state."""

@@ -2,12 +2,13 @@
 
 from SpiffWorkflow.bpmn.specs import defaults as spiff
 from SpiffWorkflow.bpmn.util.event import BpmnEvent
+from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.events import Kind
 from engine_ext.core.text import listed
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Assignments, Constant, Value
-from engine_ext.spiff.specs.scopes import Scope
+from engine_ext.spiff.specs.scopes import ENDING, Scope
 from engine_ext.spiff.tokens import Failure, Token
 
 
@@ -28,6 +29,11 @@ class CallActivity(Scope, spiff.CallActivity):
         if self.takes_locals:
             token.keep(token.parent.data | token.data)
         return super().begin(token)
+
+    def interrupted(self, token: Token, state: int) -> None:
+        """Its listeners are those of the process that it runs."""
+        if state == TaskState.STARTED and ENDING not in token.internal_data:
+            self.listeners["cancel"].detach(token)
 
     def deliver_outputs(self, token: Token) -> None:
         if "returned" not in token.internal_data:

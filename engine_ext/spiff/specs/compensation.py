@@ -17,7 +17,9 @@ from engine_ext.spiff.specs.calls import CallActivity, CallFrame
 from engine_ext.spiff.specs.events import Throw, clear_scope
 from engine_ext.spiff.specs.loops import Loop, MultiInstance
 from engine_ext.spiff.specs.scopes import SNAPSHOT, EventSubprocess
-from engine_ext.spiff.tokens import Token, Variables
+from engine_ext.spiff.tokens import Failure, Token, Variables
+
+MAX_REMEMBERED = 50_000  # completions in a case; each 1,000 characters of variables count as one
 
 # In a token's memory, each as a list of completions with the earliest first.
 COMPLETED = "completed"  # what can be undone within it
@@ -60,6 +62,7 @@ class Undo(Node):
         inner = [] if is_call else token.internal_data.get(COMPLETED, [])
         if self.handler or inner:
             done = Completion(token.workflow.issue(), self.owner.name, _snapshot(token), inner)
+            _make_room(token.workflow, done)
             token.parent.internal_data.setdefault(COMPLETED, []).append(done)
 
     def start(self, parent: Token, pending: list[Completion]) -> Token:
@@ -117,6 +120,25 @@ class Undo(Node):
         """What the handler writes to the activity's own variables does not reach the case's."""
         token.keep({name: value for name, value in variables.items() if name in token.data})
         return {name: value for name, value in variables.items() if name not in token.data}
+
+
+def _make_room(workflow: Any, done: Completion) -> None:
+    """Counts all only once for each loaded case, and again before it refuses."""
+    if not workflow.remembered or workflow.remembered + _size(done) > MAX_REMEMBERED:
+        kept = [each for token in workflow.tasks.values() for each in completions(token)]
+        for each in kept:
+            kept += (Completion(*inner) for inner in each.inner)
+        workflow.remembered = sum(map(_size, kept))
+    if workflow.remembered + _size(done) > MAX_REMEMBERED:
+        raise Failure(
+            f"The case remembers {MAX_REMEMBERED:,} completions that it may have to undo, which is "
+            "the limit. Compensation forgets those within a call activity when that ends."
+        )
+    workflow.remembered += _size(done)
+
+
+def _size(done: Completion) -> int:
+    return 1 + len(done.variables) // 1000
 
 
 def _snapshot(token: Token) -> str:
@@ -213,12 +235,6 @@ class CancelEnd(Compensate):
         holder = self._transaction_of(token)
         if isinstance(holder.parent.task_spec, Loop):
             holder = holder.parent
-        scope = token
-        while scope is not holder:  # the listeners of what it has stopped outlast the transaction
-            scope = scope.parent
-            for each in scope.children:
-                if "detached" in each.internal_data:
-                    each.move_into(holder.parent)
         for listener in holder.children:
             if listener.task_spec.on_boundary and listener.task_spec.cancels_transaction:
                 listener.task_spec.receive(listener, {}, None)

@@ -1,6 +1,8 @@
 """Conditional events: which changes of variables concern them, and when they fire."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -38,8 +40,8 @@ class Write(NamedTuple):
         now = scope[self.name]
         if type(now) is not type(self.before) or now != self.before:
             return "update"
-        is_reached = now is self.value and (not self.writer or _is_within(self.writer, scope))
-        return "rewrite" if is_reached else None
+        is_reached = not self.writer or any(each.data is scope for each in _outward(self.writer))
+        return "rewrite" if is_reached and now is self.value else None
 
 
 class Condition(ConditionalEventDefinition):
@@ -52,6 +54,9 @@ class Condition(ConditionalEventDefinition):
 
     def __init__(self, expression: Expression) -> None:
         super().__init__(expression, name=expression.text)
+        self.reads = expression.names  # all that it may read
+        if "[" in expression.text:  # a FEEL filter hides which of its names are variables
+            self.reads |= set(re.findall(r"\w+", expression.text))
 
     def has_fired(self, token: Token) -> bool:
         return False
@@ -88,39 +93,68 @@ class Watch:
         self._waiting: dict[Node, dict[int, Token]] = {}  # a loop's items share one element
         self._unchecked: dict[int, Token] = {}
         self._writes: list[Write] = []
+        # Events that read only the case's own variables all give the same answer. So that many
+        # items do not each check all the others, one of them stands for its element at first.
+        self.local_names: set[str] = set()
+        self._shared_writes: list[Write] = []
+        self._held_true: set[Node] = set()
+        # Nor does a write concern the other items if each of them has that variable as its own.
+        self._always_own: dict[Node, Set[str]] = {}
+        self._by_item: dict[tuple[Node, int], dict[int, Token]] = {}
 
     def add(self, token: Token) -> None:
         self._waiting.setdefault(token.task_spec, {})[token.id] = token
+        self.local_names.update(_viewer(token).inputs)
+        item = next((each for each in _outward(token) if each.task_spec.item_rule), None)
+        own = set(item.data if item else ())
+        self._always_own[token.task_spec] = self._always_own.get(token.task_spec, own) & own
+        if item:
+            self._by_item.setdefault((token.task_spec, item.id), {})[token.id] = token
+        if HELD_TRUE in token.internal_data:
+            self._held_true.add(token.task_spec)
         if UNCHECKED in token.internal_data:
             self._unchecked[token.id] = token
 
     @property
     def has_news(self) -> bool:
-        return bool(self._writes or (self._unchecked and not self._workflow.suspended))
+        is_due = self._unchecked and not self._workflow.suspended
+        return bool(self._writes or self._shared_writes or is_due)
 
     def note(self, writer: Token | None, variables: Variables) -> None:
         """Comes before they are written."""
         for spec, events in self._waiting.items():
             names = list(filter(spec.event_definition.watches, variables))
-            for event in list(events.values()) if names else ():
-                if not self._is_waiting(event):
-                    del events[event.id]
-                    continue
-                seen = _viewer(event).variables
-                self._writes += [
-                    Write(event, writer, name, variables[name], seen.get(name, _UNSET))
-                    for name in names
-                ]
+            if not names:
+                continue
+            if len(events) > 1 and self.local_names.isdisjoint(names):
+                any_one, seen = next(reversed(events.values())), self._workflow.data
+                self._shared_writes += _writes(any_one, writer, names, variables, seen)
+            elif writer and self._always_own[spec] >= set(names):
+                for around in _outward(writer):
+                    self._note_for(
+                        self._by_item.get((spec, around.id), {}), writer, names, variables
+                    )
+            else:
+                self._note_for(events, writer, names, variables)
+
+    def _note_for(
+        self, events: dict[int, Token], writer: Token | None, names: list[str], new: Variables
+    ) -> None:
+        for event in list(events.values()):
+            if self._is_waiting(event):
+                self._writes += _writes(event, writer, names, new, _viewer(event).variables)
+            else:
+                del events[event.id]
 
     def check(self) -> None:
         """Fires those that hold, the outermost first, since it may interrupt the others."""
         workflow = self._workflow
         if not self.has_news:
             return
-        if workflow.queue and any(_is_completing(write.writer) for write in self._writes):
+        writers = (write.writer for write in self._writes + self._shared_writes)
+        if workflow.queue and any(map(_is_completing, writers)):
             return
-        if self._writes:
-            self._mark_concerned()
+        self._mark_concerned()
         if workflow.suspended:
             return
         unchecked, self._unchecked = self._unchecked, {}
@@ -132,12 +166,27 @@ class Watch:
                     workflow.fail(token, str(failure))
 
     def _mark_concerned(self) -> None:
-        writes, self._writes = self._writes, []
+        writes, shared = self._writes, self._shared_writes
+        self._writes, self._shared_writes = [], []
+        for write in shared:
+            if not self._is_false_for_all(spec := write.event.task_spec):
+                writes += (write._replace(event=each) for each in self._waiting[spec].values())
         for write in writes:
             event = write.event
             if self._is_waiting(event) and write.kind in event.task_spec.event_definition.kinds:
                 event.internal_data[UNCHECKED] = True
                 self._unchecked[event.id] = event
+
+    def _is_false_for_all(self, spec: Node) -> bool:
+        workflow, condition = self._workflow, spec.event_definition
+        reads = condition.reads
+        if spec in self._held_true or workflow.suspended or "execution" in reads:
+            return False
+        with suppress(ExpressionError):  # each event then reports it
+            return self.local_names.isdisjoint(reads) and not condition.holds(
+                workflow.data, workflow.host.now
+            )
+        return False
 
     def _is_waiting(self, token: Token) -> bool:
         """An activity that has completed is past interrupting."""
@@ -154,6 +203,12 @@ class Watch:
             token.task_spec.receive(token, {}, None)
 
 
+def _writes(
+    event: Token, writer: Token | None, names: list[str], new: Variables, old: Mapping[str, Any]
+) -> list[Write]:
+    return [Write(event, writer, name, new[name], old.get(name, _UNSET)) for name in names]
+
+
 def _viewer(token: Token) -> Token:
     """A boundary event reads its activity's own variables, but not those of a called process."""
     holder: Token = token.parent
@@ -168,14 +223,11 @@ def _is_completing(writer: Token | None) -> bool:
     return bool(writer._state == TaskState.COMPLETED and writer.id in writer.workflow.tasks)
 
 
-def _is_within(token: Token | None, scope: Variables) -> bool:
-    while token is not None and token.data is not scope:
+def _outward(token: Token | None) -> Iterator[Token]:
+    while token is not None:
+        yield token
         token = token.parent
-    return token is not None
 
 
 def _depth(token: Token) -> tuple[int, bool, int]:
-    depth, outer = 0, token.parent
-    while outer is not None:
-        depth, outer = depth + 1, outer.parent
-    return depth, not token.task_spec.on_boundary, token.id
+    return len(list(_outward(token))), not token.task_spec.on_boundary, token.id

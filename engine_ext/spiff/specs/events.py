@@ -137,8 +137,8 @@ class Catch(Event):
         self.receive(token, event.payload, None)
         if self.code_variable:
             token.write({self.code_variable: event.event_definition.code})
-        if self.message_variable and (message := event.event_definition.description):
-            token.write({self.message_variable: message})
+        if self.message_variable and self.message_variable not in event.payload:
+            token.write({self.message_variable: event.event_definition.description})
 
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
         token.workflow.event_manager.remove_task(token)

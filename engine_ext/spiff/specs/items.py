@@ -1,8 +1,7 @@
 """Where the writes of a multi-instance activity's item end up."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from engine_ext.spiff.tokens import Token, Variables
 
@@ -17,19 +16,20 @@ class ItemRule:
     # Of which an item reads its own value, whatever the others write. "new" are those that the
     # items brought in themselves, such as a reviewer's answer.
     own: Literal["none", "new", "all"]
+    declared: frozenset[str]  # the data objects around it, which are shared from the start
 
     def absorb(self, item: Token, variables: Variables) -> Variables:
         outer = item.parent.variables
+        new = {name for name in variables if name not in outer} - self.private - self.declared
         own = variables.keys() & (self.private | item.data.keys())
         if self.own != "none":
-            own |= variables.keys() if self.own == "all" else self._new(item, variables, outer)
+            own |= variables.keys() if self.own == "all" else self._brought_in(item, new)
         item.keep({name: value for name, value in variables.items() if name in own})
-        known = outer if self.collects else variables
-        return {k: v for k, v in variables.items() if k not in self.private and k in known}
+        staying = self.private | new if self.collects else self.private
+        return {name: value for name, value in variables.items() if name not in staying}
 
-    def _new(self, item: Token, variables: Variables, outer: Mapping[str, Any]) -> set[str]:
+    def _brought_in(self, item: Token, new: set[str]) -> set[str]:
         """The case remembers them, as they exist outside from their first write on."""
-        new = {name for name in variables if name not in outer and name not in self.private}
         memory, key = item.workflow.task_tree.internal_data, f"new in {item.parent.task_spec.name}"
         known = set(memory.get(key, ()))
         if not (self.collects or new <= known):

@@ -13,7 +13,7 @@ from SpiffWorkflow.util.task import TaskState
 from engine_ext.core.model import Wait
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.mappings import Assignments, Constant, Value
-from engine_ext.spiff.specs.scopes import Scope
+from engine_ext.spiff.specs.scopes import ENDING, Scope
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 
@@ -26,26 +26,34 @@ class Listener(Node):
 
     def attach(self, token: Token) -> None:
         spawned = token.workflow.spawn(self, token)
-        spawned.internal_data["assignee"] = token.task_spec.assignee_of(token)
+        spawned.internal_data.update(of=token.id, assignee=token.task_spec.assignee_of(token))
 
     def detach(self, token: Token) -> None:
-        """It takes along the local variables, since they may be gone before it runs."""
-        scope, local, confined = token.parent, dict(token.data), False
-        while scope.state == TaskState.CANCELLED or not isinstance(scope.task_spec, Scope):
-            local, confined = scope.data | local, confined or scope.task_spec.keeps_writes
-            scope = scope.parent
-        spawned = self.run_in(scope)
-        spawned.keep(local)
-        spawned.internal_data.update(assignee=token.task_spec.assignee_of(token), confined=confined)
+        spawned = self.run_in(token.parent)
+        spawned.keep(token.data)
+        spec = token.task_spec
+        spawned.internal_data.update(
+            of=token.id, assignee=spec.assignee_of(token), confined=spec.keeps_writes
+        )
+        _move_to_safety(spawned)
 
     def run_in(self, scope: Token) -> Token:
         spawned: Token = scope.workflow.spawn(self, scope)
         spawned.internal_data.update(detached=True, confined=False)
         return spawned
 
+    def survives(self, token: Token) -> bool:
+        """A detached listener tells of what has happened, so no interruption takes it back."""
+        is_over = token._state & (TaskState.COMPLETED | TaskState.ERROR)
+        if is_over or "detached" not in token.internal_data:
+            return False
+        _move_to_safety(token)
+        return True
+
     def with_built_ins(self, token: Token, scopes: list[Variables]) -> list[Variables]:
         execution = self.execution_of(token) | {"eventName": self.event}
         task = {
+            "id": execution["id"],
             "assignee": token.internal_data.get("assignee"),
             "eventName": self.event,
             "name": self.element.name,
@@ -68,10 +76,12 @@ class Listener(Node):
         return {}
 
     def _on_complete(self, token: Token) -> None:
-        self.record_writes(token)
+        if not token.internal_data.get("confined"):
+            self.record_writes(token)
         workflow, holder = token.workflow, token.parent
         if self.following:
             following = workflow.spawn(self.following, holder)
+            workflow.queue.rotate()  # it is next, before those of the elements around
             following.internal_data = token.internal_data
             following.keep(
                 {name: value for name, value in token.data.items() if name != "listener"}
@@ -82,6 +92,31 @@ class Listener(Node):
         else:
             workflow.queue.append(holder)
         token.cancel()
+
+
+def _move_to_safety(token: Token) -> None:
+    """Into the nearest scope that goes on, along with the local variables of those that do not."""
+    scope, memory = token.parent, token.internal_data
+    while scope.state == TaskState.CANCELLED or not isinstance(scope.task_spec, Scope):
+        token.keep(scope.data | token.data)
+        memory["confined"] |= scope.task_spec.keeps_writes
+        scope = scope.parent
+    token.move_into(scope)
+
+
+def cancel_case(root: Token) -> None:
+    """Withdraws every token. Listeners for workers remain, but can no longer change the case."""
+    workflow, process = root.workflow, root.task_spec
+    workflow.deadlines = workflow.conditions = None
+    for token in root.children:
+        token.cancel()
+    if "cancel" in process.listeners and ENDING not in root.internal_data:
+        process.listeners["cancel"].run_in(root)
+    root.internal_data = {ENDING: True}
+    workflow.do_engine_steps()
+    for token in root.children:
+        token.internal_data["confined"] = True
+    workflow.completed = not root.held
 
 
 class InlineListener(Listener):
@@ -118,7 +153,15 @@ class TopicListener(Listener):
     def wait(self, token: Token) -> Wait:
         element, topic = self.element, token.internal_data["topic"]
         name = f"{element.name} ({self.event} listener)"
-        return Wait(token.id, "service", element.id, topic, inputs=token.inputs, name=name)
+        return Wait(
+            token.id,
+            "service",
+            element.id,
+            topic,
+            inputs=token.inputs,
+            name=name,
+            listener=self.event,
+        )
 
     def receive(self, token: Token, variables: Variables, choice: str | None) -> None:
         """A handler may well hand back all that it was given."""

@@ -11,6 +11,7 @@ from engine_ext.spiff.tokens import Failure, Token, Variables
 
 MAX_DEPTH = 100  # of subprocesses, calls and loops inside each other, while running
 SNAPSHOT = "snapshot"  # a subprocess's own variables as it ended, for its compensation
+ENDING = "ending"  # in the memory of a process whose end listeners have begun
 
 
 class ProcessSpec(BpmnProcessSpec):
@@ -59,9 +60,10 @@ class Scope(Node):
         if not routes and all(token.listening for token in scope.held.values()):
             for listener in scope.children:
                 listener.cancel()
-            if (ending := self.content.start.listeners) and "ending" not in scope.internal_data:
-                scope.internal_data["ending"] = True
-                ending["process"].run_in(scope)
+            ending = self.content.start.listeners.get("process")
+            if ending and ENDING not in scope.internal_data:
+                scope.internal_data[ENDING] = True
+                ending.run_in(scope)
             else:
                 self.close(scope)
 
