@@ -74,7 +74,9 @@ class Dependencies:
         later = [(segments[-1].onward, contested), *exits]
         readers = [(self._reachable(flow, segments), names) for flow, names in later]
         at_any_time = self._editor.root.iterfind(".//{*}subProcess[@triggeredByEvent='true']")
-        for nodes, names in [*readers, (at_any_time, contested)]:
+        # These react to each write as it is made, so also to one that is overwritten later.
+        conditional = self._editor.root.iterfind(".//{*}conditionalEventDefinition/..")
+        for nodes, names in [*readers, (at_any_time, contested), (conditional, sorted(writers))]:
             for node in nodes:
                 use = self.use([node, *self._editor.outgoing(node)])
                 if name := next(filter(use.reads, names), None):

@@ -141,7 +141,27 @@ def _check_movable(editor: DiagramEditor, segments: list[Segment]) -> None:
             raise CannotEdit(
                 f"{label(node)} has a boundary event, whose path would need a new end."
             )
+        if node.find("{*}compensateEventDefinition") is not None:
+            raise CannotEdit(f"{label(node)} undoes the tasks before it, so their order matters.")
         is_timer = node.find("{*}timerEventDefinition") is not None
         waits = local_name(node) in ("receiveTask", "intermediateCatchEvent") and not is_timer
         if waits or node.get("id") in messaged:
             raise CannotEdit(f"{label(node)} waits for a message, which an earlier task may cause.")
+    for link in _links(editor, segments):
+        if link.find("{*}extensionElements//{*}executionListener") is not None:
+            raise CannotEdit(f"{label(link)} has a listener, which would run at another moment.")
+
+
+def _links(editor: DiagramEditor, segments: list[Segment]) -> set[Xml]:
+    """The flows and gateways between the steps and just after them, which an edit rewires."""
+    found = {
+        flow for segment in segments for node in segment.steps for flow in editor.outgoing(node)
+    }
+    pending = list(found)
+    while pending:
+        node = editor.onward(pending.pop())
+        is_merge = local_name(node) == "exclusiveGateway" and len(editor.outgoing(node)) == 1
+        if node not in found and (is_merge or any(node is each.gateway for each in segments)):
+            found |= {node, *editor.outgoing(node)}
+            pending += editor.outgoing(node)
+    return found

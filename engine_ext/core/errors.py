@@ -50,7 +50,10 @@ class InvalidModel(InvalidInput):
 class BusinessError(Exception):
     """Raised by a service handler to take the diagram's error path with this code."""
 
-    def __init__(self, code: str, variables: dict[str, object] | None = None) -> None:
+    def __init__(
+        self, code: str, variables: dict[str, object] | None = None, *, message: str | None = None
+    ) -> None:
         super().__init__(code)
         self.code = code
+        self.message = message  # for the catching event's errorMessageVariable
         self.variables = variables or {}

@@ -212,7 +212,7 @@ class Cases:
                 raise Conflict(f"Case {case_id} is {step.row.status} already.")
             step.give_reason("Reason for cancelling", reason)
             step.audit("cancelled")
-            step.close("cancelled")
+            step.cancel()
         return step.case()
 
     def set_variables(
@@ -268,7 +268,7 @@ class Cases:
     def _retry(self, incident: Incident, variables: Mapping[str, Any], by: str | None) -> None:
         case_id, token, _ = split_task_id(incident.subject)
         with self._store.step(case_id, by) as step:
-            execution, wait = step.running(), step.stored_waits.get(token)
+            execution, wait = step.listening(), step.stored_waits.get(token)
             if wait is None or wait.kind != "incident":
                 raise Conflict(f"Incident {incident.id} is resolved already.")
             step.add("note", "Retried", participant=by, element=wait.element)

@@ -18,6 +18,9 @@ from engine_ext.runtime.versions import Versions
 _UNADDRESSED = "case_id IS NULL AND COALESCE(process, ?) = ?"  # takes the process twice
 _RECEIVERS = """(SELECT name, process FROM message_catchers
                  UNION SELECT name, process FROM triggers WHERE kind = 'message') AS receivers"""
+# The processes that a message may be for. A name that none knows may be one that a case works out.
+_TAKERS = f"""SELECT receivers.process FROM {_RECEIVERS} WHERE (receivers.name = messages.name
+              OR (receivers.name = '' AND messages.name NOT IN (SELECT name FROM {_RECEIVERS})))"""
 
 
 @dataclass
@@ -59,16 +62,15 @@ class MessageErasure:
     def forget_undelivered(self, process: str, before: datetime) -> int:
         """For retention: drops the messages that no case took and that are past the period."""
         sql = f"""case_id IS NULL AND status IN ('expired', 'discarded') AND due IS NOT NULL
-                  AND COALESCE(sent_at, expires_at) < ? AND (process = ? OR (process IS NULL
-                      AND name IN (SELECT name FROM {_RECEIVERS} WHERE process = ?)))"""
+                  AND COALESCE(sent_at, expires_at) < ?
+                  AND (process = ? OR (process IS NULL AND ? IN ({_TAKERS})))"""
         old = self._store.select(sql, (to_micros(before), process, process))
         return sum(map(self._drop, old))
 
     def forget_process(self, process: str) -> None:
         """Also those that name no process, if no other could take them."""
-        sql = f"""process = ? OR ({_UNADDRESSED} AND kind = 'message'
-                      AND name IN (SELECT name FROM {_RECEIVERS} WHERE process = ?)
-                      AND name NOT IN (SELECT name FROM {_RECEIVERS} WHERE process <> ?))"""
+        sql = f"""process = ? OR ({_UNADDRESSED} AND kind = 'message' AND ? IN ({_TAKERS})
+                      AND NOT EXISTS ({_TAKERS} AND receivers.process <> ?))"""
         for message in self._store.select(sql, [process] * 5):
             self._drop(message)
 

@@ -121,6 +121,8 @@ class Play:
         self.simulator.follow(case, partial(self._respond, number, Counter()))
 
     def _respond(self, number: int, visits: Counter[str], case: Case, wait: Wait) -> Answer | None:
+        if wait.listener:  # what the scenario says of its element is not meant for it
+            return Answer()
         behaviour = self._behaviour(case.version, wait.element)
         if behaviour is None and wait.kind not in TASK_KINDS:
             return None

@@ -197,3 +197,23 @@ def test_a_rejection_is_not_taken_for_an_error_of_the_owners():
     bpmn = loan().to_xml().replace(b"<bpmn:process ", own)
     root = etree.fromstring(Challenger(bpmn, CHECKS, LoggedData([])).in_parallel())
     assert len({error.get("errorCode") for error in root.iter("{*}error")}) == 2
+
+
+LISTENER = """<extensionElements xmlns="http://www.omg.org/spec/BPMN/20100524/MODEL">
+<executionListener xmlns="http://camunda.org/schema/1.0/bpmn" class="Mail"/></extensionElements>"""
+
+
+@pytest.mark.parametrize("holder", ["*[@sourceRef='income']", "*[@id='after_debts']"])
+def test_a_listener_between_the_tasks_is_left_to_the_owner(holder):
+    root = etree.fromstring(loan().to_xml())
+    root.find(f".//{holder}").insert(0, etree.fromstring(LISTENER))
+    with pytest.raises(CannotEdit, match="has a listener"):
+        Challenger(etree.tostring(root), CHECKS, LoggedData([]))
+
+
+def test_a_condition_that_waits_for_a_checks_result_fixes_the_order():
+    waits = b"""<bpmn:intermediateCatchEvent id="alert"><bpmn:conditionalEventDefinition>
+    <bpmn:condition>not debts_ok</bpmn:condition></bpmn:conditionalEventDefinition>
+    </bpmn:intermediateCatchEvent></bpmn:process>"""
+    with pytest.raises(PassesData, match="alert reads debts_ok"):
+        Challenger(loan().to_xml().replace(b"</bpmn:process>", waits), CHECKS, LoggedData([]))

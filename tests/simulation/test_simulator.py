@@ -9,6 +9,7 @@ from engine_ext.diagrams import Diagram
 from engine_ext.ppis.definition import final_variables
 from engine_ext.simulation import Play, Simulator, load_scenario, simulator
 from tests.simulation.helpers import HEAD, days, one_task, traces_of, write_scenario
+from tests.spiff import support
 
 
 def story(trace):
@@ -123,3 +124,11 @@ def test_a_database_in_real_use_is_refused(tmp_path):
         engine.deploy(("claim.bpmn", one_task().to_xml(layout=False)))
     with pytest.raises(Conflict, match="needs an empty database"):
         Simulator(str(tmp_path / "real.db"))
+
+
+def test_a_listener_does_not_take_the_time_of_its_task(tmp_path):
+    mails = support.extended('<camunda:taskListener event="create" delegateExpression="${mail}"/>')
+    write_scenario(tmp_path, HEAD + 'tasks.review.duration = "2 days"')
+    parts = support.node("userTask", "review", mails), support.paths("s review e")
+    (tmp_path / "a.bpmn").write_bytes(support.diagram(*parts))
+    assert [days(trace) for trace in traces_of(tmp_path, 1)] == [2]

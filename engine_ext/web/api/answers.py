@@ -57,13 +57,15 @@ def throw_error(
     task: str,
     code: str,
     variables: Mapping[str, Any] | None = None,
+    message: str | None = None,
     by: str | None = None,
 ) -> Case:
     """Ends the task by the diagram's error path for this code.
 
     The task's form holds as for completing it, except that no field is required.
     """
-    return engine.tasks.throw_error(task, code, _checked(variables, partial=True), by=by)
+    checked = _checked(variables, partial=True)
+    return engine.tasks.throw_error(task, code, checked, message=message, by=by)
 
 
 def _checked(sent: Mapping[str, Any] | None, partial: bool = False) -> FormAnswers:
@@ -85,6 +87,6 @@ COMPLETING = [
     Route("POST /tasks/<task>/complete", "worker", "complete_task", "Complete a task", complete,
           "variables choice"),
     Route("POST /tasks/<task>/error", "worker", "end_task_by_error_path",
-          "End a task by an error path", throw_error, "code variables"),
+          "End a task by an error path", throw_error, "code variables message"),
 ]
 # fmt: on
