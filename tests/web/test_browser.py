@@ -228,6 +228,17 @@ def test_a_chosen_file_outlives_the_login(site):
     site.see("Version spring is deployed")
 
 
+def test_a_long_text_outlives_the_login(site):
+    site.engine.deploy(chain("a"))
+    site.log_in()
+    site.page.goto(f"{site.url}/process/p/start")
+    site.fill("Variables", text := "grounds = " + "It fits. " * 8000)
+    site.engine.db.execute("DELETE FROM credentials")
+    site.press("Start the case")
+    site.see("Your login has ended")
+    assert site.page.get_by_label("Variables").input_value() == text
+
+
 def test_typing_outlives_another_form_of_its_page_and_is_not_left_unasked(site):
     site.engine.deploy(chain("a"))
     task, asked = site.engine.start("p").tasks[0].id, []

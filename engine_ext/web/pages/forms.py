@@ -163,10 +163,10 @@ def number(name: str, label: str, within: tuple[float, float] | None = None) -> 
     found = math.nan
     with suppress(ValueError):
         found = float(typed)
+    if within and not within[0] <= found <= within[1]:
+        raise InvalidInput(f"{label} must be from {within[0]:g} to {within[1]:g}, not {typed:.40}.")
     if not math.isfinite(found):
         raise InvalidInput(f"{label} must be a number such as 12.5, not {typed!r:.40}.")
-    if within and not within[0] <= found <= within[1]:
-        raise InvalidInput(f"{label} must be from {within[0]:g} to {within[1]:g}, not {typed}.")
     return found
 
 

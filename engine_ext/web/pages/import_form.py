@@ -37,11 +37,12 @@ LABELS = {
     "correct": "Correct stored events",
     "fresh": "Use none of the last import's settings",
 }
+DAY_FIRST = {"true": "3 April", "false": "March 4"}
+_SETTINGS = LABELS | {"end": LABELS["end_activities"]}
 # For the settings and flags that the engine's messages name.
-WORDS = LABELS | {
-    "end": LABELS["end_activities"],
-    "day_first": f"{LABELS['day_first']} 3 April",
-    "month_first": f"{LABELS['day_first']} March 4",
+WORDS = _SETTINGS | {
+    "day_first": f"{LABELS['day_first']} {DAY_FIRST['true']}",
+    "month_first": f"{LABELS['day_first']} {DAY_FIRST['false']}",
 }
 
 
@@ -74,11 +75,10 @@ def as_typed(asked: ImportRequest) -> dict[str, Any]:
 
 def described(settings: Mapping[str, Any]) -> str:
     """Such as those that an import inherits."""
-    labels = LABELS | {"end": LABELS["end_activities"]}
-    said = {labels.get(name, name): _text(given, ", ") for name, given in settings.items()}
-    if "day_first" in settings:
-        said[labels["day_first"]] = "3 April" if settings["day_first"] else "March 4"
-    return "; ".join(f"{label}: {text}" for label, text in said.items())
+    said = {name: _text(given, ", ") for name, given in settings.items()}
+    if "day_first" in said:
+        said["day_first"] = DAY_FIRST[said["day_first"]]
+    return "; ".join(f"{_SETTINGS.get(name, name)}: {text}" for name, text in said.items())
 
 
 def _text(given: object, between: str) -> str:

@@ -32,13 +32,7 @@ def show(process: str, job_id: int) -> str | Response:
     )
 
 
-@pages.change(f"{JOB}/confirm", "owner", show)
-def confirm(process: str, job_id: int) -> Response:
-    engine.bulk.confirm(process, job_id, by=user_name())
-    return redirect(url_for(".show", process=process, job_id=job_id))
-
-
-@pages.change(f"{JOB}/cancel", "owner", show)
-def cancel(process: str, job_id: int) -> Response:
-    engine.bulk.cancel(process, job_id, by=user_name())
+@pages.change(f"{JOB}/<any(confirm, cancel):verb>", "owner", show)
+def steer(process: str, job_id: int, verb: str) -> Response:
+    getattr(engine.bulk, verb)(process, job_id, by=user_name())
     return redirect(url_for(".show", process=process, job_id=job_id))

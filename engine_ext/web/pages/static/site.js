@@ -84,7 +84,7 @@ async function applyFilter(form) {
   enhance();
 }
 
-// The page stays, as it alone holds the chosen files and the other forms' typing.
+// The page stays, as it alone holds the chosen files and all that was typed.
 function askToLogIn(form) {
   form.ariaBusy = null;
   const link = document.createElement("a");
@@ -175,6 +175,12 @@ function confirmed(question, button) {
   });
 }
 
+const LONGEST_CARRIED = 20_000; // bytes; the server carries no large form through a login
+function mustKeepPage(form) {
+  const isLong = new URLSearchParams(new FormData(form)).toString().length > LONGEST_CARRIED;
+  return main().contains(form) && ("keepFiles" in form.dataset || typedForms().length || isLong);
+}
+
 let agreed;
 document.addEventListener("submit", async (event) => {
   const { target: form, submitter: button } = event;
@@ -195,7 +201,7 @@ document.addEventListener("submit", async (event) => {
   }
   agreed = null;
   form.ariaBusy = "true";
-  if ("keepFiles" in form.dataset || (main().contains(form) && typedForms().length)) {
+  if (mustKeepPage(form)) {
     event.preventDefault();
     sendInPlace(form, button);
   }
