@@ -1,6 +1,7 @@
 """Moves a case's tokens onto another version of its process."""
 
 from collections.abc import Mapping
+from copy import copy as shallow_copy
 from typing import Any
 
 from SpiffWorkflow.util.task import TaskState
@@ -11,6 +12,7 @@ from engine_ext.spiff import state
 from engine_ext.spiff.deadlines import stored_accounts
 from engine_ext.spiff.definition import Definition
 from engine_ext.spiff.specs.base import Node
+from engine_ext.spiff.specs.calls import CallActivity, CallFrame
 from engine_ext.spiff.specs.compensation import COMPLETED, PENDING, Completion, Undo, undo_of
 from engine_ext.spiff.specs.conditions import HELD_TRUE, UNCHECKED
 from engine_ext.spiff.specs.gateways import EventGateway, Join, starved_join
@@ -28,12 +30,15 @@ def migrate(
     for name in mapping.values():
         if name not in target.elements:
             raise Conflict(f"The mapping names {name!r}, which the target version does not have.")
+    old = _reframed(old, source, target, mapping)
     stored = state.read(state.dump(old))
     placed: dict[int, Node] = {0: target.spec.start}
     kept = []
     for row in stored.rows:
         token = old.tasks[row.number]
         if row.parent in placed and (spec := _place(token, placed[row.parent], target, mapping)):
+            if source.edition != target.edition:
+                _check_passing(token.task_spec, spec)
             placed[row.number], row.spec = spec, spec.name
             _translate_flows(row, token.task_spec, spec, mapping)
             kept.append(row)
@@ -60,6 +65,57 @@ def migrate(
         _arm_new_events(token, was, mapping)
     new.do_engine_steps()
     return new
+
+
+def _reframed(
+    old: Workflow, source: Definition, target: Definition, mapping: Mapping[str, str]
+) -> Workflow:
+    """A copy in which each running call has a frame if, and only if, the target gives it one."""
+    calls = [each for each in old.tasks.values() if isinstance(each.task_spec, CallActivity)]
+    if not calls:
+        return old
+    copy = Workflow(source.spec, old.data, old.host)
+    copy.suspended = old.suspended
+    state.restore(copy, state.read(state.dump(old)), source.specs)
+    for call in (copy.tasks[each.id] for each in calls if each.state == TaskState.STARTED):
+        is_framed = isinstance(call.parent.task_spec, CallFrame)
+        spec = target.specs.get(
+            _renamed((call.parent if is_framed else call).task_spec.name, mapping)
+        )
+        if is_framed and isinstance(spec, CallActivity):
+            _drop_frame(call)
+        elif not is_framed and isinstance(spec, CallFrame) and call.task_spec.spec in spec.calls:
+            _add_frame(call, spec)
+    return copy
+
+
+def _add_frame(call: Token, like: CallFrame) -> None:
+    """The token becomes the frame, and keeps its boundary events and its inputs."""
+    was = call.task_spec
+    frame, inner = shallow_copy(like), shallow_copy(was)
+    frame.name, frame.boundaries, frame.branch = was.name, was.boundaries, was.branch
+    inner.name, inner.boundaries = f"{was.element.id} [calls {was.spec}]", ()
+    inside = [each for each in call.children if not (each.listening and each.task_spec.on_boundary)]
+    token = Token(call.workflow, inner, call, TaskState.STARTED, call.workflow.issue())
+    for each in inside:
+        each.move_into(token)
+    token.keep(call.data)
+    token.internal_data = dict(call.internal_data)
+    own = {path[0] for path, _ in like.input_mappings.targets}
+    own |= like.item_rule.given if like.item_rule else set()
+    call.task_spec, call.data, call.data_text = frame, {}, ""
+    call.keep({name: value for name, value in token.data.items() if name in own})
+
+
+def _drop_frame(call: Token) -> None:
+    frame, spec = call.parent, shallow_copy(call.task_spec)
+    was = frame.task_spec
+    spec.name, spec.boundaries, spec.branch = was.name, was.boundaries, was.branch
+    for each in call.children:
+        each.move_into(frame)
+    frame.keep(call.data)
+    frame.task_spec, frame.internal_data = spec, call.internal_data | frame.internal_data
+    call.workflow._remove_task(call.id)
 
 
 def _place(
@@ -89,6 +145,17 @@ def _place(
     if not _alike(token, spec):
         raise Conflict(f"{where}, and {spec.element.id!r} is another kind of element.")
     return spec
+
+
+def _check_passing(was: Node, spec: Node) -> None:
+    """The same call in the same file may pass fewer variables by today's rules."""
+    if not (isinstance(was, CallActivity) and isinstance(spec, CallActivity)):
+        return
+    if spec.sealed > was.sealed or spec.returns_all < was.returns_all:
+        raise Conflict(
+            f"The case is inside the call {was.element.id!r}, which passes all variables in its "
+            "version, but not in the target. Map them there, or wait until the call has ended."
+        )
 
 
 def _renamed(name: str, mapping: Mapping[str, str]) -> str:

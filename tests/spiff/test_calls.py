@@ -3,7 +3,7 @@
 import pytest
 
 from engine_ext import Engine
-from engine_ext.core.errors import InvalidModel
+from engine_ext.core.errors import Conflict, InvalidModel
 from tests.spiff.support import (
     Case,
     boundary,
@@ -16,6 +16,7 @@ from tests.spiff.support import (
     paths,
     problems,
     run,
+    timer,
     users,
 )
 
@@ -255,3 +256,40 @@ def test_called_processes_keep_their_own_tables_of_one_id():
     engine.deploy(caller(ALL_OUT, called="${office}"))
     fees = [engine.start("p", {"office": each}).variables["fee"] for each in ("north", "south")]
     assert fees == [1, 2]
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 0)])
+def test_a_case_inside_a_call_moves_to_a_version_with_other_listeners(before, after, repeated):
+    def version(listeners):
+        maps = '<camunda:in source="x" target="y"/><camunda:out source="y" target="z"/>'
+        ends = '<camunda:executionListener event="end" delegateExpression="${audit}"/>' * listeners
+        once = "<multiInstanceLoopCharacteristics><loopCardinality>1</loopCardinality>"
+        once = f"{once}</multiInstanceLoopCharacteristics>" * repeated
+        call = node("callActivity", "call", extended(maps, ends), once, calledElement="q")
+        late = boundary("late", "call", timer("P1D"))
+        return define(call, late, paths("s call e"), beside=node("process", "q", users("a")))
+
+    case = Case(version(before), x=1).migrate(version(after))
+    assert (case.open, case.wait("a").inputs["y"]) == (["a", "late"], 1)
+    assert case.do("a", y=2).do("call" * after).variables == {"x": 1, "z": 2}
+    assert case.ended
+
+
+def test_a_case_of_the_first_edition_moves_on_from_inside_a_call_with_parameters():
+    given = '<camunda:inputParameter name="kind">big</camunda:inputParameter>'
+    given += '<camunda:outputParameter name="was">${kind}</camunda:outputParameter>'
+    maps = f'<camunda:inputOutput>{given}</camunda:inputOutput><camunda:out source="y" target="z"/>'
+    parts = node("callActivity", "call", extended(maps), calledElement="q"), paths("s call e")
+    old, new = (define(*parts, beside=node("process", "q", users("a")), edition=n) for n in (1, 2))
+    assert Case(old).migrate(new).do("a", y=2).variables == {"z": 2, "was": "big"}
+
+
+def test_a_case_of_the_first_edition_does_not_lose_its_calls_variables_by_a_move():
+    def version(edition, *settings):
+        parts = call(*settings, camunda__async="true"), paths("s call e")
+        return define(*parts, beside=CHILD, edition=edition)
+
+    with pytest.raises(Conflict, match="passes all variables"):
+        Case(version(1)).migrate(version(2))
+    assert Case(version(1)).migrate(version(2, ALL_IN, ALL_OUT)).do("a", y=2).variables == {"y": 2}
