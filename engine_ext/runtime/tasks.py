@@ -82,7 +82,7 @@ class Tasks:
             self.require_right_to_finish(step, token)
             variables = _to_write(step, token, variables)
             kept = self._mailbox.keep_result(step, token, variables, code, message)
-            if not kept and not step.running().throw_error(token, code, variables, message):
+            if not kept and not step.listening().throw_error(token, code, variables, message):
                 raise InvalidInput(f"Nothing in the diagram catches the error {code!r} here.")
         return step.case()
 

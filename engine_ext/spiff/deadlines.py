@@ -166,6 +166,7 @@ class DeadlineKeeper:
             token.parent is not None
             and token.task_spec.element.id in elements
             and not (token.listening and token.task_spec.on_boundary)
+            and not token.task_spec.is_listener
             and not token.has_state(TaskState.FINISHED_MASK | TaskState.FUTURE)
             for token in self._workflow.tasks.values()
         )

@@ -153,3 +153,18 @@ def test_a_workers_error_brings_its_message(message, suspended):
     engine.run_due()
     case = engine.cases.resume(case.id) if suspended else engine.cases.get(case.id)
     assert (case.status, case.variables) == ("completed", {"x": 1, "why": message})
+
+
+@pytest.mark.parametrize("moment", ["assignment", "complete"])
+def test_a_deadline_does_not_stand_still_for_a_listener(moment):
+    rules = {"deadline.due.length": "P9D", "deadline.due.paused_during": "ask"}
+    listed = "".join(f'<camunda:property name="{k}" value="{v}"/>' for k, v in rules.items())
+    mails = extended(listener(moment, "task", class_="mail"))
+    parts = node("userTask", "ask", mails, camunda__assignee="kim"), users("b"), paths("s ask b")
+    engine = Engine(":memory:", clock=(clock := ManualClock(START)))
+    started(engine, extended(f"<camunda:properties>{listed}</camunda:properties>"), *parts)
+    clock.advance(timedelta(days=1))
+    engine.complete(engine.tasks.list()[0].id)
+    clock.advance(timedelta(days=2))
+    [work] = engine.services.fetch(["mail"])
+    assert engine.complete(work.task.id).variables["due"].day == 1 + 9 + 1
