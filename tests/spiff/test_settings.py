@@ -90,6 +90,15 @@ def test_a_worker_gets_the_fields_that_are_expressions():
     assert case.wait("a").inputs == {"to": "Dear Kim", "via": None}
 
 
+# As in the BPMN MIWG's reference model C.1.0. Camunda evaluates a field only when its class asks.
+def test_a_field_that_needs_java_or_lacks_a_variable_stops_nothing():
+    fields = '<camunda:field name="title" expression="${genders.titleOf(gender)}"/>'
+    fields += '<camunda:field name="to" expression="Dear ${who}"/>'
+    definition = define(*one("serviceTask", fields, camunda__class="Mail"))
+    assert "titleOf" in definition.notes[0].message
+    assert Case(definition).wait("a").inputs == {"to": None}
+
+
 def test_a_send_task_that_only_sets_a_variable_waits_for_no_worker():
     sets = "${execution.setVariable('key', execution.businessKey)}"
     case = run(*one("sendTask", camunda__expression=sets))
@@ -103,6 +112,8 @@ def test_flowables_data_objects_give_first_values():
 
     parts = data("n", "int", 3), data("ok", "boolean", "false"), data("who", "string", "kim")
     assert run(*parts, paths("s e"), who="lee").variables == {"n": 3, "ok": False, "who": "lee"}
+    parts = data("at", "datetime", "2030-01-01T00:00:00"), data("xs", "json", "[1]")
+    assert run(*parts, paths("s e")).variables == {"at": START, "xs": [1]}
 
 
 @pytest.mark.parametrize(

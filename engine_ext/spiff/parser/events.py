@@ -18,7 +18,7 @@ from SpiffWorkflow.bpmn.specs.event_definitions.simple import (
 from engine_ext.core.errors import EngineError
 from engine_ext.spiff.parser.conditions import read_condition
 from engine_ext.spiff.parser.correlation import read_correlation
-from engine_ext.spiff.parser.extensions import topic
+from engine_ext.spiff.parser.extensions import remark, topic
 from engine_ext.spiff.parser.nodes import ElementParser
 from engine_ext.spiff.parser.timers import read_timer
 from engine_ext.spiff.parser.xml import (
@@ -257,7 +257,7 @@ class ThrowParser(EventParser):
         assert isinstance(spec, Throw)
         self.read_addressing(spec)
         if source := self.vendor_setting(self.declaration(), "errorMessage"):
-            spec.error_message = place.sparing_stored().template(source)
+            spec.error_message = remark(place, source)
         if self.vendor_setting(self.detail, "terminateAll").lower() == "true":
             spec.terminates = "case"
         elif self.vendor_setting(self.detail, "terminateMultiInstance").lower() == "true":

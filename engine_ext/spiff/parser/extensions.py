@@ -1,6 +1,7 @@
 """What Camunda 7, Camunda 8 and SpiffWorkflow's editor add to an element."""
 
 import re
+from dataclasses import replace
 
 from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, compile_expression
@@ -26,6 +27,7 @@ from engine_ext.spiff.specs.mappings import (
     Everything,
     ListOf,
     MapOf,
+    OrNull,
     Value,
     Variable,
 )
@@ -154,19 +156,24 @@ def _result_of_throw(place: Place, node: Xml) -> tuple[Expression, str] | None:
 
 
 def _computed_fields(place: Place) -> Targets:
-    """A worker gets these as variables. Fixed fields are among the element's properties."""
+    """A worker gets these as variables. All fields are also among the element's properties."""
     return tuple(
-        ((field.get("name", ""),), _field(place.sparing_stored(), source))
+        ((field.get("name", ""),), value)
         for field in extensions(place.node, CAMUNDA + "field")
         if (source := _expression_of(field)) and not place.keeps_first_edition()
+        if (value := remark(place, source))
     )
 
 
-def _field(place: Place, source: str) -> Value:
-    """A lone name may be a bean's, which is null here."""
-    value, lone = place.template(source), source[2:-1].strip()
-    is_lone = isinstance(value, Expression) and value.names == {lone}
-    return Variable(lone, required=False) if is_lone else value
+def remark(place: Place, source: str) -> Value | None:
+    """A field or an error's message. It steers nothing, so it never stops a file or a case."""
+    trial = replace(place, context=replace(place.context, problems=[], objections=[], notes=[]))
+    value, context = trial.template(source), trial.context
+    if problems := context.problems + context.objections + context.notes:
+        place.note(f"{problems[0].message} It is not worked out.")
+        return None
+    place.context.reads_built_ins |= context.reads_built_ins
+    return OrNull(value)
 
 
 def _expression_of(field: Xml) -> str:
@@ -246,7 +253,7 @@ def fields(place: Place, listener: Xml) -> Assignments:
     for field in listener.iterchildren(CAMUNDA + "field"):
         expression = _expression_of(field)
         fixed = field.get("stringValue") or text(field.find(CAMUNDA + "string"))
-        value = _field(place, expression) if expression else Constant(fixed)
+        value = (expression and remark(place, expression)) or Constant(expression or fixed)
         targets.append(((field.get("name", ""),), value))
     return Assignments(tuple(targets))
 

@@ -1,10 +1,13 @@
 """Reads execution and task listeners, and says at which moments of an element each one runs."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import cast
 
+from engine_ext.core.durations import parse_moment
+from engine_ext.core.errors import InvalidInput
 from engine_ext.core.expressions import Expression, Script
 from engine_ext.spiff.parser.context import Place
 from engine_ext.spiff.parser.dialects import dialect_of
@@ -76,12 +79,8 @@ def read_listeners(place: Place, spec: Node, loop: Node | None, marker: Xml | No
     if loop and marker is not None:
         for entry, event, moments in _declared(place, marker):
             for moment in moments:
-                _add(
-                    place,
-                    loop,
-                    moment.replace("before all", "start"),
-                    _listener(place, entry, event),
-                )
+                when = moment.replace("before all", "start")
+                _add(place, loop, when, _listener(place, entry, event))
 
 
 def read_flow_listeners(place: Place, flow: str, source: Node) -> None:
@@ -128,9 +127,10 @@ def _preset(defaults: Variables, token: Token) -> Variables:
 def _typed(place: Place, value: str, kind: str) -> object:
     readers: dict[str, Callable[[str], object]] = {"int": int, "long": int, "double": float}
     readers |= {"boolean": lambda value: value.lower() == "true", "string": str, "": str}
+    readers |= {"datetime": parse_moment, "json": json.loads}
     try:
         return readers[kind.rpartition(":")[2]](value) if value else None
-    except (KeyError, ValueError):
+    except (KeyError, ValueError, InvalidInput):
         place.refuse_unless_stored(f"A data object's value {value!r:.60} cannot be read as {kind}.")
         return None
 
@@ -182,13 +182,12 @@ def _listener(place: Place, entry: Xml, event: str) -> Builder:
         headers = entry.iterfind(f".//{ZEEBE}header")
         given = tuple(((each.get("key", ""),), Constant(each.get("value"))) for each in headers)
         return partial(_outside, place.feel_or_text(name), Assignments(given), event, True)
+    if entry.get("onTransaction") == "rolled-back":
+        place.refuse("A listener cannot wait for a step to be rolled back.", "unsupported")
     if action := _action(place, entry, event):
         return partial(_inline, action, event)
-    if not (
-        name := topic_of(
-            entry.get("class"), entry.get("delegateExpression"), entry.get("expression")
-        )
-    ):
+    name = topic_of(entry.get("class"), entry.get("delegateExpression"), entry.get("expression"))
+    if not name:
         place.refuse("A listener has no class, expression or script.")
     return partial(_outside, Constant(name), fields(place, entry), event, False)
 

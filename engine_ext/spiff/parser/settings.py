@@ -33,8 +33,8 @@ _HONOURED = {
         script(scriptFormat language resource) connector connectorId
         in(source sourceExpression target variables local businessKey)
         out(source sourceExpression target variables local)
-        executionListener(id event class expression delegateExpression type)
-        taskListener(id event class expression delegateExpression type)
+        executionListener(event class expression delegateExpression type onTransaction)
+        taskListener(event class expression delegateExpression type onTransaction)
         field(name stringValue expression) string expression failedJobRetryTimeCycle
         properties(*) formData(*) formProperty(*)""",
     ZEEBE: """

@@ -33,6 +33,19 @@ class Variable:
         return variables.get(self.name)
 
 
+@dataclass(frozen=True, slots=True)
+class OrNull:
+    """For what the other engine works out only if its Java code asks, and may read a bean in."""
+
+    value: Value
+
+    def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> Any:
+        try:
+            return self.value.evaluate(variables, now)
+        except ExpressionError:
+            return None
+
+
 class Everything:
     def evaluate(self, variables: Mapping[str, Any], now: datetime | None = None) -> dict[str, Any]:
         """All variables, without Camunda 7's built-in one."""
