@@ -25,7 +25,7 @@ from engine_ext.spiff.parser.xml import (
 from engine_ext.spiff.specs.base import Node
 from engine_ext.spiff.specs.events import End
 from engine_ext.spiff.specs.listeners import InlineListener, Listener, TopicListener
-from engine_ext.spiff.specs.mappings import Assignments, Constant, Value
+from engine_ext.spiff.specs.mappings import Assignments, Constant
 from engine_ext.spiff.specs.scopes import ProcessSpec
 from engine_ext.spiff.specs.tasks import UserTask
 from engine_ext.spiff.tokens import Failure, Token, Variables
@@ -97,12 +97,12 @@ def read_process_listeners(place: Place, process: ProcessSpec) -> None:
     process.start.element = (ends or starts)[-1].element  # where a case shows meanwhile
     if defaults := _data_values(place):
         for start in dict.fromkeys(starts):
-            _add(place, start, "process", partial(_inline, partial(_preset, defaults), "start"))
+            _add(place, start, "process", InlineListener("start", partial(_preset, defaults)))
     for entry, event, moments in _declared(place, node):
         for moment in moments:
             for holder in dict.fromkeys(starts) if moment == "start" else [process.start]:
                 when = moment if moment == "cancel" else "process"
-                _add(place, holder, when, _listener(place, entry, event)).writes_to = "element"
+                _add(place, holder, when, _listener(place, entry, event))
 
 
 def _data_values(place: Place) -> Variables:
@@ -158,52 +158,40 @@ def _declared(place: Place, node: Xml) -> Iterator[tuple[Xml, str, tuple[str, ..
         yield from sorted(found, key=lambda each: list(events).index(each[1]))
 
 
-Builder = Callable[[ProcessSpec, str], Listener]
-
-
-def _add(place: Place, spec: Node, moment: str, build: Builder) -> Listener:
+def _add(place: Place, spec: Node, moment: str, listener: Listener) -> None:
     earlier, count = cast(Listener | None, spec.listeners.get(moment)), 1
     while earlier and earlier.following:
         earlier, count = earlier.following, count + 1
-    name = f"{spec.name or spec._wf_spec.name} [{moment} listener {count + bool(earlier)}]"
-    listener = place.context.specs[name] = build(ProcessSpec(name=name), name)
-    listener.element = spec.element
+    listener.name = f"{spec.name or spec._wf_spec.name} [{moment} listener {count + bool(earlier)}]"
+    listener.element, place.context.specs[listener.name] = spec.element, listener
+    if moment == "process":  # a process has no local variables
+        listener.writes_to = "element"
     if earlier:
         earlier.following = listener
     else:
         spec.listeners = {**spec.listeners, moment: listener}
-    return listener
 
 
-def _listener(place: Place, entry: Xml, event: str) -> Builder:
+def _listener(place: Place, entry: Xml, event: str) -> Listener:
     if entry.tag.startswith(ZEEBE):
-        if not (name := entry.get("type", "").strip()):
-            place.refuse("A listener has no job type.")
-        headers = entry.iterfind(f".//{ZEEBE}header")
-        given = tuple(((each.get("key", ""),), Constant(each.get("value"))) for each in headers)
-        return partial(_outside, place.feel_or_text(name), Assignments(given), event, True)
+        return _job(place, entry, event)
     if entry.get("onTransaction") == "rolled-back":
         place.refuse("A listener cannot wait for a step to be rolled back.", "unsupported")
     if action := _action(place, entry, event):
-        return partial(_inline, action, event)
+        return InlineListener(event, action)
     name = topic_of(entry.get("class"), entry.get("delegateExpression"), entry.get("expression"))
     if not name:
         place.refuse("A listener has no class, expression or script.")
-    return partial(_outside, Constant(name), fields(place, entry), event, False)
+    return TopicListener(event, Constant(name), fields(place, entry))
 
 
-def _inline(action: Action, event: str, process: ProcessSpec, name: str) -> Listener:
-    listener = InlineListener(process, name)
-    listener.event, listener.action = event, action
-    return listener
-
-
-def _outside(
-    topic: Value, given: Assignments, event: str, is_zeebe: bool, process: ProcessSpec, name: str
-) -> Listener:
-    listener = TopicListener(process, name)
-    listener.event, listener.topic, listener.fields = event, topic, given
-    if is_zeebe and event in ("start", "end"):
+def _job(place: Place, entry: Xml, event: str) -> Listener:
+    if not (name := entry.get("type", "").strip()):
+        place.refuse("A listener has no job type.")
+    headers = entry.iterfind(f".//{ZEEBE}header")
+    given = tuple(((each.get("key", ""),), Constant(each.get("value"))) for each in headers)
+    listener = TopicListener(event, place.feel_or_text(name), Assignments(given))
+    if event in ("start", "end"):
         listener.writes_to = "local" if event == "start" else "outside"
     return listener
 

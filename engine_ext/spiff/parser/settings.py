@@ -165,10 +165,8 @@ def _owner(place: Place, node: Xml) -> Place:
 
 def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
     name, setting = key.partition("}")[2], _KNOWN.get((key, True))
-    if setting is None:
-        _judge_unknown(place, key)
-    elif setting.table is _REFUSED and value.lower() != "false":
-        _refuse(place, name, name)
+    if setting is None or (setting.table is _REFUSED and value.lower() != "false"):
+        _judge(place, key, is_known=bool(setting))
     elif name in _ONLY and not _ONLY[name](node, value):
         _refuse(place, name, f"{name}={value!r:.60}")
     elif name == "type" and not value.startswith("external"):
@@ -179,11 +177,8 @@ def _check_attribute(place: Place, node: Xml, key: str, value: str) -> None:
 
 def _check_element(place: Place, node: Xml) -> None:
     name, setting = tag(node), _KNOWN.get((node.tag, False))
-    if setting is None:
-        _judge_unknown(place, node.tag)
-        return
-    if setting.table is _REFUSED:
-        _refuse(place, name, name)
+    if setting is None or setting.table is _REFUSED:
+        _judge(place, node.tag, is_known=bool(setting))
         return
     if tag(place.node) == "dataObject" and name == "value" and not _is_in_process(place.node):
         _refuse(place, name, "value, on a subprocess's data object,")
@@ -200,9 +195,10 @@ def _check_element(place: Place, node: Xml) -> None:
             _check_element(place, child)
 
 
-def _judge_unknown(place: Place, key: str) -> None:
+def _judge(place: Place, key: str, *, is_known: bool) -> None:
+    """Of a setting that is not supported."""
     name = key.partition("}")[2]
-    if key.startswith(CAMUNDA) and dialect_of(place.node) == "flowable":
+    if not is_known and key.startswith(CAMUNDA) and dialect_of(place.node) == "flowable":
         place.note(f"The setting {name} is unknown, and has no effect.")
     else:
         _refuse(place, name, name)

@@ -12,17 +12,20 @@ from SpiffWorkflow.util.task import TaskState
 
 from engine_ext.core.model import Wait
 from engine_ext.spiff.specs.base import Node
-from engine_ext.spiff.specs.mappings import Assignments, Constant, Value
-from engine_ext.spiff.specs.scopes import ENDING, Scope
+from engine_ext.spiff.specs.mappings import Assignments, Value
+from engine_ext.spiff.specs.scopes import ENDING, ProcessSpec, Scope
 from engine_ext.spiff.tokens import Failure, Token, Variables
 
 
 class Listener(Node):
     is_listener = True
-    event: str  # as the diagram names it
     following: "Listener | None" = None  # the next one of the same moment
     # Camunda 8 keeps a start listener's variables in the element, and lets an end listener's out.
     writes_to: Literal["element", "local", "outside"] = "element"
+
+    def __init__(self, event: str) -> None:
+        super().__init__(ProcessSpec(), "listener")  # it is on no path, and is named by its place
+        self.event = event  # as the diagram names it
 
     def attach(self, token: Token) -> None:
         spawned = token.workflow.spawn(self, token)
@@ -122,7 +125,9 @@ def cancel_case(root: Token) -> None:
 class InlineListener(Listener):
     """Runs in the step. Its `action` gives the variables to write."""
 
-    action: Callable[[Token], Variables]
+    def __init__(self, event: str, action: Callable[[Token], Variables]) -> None:
+        super().__init__(event)
+        self.action = action
 
     def _run_hook(self, token: Token) -> bool:
         token.write(token.storable(self.action(token)))
@@ -133,8 +138,10 @@ class TopicListener(Listener):
     """Waits for a handler or a worker, which learns the occasion from the variable `listener`."""
 
     wait_kind = "service"
-    topic: Value = Constant("")
-    fields = Assignments()
+
+    def __init__(self, event: str, topic: Value, fields: Assignments) -> None:
+        super().__init__(event)
+        self.topic, self.fields = topic, fields
 
     def begin(self, token: Token) -> bool:
         engine, memory = token.workflow.script_engine, token.internal_data
