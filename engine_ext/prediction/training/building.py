@@ -76,28 +76,24 @@ def build(dataset: Dataset, settings: Settings, chosen: bool, progress: Progress
     def graphs() -> dict[str, bytes]:
         unit, extra = fitter.cases.time_unit, specialists.average if specialists else None
         exporter = Exporter(fitter.average, encoder.slots, calibrations, unit, extra)
-        names = storage.STEP, storage.SEQUENCE, storage.SILENCE
-        return dict(
-            zip(names, (exporter.step(), exporter.sequence(), exporter.silence()), strict=True)
-        )
+        return {
+            storage.STEP: exporter.step(),
+            storage.SEQUENCE: exporter.sequence(),
+            storage.SILENCE: exporter.silence(),
+        }
 
     held_out, networks = later[:: -(-len(later) // MAX_VALIDATION_CASES)], graphs()
     truth = Truth.of(held_out, inputs, violation)
     scores = evaluation.score(encoder, Ensemble(*networks.values()), held_out)
-
     usual_rate = float(np.nanmean(dataset.outcomes)) if dataset.swings.are_clear else None
 
     def assemble(networks: dict[str, bytes], falls_back: bool, ages: list[AgeQuality]) -> Model:
+        scored = evaluation.with_scores(truth, scores)
         files = {
             storage.INPUTS: storage.to_json(replace(inputs, falls_back=falls_back)),
-            storage.VALIDATION: storage.dump_validation(
-                evaluation.with_scores(truth, scores),
-                usual_rate,
-            ),
+            storage.VALIDATION: storage.dump_validation(scored, usual_rate),
         }
-        validation = storage.load_validation(
-            files
-        )  # as rounded, so that tuning again gives the same
+        validation = storage.load_validation(files)  # rounded, as later tuning will find it
         quality = evaluation.report(truth, scores, validation, settings.costs)
         card = Card(
             violation=violation.description,
