@@ -25,6 +25,7 @@ from engine_ext.web.visibility import without_other_processes
 PROCESS = "/process/<path:process>"
 PAGE = 50
 
+_LONGEST_TITLE = 40  # of an axis; more lines would leave no room for the chart
 _SIZE: dict[str, Any] = {"width": 540, "height": 280}
 
 
@@ -138,7 +139,7 @@ def bars(labels: Sequence[str], series: Bars, description: str, **options: Any) 
 
 def ppi_chart(lines: Lines, description: str, unit: str, target: float | None) -> Markup:
     """Times are drawn in a unit that gives round ticks."""
-    size = 1
+    size, description = 1, description[:_LONGEST_TITLE] + "…" * (len(description) > _LONGEST_TITLE)
     if unit == "working_seconds":
         size, description = 3600, description + ", in working hours"
     elif unit == "seconds":
