@@ -24,7 +24,7 @@ MIXED = table([('"a"', "xs[1]"), ("'b'", "0")])  # only Python has single quotes
 CASE = {"x": "a", "xs": [10, 20]}
 
 
-@pytest.mark.parametrize("header", [FEEL, f"{EDITOR} {FEEL}", STANDARD])
+@pytest.mark.parametrize("header", [FEEL, f"{EDITOR} {FEEL}", f"{STANDARD} {FEEL}"])
 def test_a_python_cell_in_a_feel_file_is_refused(header):
     assert "double quotes. If it is Python, declare" in refusal(MIXED, header)
     assert "cannot be read" in refusal(table([("${x == 1}", "1")]), header)
@@ -43,7 +43,7 @@ def test_a_file_that_declares_python_is_python():
     assert refusal(table([("[1..2]", "1")]), PYTHON)
 
 
-@pytest.mark.parametrize("header", ["", EDITOR, CAMUNDA_8])
+@pytest.mark.parametrize("header", ["", EDITOR, CAMUNDA_8, STANDARD])
 def test_an_index_never_depends_on_a_guess(header):
     assert "`xs[1]` is ambiguous" in refusal(MIXED, header)
     assert decide(MIXED.replace("xs[1]", "xs[-1]"), header, **CASE).result == 20

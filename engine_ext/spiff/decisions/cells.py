@@ -47,7 +47,7 @@ class Reading(Struct, frozen=True):
             declared = element.getroottree().getroot().get("expressionLanguage", "")
             return "" if "feel" in declared.lower() else declared
         named = (each.get("expressionLanguage") for each in (element, *element.iterancestors()))
-        return next(filter(None, named), "feel" if self.feel.dialect == "standard" else "")
+        return next(filter(None, named), "")
 
 
 class Source(Struct, frozen=True):
@@ -84,6 +84,9 @@ class Compiler:
             is_python |= any("python" in source.declared.lower() for source in sources)
         elif is_python:
             is_python = not any(self._is_only(source, "feel") for source in unnamed)
+        is_table = holder.tag.endswith("decisionTable")
+        if reading.feel.dialect == "standard" and not (is_python and is_table):
+            self._default = self._default or "feel"
         self._order: tuple[Language, ...] = ("python", "feel") if is_python else ("feel", "python")
 
     def _reads(self, source: Source, language: Language) -> bool:
