@@ -139,8 +139,8 @@ def _check(plan: Plan) -> None:
     for checkpoint in plan.checkpoints:
         check_name("A checkpoint", checkpoint)
     if plan.mode != "observe" and plan.actions == Actions():
-        names = ", ".join(Actions.__struct_fields__)
-        raise InvalidInput(f"The mode {plan.mode!r} needs an action. Give one of: {names}.")
+        names = ", ".join(f"`{name}`" for name in Actions.__struct_fields__)
+        raise InvalidInput(f"Adapting a case needs an action. Give one of: {names}.")
     if not 0 <= plan.untreated <= MAX_UNTREATED:
         raise InvalidInput(
             f"The untreated share must be from 0 to {MAX_UNTREATED}, not {plan.untreated}."
@@ -148,7 +148,7 @@ def _check(plan: Plan) -> None:
     if plan.priority is not None and not 0 < plan.priority <= MAX_PRIORITY:
         raise InvalidInput(f"The priority must be from 1 to a million, not {plan.priority}.")
     if plan.lead is not None and not timedelta(0) < plan.lead <= _LONGEST_LEAD:
-        raise InvalidInput("The timer's lead must be more than 0 and at most a hundred years.")
+        raise InvalidInput("`lead` must be more than 0 and at most a hundred years.")
     if plan.seed is not None and not 0 <= plan.seed < 2**63:
         raise InvalidInput(f"The seed must be a whole number from 0, not {plan.seed}.")
     if plan.threshold is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from flask import request
 from werkzeug import Response
 
-from engine_ext.core.errors import NotFound
+from engine_ext.core.errors import InvalidInput, NotFound
 from engine_ext.routing.live.report import Report
 from engine_ext.routing.live.wording import size_of
 from engine_ext.routing.settings import MAX_ALPHA
@@ -92,6 +92,8 @@ def start(process: str) -> Response:
     ppi, router = request.form["ppi"], forms.text("router")
     mix = _weights("mix", (each.name for each in engine.ppis.list(process)))
     ends = [forms.text("low"), forms.text("high")]
+    if any(ends) and not all(ends):
+        raise InvalidInput("Give both `low` and `high`, or neither.")
     guards.require_shown(engine.processes.get(process).active, "The active version")
     engine.experiments.start(
         process,

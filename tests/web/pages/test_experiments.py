@@ -126,6 +126,7 @@ def test_the_form_takes_what_is_typed_and_refuses_in_its_own_words(engine, kim):
         ({"versions": ["B", "C"], "cap": "10"}, "so A must take part"),
         ({"ppi": "cycle_time", "mix:cycle_time": "0", "mix:fee": "1"}, "weight of 'cycle_time'"),
         ({"router": "split", "weight:C": "0"}, "weight of 'C'"),
+        ({"high": "9 days"}, "Give both “The PPI's lowest value” and"),
         ({"patience": "soon"}, "“A case counts as stuck after”: 'soon'"),
     ]:
         assert refusal in form.submit("Start the experiment", **typed).text

@@ -99,6 +99,11 @@ def test_forms_refuse_when_what_they_showed_has_changed(office, owner):
     assert owner.open(ADAPTATION).submit("Remove the plan").status == 200
 
 
+def test_a_plan_without_an_action_is_refused_in_the_forms_words(office, owner):
+    page = owner.open(f"{ADAPTATION}/plan").submit("Save")
+    assert "Give one of: “Set variables”, “Move the case to version”" in page.text
+
+
 def test_a_trainings_notice_follows_the_activation(office, owner):
     office.models.add("permit", MODEL, activate=False)
     number = office.models.train("permit", violation="duration > P1D").id
