@@ -175,7 +175,7 @@ def _build_task(
         stored.assignee,
         element.lane,
         wait.subject,
-        element.form,
+        () if wait.listener else element.form,
         wait.options,
         wait.inputs,
         wait.candidates,
