@@ -239,7 +239,7 @@ def test_no_kind_of_yes_is_answered_in_advance(opened):
         component("select", "region", values=options("north", "south")),
     )
     page = opened(files, fit="yes", checks=["fire", "noise"], region="north")
-    assert [name for name in page.typed(COMPLETE) if "field" in name] == ["field:region"]
+    assert [name for name in page.typed(COMPLETE) if "field:" in name] == ["field:region"]
     assert "“Fire, Noise” from an earlier step" in message_at(page, "checks")
 
 

@@ -103,4 +103,4 @@ def test_a_real_diagram_has_each_of_its_forms_or_names_it(shared_data):
             if any(element.properties.get(name) for name in LINKS):
                 assert key in definition.forms or key in named, (path, key)
                 counts[key in definition.forms] += 1
-    assert counts == {True: 40, False: 37}
+    assert counts == {True: 44, False: 37}

@@ -15,9 +15,12 @@ from engine_ext.logs import write_log
 from engine_ext.mining import Miner
 from engine_ext.prediction.training import Settings, train
 from engine_ext.web import Accounts
+from tests.attaching.application import Application
 from tests.prediction.parcels import parcels
 from tests.runtime.models import catching
 from tests.runtime.permits import CALENDAR, do, local, permit
+from tests.spiff.support import diagram
+from tests.spiff.test_compensation import TRIP
 
 BEGAN = datetime(2030, 1, 1, tzinfo=UTC)
 CASES = 30
@@ -55,6 +58,15 @@ def fill_office(engine):
     engine.messages.submit("paid", case_id=engine.start("q").id)
 
 
+def fill_others(engine):
+    """Leaves a case with a task to undo, and an attached one. Returns the application's state."""
+    engine.deploy(("trip.bpmn", diagram(*TRIP)))
+    engine.complete(engine.start("p", key="trip").tasks[0].id)
+    application = Application(engine)
+    application.start(fast=False)
+    return application.serializer.serialize_json(application.step("enter"))
+
+
 def keep(live, target):
     backup(live, copy := live.with_suffix(".copy"))
     target.write_bytes(lzma.compress(copy.read_bytes()))
@@ -77,6 +89,9 @@ def main(release):
             fill_office(engine)
         keep(live, folder / "engine.db.xz")
         keep(office, folder / "office.db.xz")
+        with Engine(others := Path(scratch) / "others.db", clock=clock) as engine:
+            (folder / "workflow.json").write_text(fill_others(engine))
+        keep(others, folder / "others.db.xz")
     (folder / "state.miner").write_bytes(miner.dump())
     write_log(folder / "case.xes", traces[:1])
     [(_, predictions)] = model.predict(traces[:1])

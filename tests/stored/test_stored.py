@@ -20,6 +20,7 @@ from engine_ext.logs import read_log
 from engine_ext.mining import Miner
 from engine_ext.prediction.model import Model
 from engine_ext.web import Accounts
+from tests.attaching.application import Application
 from tests.history.logs import counts, holds
 from tests.runtime.permits import dates, end_of, local
 from tests.stored.make import BEGAN, CASES, PASSWORD, SAMPLE
@@ -76,7 +77,8 @@ def test_the_database_opens_and_its_cases_finish(release, expected, database_url
 
         whole_loop.add_handlers(engine)
         scores = {c.id: engine.models.risks(c.id) for c in cases if c.ended_at is None}
-        assert engine.models.risk_counts(PROCESS).unscored == len(scores)
+        if release.name in ("0.1.0", "0.2.0"):  # these kept no forecasts
+            assert engine.models.risk_counts(PROCESS).unscored == len(scores)
         engine.run_due()
         scored = {case_id: risks for case_id, risks in scores.items() if risks}
         assert (
@@ -109,6 +111,25 @@ def test_an_office_keeps_its_claims_and_its_paused_deadline(folder, database_url
         # Ten working days from 2 January, five paused, five of extension, and one closed day.
         assert dates(engine, case) == ("running", *[end_of("01-31")] * 3)
         assert [message.name for message in engine.messages.list()] == ["paid"]
+
+
+@pytest.mark.parametrize("folder", RELEASES[2:], ids=lambda folder: folder.name)
+def test_compensation_and_an_attached_workflow_go_on(folder, database_url, tmp_path):
+    stored = tmp_path / "stored.db"
+    stored.write_bytes(lzma.decompress((folder / "others.db.xz").read_bytes()))
+    restore(stored, database_url)
+    with Engine(database_url, clock=ManualClock(BEGAN + timedelta(days=CASES))) as engine:
+        case, done = engine.cases.by_key("p", "trip"), []
+        while case.tasks:
+            done.append(case.tasks[0].element)
+            case = engine.complete(case.tasks[0].id)
+        assert done == ["b", "unb", "una", "z"]
+
+        application = Application(engine)
+        saved = (folder / "workflow.json").read_text()
+        application.save(application.serializer.deserialize_json(saved))
+        application.step("check")
+        assert application.done() == ["enter", "check"]
 
 
 def test_the_model_predicts_as_it_did(release, expected):
