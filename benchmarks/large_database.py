@@ -32,7 +32,7 @@ def build(location: str, cases: int, events: int) -> None:
         have = [db.value(f"SELECT MAX(id) FROM {table}") for table in ("cases", "events")]
         _multiply(db, max(-(-cases // have[0]), -(-events // have[1])))
         if is_postgres(location):  # as autovacuum would have done while the tables grew
-            db.execute(f"VACUUM ANALYZE {', '.join(db.table_names())}")
+            db.rows(f"VACUUM ANALYZE {', '.join(db.table_names())}")
         engine.experiments.resume(PROCESS)  # brings its report up to date
         engine.run_due()
 

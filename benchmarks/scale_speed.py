@@ -9,10 +9,12 @@ from itertools import chain
 from pathlib import Path
 from statistics import median
 
+from click.testing import CliRunner
 from flask import Flask
 
 from benchmarks.common import table, timed
 from engine_ext import Engine, ManualClock
+from engine_ext.cli import main as commands
 from engine_ext.db.transfer import backup
 from engine_ext.diagrams import Diagram
 from engine_ext.logs import write_log
@@ -78,7 +80,7 @@ def seconds_of(*arguments):
 
 
 def command_costs(folder, cases):
-    """Whole processes on a log of parcels, start-up included."""
+    """On a log of parcels. The commands run in this process, so that start-up does not count."""
     log, model, database = folder / "parcels.csv", folder / "model", folder / "parcels.db"
     write_log(log, parcels(cases, seed=1001))
     for arguments in (
@@ -89,7 +91,9 @@ def command_costs(folder, cases):
         ("predict", model, log),
         ("evaluate", model, log),
     ):
-        yield f"`engine-ext {arguments[0]}`, per case", seconds_of(*arguments) / cases
+        run = partial(CliRunner().invoke, commands, [*map(str, arguments)], standalone_mode=False)
+        took = timed(partial(run, catch_exceptions=False))
+        yield f"`engine-ext {arguments[0]}`, per case", took / cases
 
 
 def web_costs(folder, cases):
