@@ -67,7 +67,8 @@ def test_it_learns_all_three_predictions(model):
     report = evaluate(model, LATER)
     assert report.violations == sum(map(is_late, LATER))
     assert report.open.auc > 0.9
-    assert report.calibration_error < 0.07
+    many = parcels(3000, seed=1, start=START + 1000 * DAY)  # on 300, chance moves this by 0.02
+    assert evaluate(model, many).calibration_error < 0.07
     assert report.next_activity_accuracy > 0.97  # the data decides every step
     assert report.remaining_time.error_seconds < DAY.total_seconds()
     assert 0.7 < report.remaining_time.coverage < 0.9
