@@ -41,7 +41,7 @@ _FEWEST_REPLAYED = 500  # cases
 _CONFIRMATION = 5  # times as many cases, in the replay that has to confirm a win
 _NEARLY = 0.9  # of a proof, at which that replay decides
 _USUAL_CASES = 1000
-_BETWEEN_LOOKS = 0.15  # standard errors; a bound made for constant watching is this much too wide
+_FOR_CHANCE = 2 / 3  # of alpha; the rest allows for errors of the replay itself
 
 
 class Observation(NamedTuple):
@@ -130,7 +130,7 @@ class OfficeExamination:
 
         replay = RolloutReplay(model, samples, arrived, rows == FOREIGN, self._ppi)
         cases = sum(effective_count(sample.weights) for sample in samples.values())
-        errors = standard_errors(cases, self._alpha, _USUAL_CASES) - _BETWEEN_LOOKS
+        errors = standard_errors(cases, _FOR_CHANCE * self._alpha, _USUAL_CASES)
         length = max(_FEWEST_REPLAYED, _REPLAYED_TASKS * len(rows) // len(table))
         replayed = replay.replay(errors, length, seed=0)
         if any(lead > _NEARLY and was.lead(*pair) < 1 for *pair, lead in _leads(replayed)):
